@@ -1,0 +1,104 @@
+// Projection with harmonics, one splat a lane.
+#include <type_traits>
+
+#include "kernels.h"
+#include "threads.h"
+#include "transpose.h"
+
+namespace nc {
+namespace {
+
+constexpr int kSplatsPerTask = 1024;
+constexpr int kFirstLine = 16;  // the geometry and the base colour share a cache line
+
+template <class Task>
+void with_degree(int degree, const Task& task) {
+  if (degree == 0) task(std::integral_constant<int, 0>());
+  if (degree == 1) task(std::integral_constant<int, 1>());
+  if (degree == 2) task(std::integral_constant<int, 2>());
+  if (degree == 3) task(std::integral_constant<int, 3>());
+}
+
+template <int Columns>
+NC_INLINE void prefetch_row(const float* row) {
+  for (int column = 0; column < Columns; column += kFirstLine) __builtin_prefetch(row + column);
+}
+
+template <int Degree>
+void project_range(const float* splats, int64_t stride, int64_t begin, int64_t end,
+                   const Camera& camera, float* screen) {
+  constexpr int kColumns = splat::padded_columns(Degree);
+  for (int64_t first = begin; first < end; first += kLanes) {
+    const auto rows = consecutive_rows(splats, stride, first, end);
+    for (int64_t i = first + kLanes; i < std::min(end, first + 2 * kLanes); ++i)
+      prefetch_row<kColumns>(splats + i * stride);
+    Vec row[kColumns], out[screen::kColumns];
+    rows.template load<kFirstLine>(row);
+    const Mask visible = Projection<Vec>(row, camera).write(camera, out);
+    if (!any(visible)) {
+      std::fill_n(screen + first * screen::kColumns, rows.count * screen::kColumns, 0.0f);
+      continue;
+    }
+    if constexpr (Degree > 0) rows.template load<kColumns, kFirstLine>(row);
+    const ViewColor<Degree, Vec> view(row, camera);
+    for (int c = 0; c < 3; ++c) out[screen::kColor + c] = view.color[c];
+    for (Vec& column : out) column = select(visible, column, 0.0f);
+    consecutive_rows(screen, screen::kColumns, first, end).template store<screen::kColumns>(out);
+  }
+}
+
+bool has_gradient(const float* d_row) {
+  bool found = false;
+  for (int i = 0; i < screen::kWeight; ++i) found |= d_row[i] != 0.0f;
+  return found;
+}
+
+template <int Degree>
+void project_range_backward(const float* splats, int64_t stride, int64_t begin, int64_t end,
+                            const Camera& camera, const float* d_screen, float* d_splats) {
+  constexpr int kColumns = splat::padded_columns(Degree);
+  // Many splats are hidden or outside the view, so lanes are filled with the others alone.
+  int64_t chosen[kSplatsPerTask];
+  int count = 0;
+  for (int64_t i = begin; i < end; ++i) {
+    chosen[count] = i;
+    count += has_gradient(d_screen + i * screen::kColumns);
+  }
+  for (int first = 0; first < count; first += kLanes) {
+    const int lanes = std::min(kLanes, count - first);
+    const auto index = [&](int lane) { return chosen[first + lane]; };
+    for (int i = first + kLanes; i < std::min(count, first + 2 * kLanes); ++i) {
+      prefetch_row<kColumns>(splats + chosen[i] * stride);
+      prefetch_row<kColumns>(d_splats + chosen[i] * stride);
+    }
+    Vec row[kColumns], d_out[screen::kColumns], d_row[kColumns];
+    Rows(splats, stride, lanes, index).template load<kColumns>(row);
+    Rows(d_screen, screen::kColumns, lanes, index).template load<screen::kColumns>(d_out);
+    Projection<Vec>(row, camera).backward(camera, d_out, d_row);
+    ViewColor<Degree, Vec>(row, camera).backward(row, d_out + screen::kColor, d_row);
+    for (int i = splat::columns(Degree); i < kColumns; ++i) d_row[i] = 0.0f;
+    Rows(d_splats, stride, lanes, index).template store<kColumns, true>(d_row);
+  }
+}
+
+}  // namespace
+
+void project(const float* splats, Shape shape, int degree, const Camera& camera, float* screen) {
+  with_degree(degree, [&](auto fixed) {
+    run_ranges(shape.rows, kSplatsPerTask, [&](int64_t begin, int64_t end) {
+      project_range<decltype(fixed)::value>(splats, shape.columns, begin, end, camera, screen);
+    });
+  });
+}
+
+void project_backward(const float* splats, Shape shape, int degree, const Camera& camera,
+                      const float* d_screen, float* d_splats) {
+  with_degree(degree, [&](auto fixed) {
+    run_ranges(shape.rows, kSplatsPerTask, [&](int64_t begin, int64_t end) {
+      project_range_backward<decltype(fixed)::value>(splats, shape.columns, begin, end, camera,
+                                                     d_screen, d_splats);
+    });
+  });
+}
+
+}  // namespace nc

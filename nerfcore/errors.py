@@ -1,0 +1,27 @@
+"""Failures that are explained by their message, and so are shown without a traceback."""
+
+from pathlib import Path
+
+
+class NerfcoreError(Exception):
+    exit_code = 1
+
+
+class InputError(NerfcoreError):
+    """Something that the user gave us, or the place that we were told to write to, is at fault."""
+
+    exit_code = 2
+
+    def __init__(self, where: Path | str, cause: str, cure: str) -> None:
+        super().__init__(f"{where}: {cause}. {cure}.")
+        self.cause = cause
+
+
+class TrainingError(NerfcoreError):
+    """The optimisation broke down."""
+
+
+class StoppedEarly(NerfcoreError):
+    """Asked to stop, training wrote a checkpoint first."""
+
+    exit_code = 75

@@ -1,0 +1,1 @@
+"""Cameras, and measures of a scene that follow from them."""

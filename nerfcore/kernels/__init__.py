@@ -1,0 +1,1 @@
+"""The hot operations: one signature each in interface.py, and the back ends behind it."""

@@ -1,0 +1,27 @@
+"""Choosing a back end."""
+
+import logging
+
+import torch
+
+from nerfcore.errors import InputError
+from nerfcore.kernels.cpu import CpuKernels
+from nerfcore.kernels.interface import Kernels
+
+log = logging.getLogger(__name__)
+
+
+def load_kernels(device: str, threads: int) -> Kernels:
+    if device == "cuda":
+        cause = (
+            "this version has kernels for CPUs only"
+            if torch.cuda.is_available()
+            else "torch finds no GPU on this machine"
+        )
+        raise InputError("`device: cuda`", cause, "Set `device: cpu` or `device: auto`")
+    if device == "auto" and torch.cuda.is_available():
+        log.warning("this version has kernels for CPUs only, so the GPU stays idle")
+    torch.set_num_threads(threads)
+    kernels = CpuKernels(threads)
+    log.info("back end: cpu (%s), %d threads", kernels.isa, threads)
+    return kernels

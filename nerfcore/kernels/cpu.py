@@ -1,0 +1,117 @@
+"""The CPU back end: the native kernels of cpu_ext/, for the widest vectors this processor has."""
+
+import importlib
+import os
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from nerfcore.errors import InputError
+from nerfcore.geometry.camera import Camera
+from nerfcore.kernels.interface import AdamStep, Color, Raster, Target
+from nerfcore.kernels.layout import SCREEN_COLUMNS
+
+ISA_VARIABLE = "NERFCORE_CPU_ISA"
+
+
+def instruction_sets() -> list[str]:
+    """Those that this processor runs, widest last."""
+    return list(_module("baseline").instruction_sets())
+
+
+def _module(isa: str) -> ModuleType:
+    return importlib.import_module(f"nerfcore.kernels._cpu_{isa}")
+
+
+class CpuKernels:
+    name = "cpu"
+    device = torch.device("cpu")
+
+    def __init__(self, threads: int, isa: str | None = None) -> None:
+        available = instruction_sets()
+        self.isa = isa or os.environ.get(ISA_VARIABLE) or available[-1]
+        if self.isa not in available:
+            raise InputError(
+                ISA_VARIABLE,
+                f"this processor does not run `{self.isa}`",
+                f"Unset it, or choose from {', '.join(available)}",
+            )
+        self._native = _module(self.isa)
+        self._native.set_threads(threads)
+
+    def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
+        screen = splats.new_empty(len(splats), SCREEN_COLUMNS)
+        self._native.project(splats.numpy(), degree, _packed(camera), screen.numpy())
+        return screen
+
+    def project_backward(
+        self, splats: Tensor, camera: Camera, degree: int, d_screen: Tensor, d_splats: Tensor
+    ) -> None:
+        self._native.project_backward(
+            splats.numpy(), degree, _packed(camera), d_screen.numpy(), d_splats.numpy()
+        )
+
+    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
+        image = screen.new_empty(len(rows), width, 3)
+        tiles = self._native.rasterize(screen.numpy(), rows.start, background, image.numpy())
+        return Raster(image, screen, tiles)
+
+    def rasterize_backward(self, raster: Raster, d_image: Tensor) -> Tensor:
+        d_screen = raster.screen.new_empty(raster.screen.shape)
+        self._native.rasterize_backward(
+            raster.screen.numpy(),
+            raster.saved,
+            raster.image.numpy(),
+            d_image.numpy(),
+            d_screen.numpy(),
+        )
+        return d_screen
+
+    def photometric_loss(
+        self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        d_image = image.new_empty(image.shape)
+        loss = self._native.photometric_loss(
+            image.numpy(),
+            target.pixels.numpy(),
+            None if target.valid is None else target.valid.numpy(),
+            target.background,
+            rows.start,
+            rows.stop,
+            l1_weight,
+            ssim_weight,
+            d_image.numpy(),
+        )
+        return torch.scalar_tensor(loss), d_image
+
+    def adam(
+        self, values: Tensor, gradient: Tensor, first: Tensor, second: Tensor, step: AdamStep
+    ) -> None:
+        corrections = 1 / (1 - step.beta1**step.count), (1 - step.beta2**step.count) ** -0.5
+        self._native.adam(
+            values.numpy(),
+            gradient.numpy(),
+            first.numpy(),
+            second.numpy(),
+            step.rates,
+            (step.beta1, step.beta2, step.epsilon, *corrections),
+        )
+
+    def shrink_backward(
+        self, splats: Tensor, opacity_weight: float, scale_weight: float, d_splats: Tensor
+    ) -> None:
+        self._native.shrink_backward(splats.numpy(), opacity_weight, scale_weight, d_splats.numpy())
+
+    def perturb(self, splats: Tensor, strength: float, key: int) -> None:
+        self._native.perturb(splats.numpy(), strength, key)
+
+
+def _packed(camera: Camera) -> list[float]:
+    """The fields of Camera in cuda_ext/math/layout.h."""
+    return [
+        *camera.rotation.ravel().tolist(),
+        *camera.translation.tolist(),
+        *camera.center.tolist(),
+        *(camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near),
+    ]

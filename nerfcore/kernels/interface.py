@@ -1,0 +1,85 @@
+"""What a back end implements. layout.py gives the shapes.
+
+Backward passes are called by hand, not through autograd: a step has only three of them, and
+whoever spreads a step over ranks can exchange screen rows between two plain calls.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from nerfcore.geometry.camera import Camera
+
+Color = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Raster:
+    image: Tensor
+    screen: Tensor
+    saved: Any  # the back end's own, for its backward pass
+
+
+@dataclass(frozen=True)
+class Target:
+    pixels: Tensor  # (rows, width, 3 or 4) uint8
+    valid: Tensor | None  # (rows, width) uint8
+    background: Color  # shows through alpha
+
+
+@dataclass(frozen=True)
+class AdamStep:
+    count: int  # of updates, this one included
+    # One rate for each of the first columns, a multiple of 16. The others are left alone.
+    rates: Sequence[float]
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-15
+
+
+class Kernels(Protocol):
+    name: str
+    device: torch.device
+
+    def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
+        """Screen rows, coloured by the harmonics up to `degree`."""
+
+    def project_backward(
+        self, splats: Tensor, camera: Camera, degree: int, d_screen: Tensor, d_splats: Tensor
+    ) -> None:
+        """Add to `d_splats`. The rows of `d_screen` are zero for splats outside the view."""
+
+    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
+        """Blend these rows of the image. A pixel's value does not depend on the range."""
+
+    def rasterize_backward(self, raster: Raster, d_image: Tensor) -> Tensor:
+        """The screen gradient."""
+
+    def photometric_loss(
+        self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        """The loss, and its gradient for the whole of `image`.
+
+        The loss is l1_weight * |image - target| + ssim_weight * (1 - SSIM), summed over the
+        channels and valid pixels of `rows`. SSIM sees zeros beyond `image` and in invalid pixels,
+        so a strip with 5 more rows on each side gives exactly its share of a taller image's loss.
+        """
+
+    def adam(
+        self, values: Tensor, gradient: Tensor, first: Tensor, second: Tensor, step: AdamStep
+    ) -> None:
+        """Update the values and both moments in place, and clear the gradient."""
+
+    def shrink_backward(
+        self, splats: Tensor, opacity_weight: float, scale_weight: float, d_splats: Tensor
+    ) -> None:
+        """Add the gradient of the weighted sums of all opacities and all scales."""
+
+    def perturb(self, splats: Tensor, strength: float, key: int) -> None:
+        """Move nearly transparent splats by strength * covariance * normal noise.
+
+        The noise is a function of the 32-bit key and the splat's index.
+        """

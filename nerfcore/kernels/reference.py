@@ -1,0 +1,197 @@
+"""Every operation in plain torch, differentiated by autograd: the oracle, never the training path.
+
+It follows the dtype of its inputs, so float64 in gives a float64 reference.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d
+
+from nerfcore.geometry.camera import Camera
+from nerfcore.kernels import layout
+from nerfcore.kernels.interface import AdamStep, Color, Raster, Target
+from nerfcore.kernels.rotations import rotation_matrices
+
+_PATCH = 16  # pixels a side that are blended at once, to bound memory
+
+
+class ReferenceKernels:
+    name = "reference"
+    device = torch.device("cpu")
+
+    def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
+        view = splats.new_tensor(camera.rotation)
+        focal = splats.new_tensor([camera.fx, camera.fy])
+        size = splats.new_tensor([camera.width, camera.height])
+        points = splats[:, layout.MEAN] @ view.T + splats.new_tensor(camera.translation)
+        depth = points[:, 2:].clamp(min=camera.near)
+        tangent = points[:, :2] / depth
+        center = focal * tangent + splats.new_tensor([camera.cx, camera.cy])
+
+        limit = 1.3 * size / 2 / focal
+        identity = torch.eye(2, dtype=splats.dtype).expand(len(splats), 2, 2)
+        jacobian = torch.cat([identity, -tangent.clamp(-limit, limit)[:, :, None]], 2)
+        to_screen = (focal / depth)[:, :, None] * jacobian @ view
+        covariance = to_screen @ _covariances(splats) @ to_screen.mT + layout.DILATION * identity
+        conic = torch.linalg.inv(covariance)[:, [0, 0, 1], [0, 1, 1]]
+
+        opacity = splats[:, layout.OPACITY_LOGIT, None].sigmoid()
+        level = 2 * (opacity / layout.MIN_ALPHA).clamp(min=1).log() + 0.01
+        reach = (level * covariance.diagonal(dim1=1, dim2=2)).sqrt().detach()
+        color = _view_colors(splats, camera, degree)
+        screen = torch.cat([center, conic, opacity, color, depth.detach(), reach], 1)
+        on_image = ((center + reach > 0) & (center - reach < size)).all(1, keepdim=True)
+        return screen * (on_image & (depth > camera.near) & (opacity >= layout.MIN_ALPHA))
+
+    def project_backward(
+        self, splats: Tensor, camera: Camera, degree: int, d_screen: Tensor, d_splats: Tensor
+    ) -> None:
+        leaf = splats.detach().requires_grad_()
+        d_splats += torch.autograd.grad(self.project(leaf, camera, degree), leaf, d_screen)[0]
+
+    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
+        image = screen.new_empty(len(rows), width, 3)
+        for window, pixels, chosen in _patches(screen, width, rows):
+            offsets = screen[chosen, layout.CENTER] - pixels[:, :, None]
+            image[window] = _blend(screen[chosen], offsets, background)[0]
+        return Raster(image, screen, (rows, background))
+
+    def rasterize_backward(self, raster: Raster, d_image: Tensor) -> Tensor:
+        rows, background = raster.saved
+        d_screen = torch.zeros_like(raster.screen)
+        for window, pixels, chosen in _patches(raster.screen, d_image.shape[1], rows):
+            splats = raster.screen[chosen].requires_grad_()
+            offsets = splats[:, layout.CENTER] - pixels[:, :, None]
+            colors, weights = _blend(splats, offsets, background)
+            d_splats, d_offsets = torch.autograd.grad(colors, (splats, offsets), d_image[window])
+            d_splats[:, layout.WEIGHT] = weights.detach().sum((0, 1))
+            d_splats[:, layout.ABSOLUTE_PULL] = d_offsets.abs().sum((0, 1))
+            d_screen[chosen] += d_splats
+        return d_screen
+
+    def photometric_loss(
+        self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        leaf = image.detach().requires_grad_()
+        truth = target.pixels.to(image.dtype) / 255
+        if truth.shape[2] == 4:
+            truth = torch.lerp(image.new_tensor(target.background), truth[..., :3], truth[..., 3:])
+        valid = torch.ones_like(image) if target.valid is None else target.valid[..., None] != 0
+        x, y = leaf * valid, truth * valid
+        terms = l1_weight * (x - y).abs() + ssim_weight * (1 - _ssim_map(x, y))
+        loss = (terms * valid)[rows.start : rows.stop].sum()
+        return loss.detach(), torch.autograd.grad(loss, leaf)[0]
+
+    def adam(
+        self, values: Tensor, gradient: Tensor, first: Tensor, second: Tensor, step: AdamStep
+    ) -> None:
+        values, gradient, first, second = (
+            table[:, : len(step.rates)] for table in (values, gradient, first, second)
+        )
+        first.lerp_(gradient, 1 - step.beta1)
+        second.lerp_(gradient.square(), 1 - step.beta2)
+        mean = first / (1 - step.beta1**step.count)
+        deviation = (second / (1 - step.beta2**step.count)).sqrt()
+        values -= values.new_tensor(step.rates) * mean / (deviation + step.epsilon)
+        gradient.zero_()
+
+    def shrink_backward(
+        self, splats: Tensor, opacity_weight: float, scale_weight: float, d_splats: Tensor
+    ) -> None:
+        leaf = splats.detach().requires_grad_()
+        opacities, scales = leaf[:, layout.OPACITY_LOGIT].sigmoid(), leaf[:, layout.LOG_SCALE].exp()
+        penalty = opacity_weight * opacities.sum() + scale_weight * scales.sum()
+        d_splats += torch.autograd.grad(penalty, leaf)[0]
+
+    def perturb(self, splats: Tensor, strength: float, key: int) -> None:
+        bits = _scramble(_scramble(torch.arange(6 * len(splats))) ^ key) >> 9
+        radius, angle = ((bits.to(splats.dtype) + 0.5) / 2**23).view(-1, 3, 2).unbind(-1)
+        noise = (-2 * radius.log()).sqrt() * (math.pi * (angle - 0.5)).sin()
+        gate = (-100 * (splats[:, layout.OPACITY_LOGIT, None].sigmoid() - 0.005)).sigmoid()
+        splats[:, layout.MEAN] += (
+            strength * gate * (_covariances(splats) @ noise[..., None])[..., 0]
+        )
+
+
+def _covariances(splats: Tensor) -> Tensor:
+    axes = rotation_matrices(splats[:, layout.ROTATION]) * splats[:, None, layout.LOG_SCALE].exp()
+    return axes @ axes.mT
+
+
+def _view_colors(splats: Tensor, camera: Camera, degree: int) -> Tensor:
+    offsets = splats[:, layout.MEAN] - splats.new_tensor(camera.center)
+    x, y, z = (offsets / offsets.square().sum(1, keepdim=True).clamp(min=1e-24).sqrt()).unbind(1)
+    terms = [  # (4 pi times the squared norm, the polynomial on the unit sphere)
+        (1, torch.ones_like(x)),
+        *((3, polynomial) for polynomial in (-y, z, -x)),
+        (15, x * y),
+        (15, -y * z),
+        (5 / 4, 3 * z * z - 1),
+        (15, -x * z),
+        (15 / 4, x * x - y * y),
+        (35 / 8, y * (y * y - 3 * x * x)),
+        (105, x * y * z),
+        (21 / 8, y * (1 - 5 * z * z)),
+        (7 / 4, z * (5 * z * z - 3)),
+        (21 / 8, x * (1 - 5 * z * z)),
+        (105 / 4, z * (x * x - y * y)),
+        (35 / 8, x * (3 * y * y - x * x)),
+    ][: layout.coefficients(degree)]
+    basis = torch.stack([math.sqrt(norm / (4 * math.pi)) * term for norm, term in terms], 1)
+    harmonics = splats[:, layout.HARMONICS : layout.columns(degree)].unflatten(1, (-1, 3))
+    return (0.5 + (basis[:, :, None] * harmonics).sum(1)).relu()
+
+
+def _patches(
+    screen: Tensor, width: int, rows: range
+) -> list[tuple[tuple[slice, slice], Tensor, Tensor]]:
+    """Each patch's place in the image, its pixel centres, and the splats near it, front first."""
+    order = screen[:, layout.DEPTH].argsort(stable=True)
+    order = order[screen[order, layout.OPACITY] > 0]
+    # Twice the reach, so that a reach that is too short shows as a difference.
+    center, margin = screen[order, layout.CENTER], 2 * screen[order, layout.REACH]
+    grid = torch.meshgrid(torch.arange(width), torch.arange(rows.start, rows.stop), indexing="xy")
+    centers = torch.stack(grid, -1).to(screen.dtype) + 0.5
+    patches = []
+    for top in range(0, len(rows), _PATCH):
+        for left in range(0, width, _PATCH):
+            window = slice(top, top + _PATCH), slice(left, left + _PATCH)
+            pixels = centers[window]
+            near = (center + margin >= pixels[0, 0]) & (center - margin <= pixels[-1, -1])
+            patches.append((window, pixels, order[near.all(1)]))
+    return patches
+
+
+def _blend(splats: Tensor, offsets: Tensor, background: Color) -> tuple[Tensor, Tensor]:
+    """Colours (h, w, 3) and weights (h, w, N), from the splats' offsets (h, w, N, 2)."""
+    dx, dy = offsets.unbind(-1)
+    xx, xy, yy = splats[:, layout.CONIC].unbind(-1)
+    falloff = (-0.5 * (xx * dx * dx + yy * dy * dy) - xy * dx * dy).exp()
+    alpha = (splats[:, layout.OPACITY] * falloff).clamp(max=layout.MAX_ALPHA)
+    alpha = alpha * (alpha >= layout.MIN_ALPHA)
+    alpha = alpha * ((1 - alpha).cumprod(-1) >= layout.MIN_TRANSMITTANCE)
+    weights = alpha * (1 - alpha).cumprod(-1) / (1 - alpha)
+    behind = (1 - alpha).prod(-1, keepdim=True) * splats.new_tensor(background)
+    return weights @ splats[:, layout.COLOR] + behind, weights
+
+
+def _ssim_map(x: Tensor, y: Tensor) -> Tensor:
+    taps = (-((torch.arange(11, dtype=x.dtype) - 5) ** 2) / (2 * 1.5**2)).softmax(0)
+
+    def blur(image: Tensor) -> Tensor:
+        planes = image.permute(2, 0, 1)[:, None]
+        return conv2d(planes, taps.outer(taps)[None, None], padding=5)[:, 0].permute(1, 2, 0)
+
+    mean_x, mean_y = blur(x), blur(y)
+    variances = blur(x * x) - mean_x**2 + blur(y * y) - mean_y**2
+    covariance = blur(x * y) - mean_x * mean_y
+    light = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
+    return light * (2 * covariance + 0.03**2) / (variances + 0.03**2)
+
+
+def _scramble(x: Tensor) -> Tensor:
+    x = (x ^ (x >> 16)) * 0x85EBCA6B & 0xFFFFFFFF
+    x = (x ^ (x >> 13)) * 0xC2B2AE35 & 0xFFFFFFFF
+    return x ^ (x >> 16)
