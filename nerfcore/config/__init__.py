@@ -1,0 +1,1 @@
+"""The config model, its presets and the layout of the outputs. Loads nothing heavy."""

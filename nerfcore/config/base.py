@@ -1,0 +1,62 @@
+"""What every part of the config shares: strict validation, and errors that a person can act on."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from nerfcore.errors import InputError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_flag_as_number(cls, value: object, info: ValidationInfo) -> object:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("This key does not take true or false")
+        return value
+
+    @classmethod
+    def parse(cls, given: object, where: str) -> Self:
+        """`where` names the file, and the place in it, for the error."""
+        try:
+            return cls.model_validate(as_mapping(given, where))
+        except ValidationError as error:
+            # A mistyped key is often the reason for a missing one, so it goes first.
+            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+            key = str(fault["loc"][0]) if fault["loc"] else ""
+            reason = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] in ("extra_forbidden", "invalid_key"):
+                raise unknown(where, "key", key, cls.model_fields) from None
+            if fault["type"] == "missing":
+                raise InputError(where, f"`{key}` is missing", "Add it") from None
+            cause = f"`{key}` cannot be {fault['input']!r}" if key else "the keys do not fit"
+            raise InputError(where, cause, reason) from None
+
+    def changed(self, keys: Iterable[str] | None = None) -> dict[str, Any]:
+        """The values that differ from the defaults, so that a new key changes no old record."""
+        chosen = None if keys is None else set(keys)
+        return self.model_dump(mode="json", exclude_defaults=True, include=chosen)
+
+
+def as_mapping(given: object, where: str) -> dict[Any, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError(where, f"{given!r} is not a mapping", "Write it as `{key: value, ...}`")
+    return dict(given)
+
+
+def unknown(where: str, kind: str, name: str, known: Iterable[str]) -> InputError:
+    known = list(known)
+    nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.5)
+    cure = f"The nearest known one is `{nearest[0]}`" if nearest else f"Use {', '.join(known)}"
+    return InputError(where, f"unknown {kind} `{name}`", cure)

@@ -1,0 +1,52 @@
+"""Where each output lies. The Snakefile builds its patterns from these too."""
+
+from pathlib import Path
+
+
+class SceneFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.builtin_capture = root / "capture"
+        self.ingest = root / "ingest.json"
+        self.features = root / "features.db"
+        self.matches = root / "matches.db"
+        self.sparse = root / "sparse"
+        self.poses = root / "poses.json"
+        self.frame = root / "frame.json"
+        self.images = root / "images.csv"
+        self.cache = root / "cache"
+        self.manifest = self.cache / "manifest.json"
+
+
+class RunFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.checkpoints = root / "checkpoints"
+        self.splats = root / "model.ply"
+        self.training = root / "train.json"
+        self.renders = root / "renders"
+        self.truth = root / "truth"
+        self.masks = root / "masks"
+        self.metrics = root / "metrics.json"
+
+
+class StudyFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.logs = root / "logs"
+        self.tables = root / "tables"
+        self.table_files = {kind: self.tables / f"results.{kind}" for kind in ("csv", "md", "tex")}
+        # Also tells a survey of a capture that this folder's pictures are not photos.
+        self.internal = root / ".nerfcore"
+
+    def scene(self, scene: str) -> SceneFolder:
+        return SceneFolder(self.root / "scenes" / scene)
+
+    def run(self, scene: str, run: str) -> RunFolder:
+        return RunFolder(self.root / "runs" / scene / run)
+
+    def log(self, stage: str, *names: str) -> Path:
+        return self.logs.joinpath(*names, f"{stage}.log")
+
+    def stamp(self, stage: str, *names: str) -> Path:
+        return self.internal.joinpath("stamps", *names, f"{stage}.json")

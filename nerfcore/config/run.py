@@ -1,0 +1,90 @@
+"""A run's keys. The defaults are the `full` preset: the published recipe."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+from nerfcore.config.base import Settings, as_mapping
+
+
+class Run(Settings):
+    """The keys of every model family."""
+
+    # They change how a result is reached but not the result, so checkpoints outlive them.
+    OPERATIONAL: ClassVar = frozenset({"scenes", "device", "checkpoint_every", "cache_memory_mb"})
+
+    model: Literal["splat"] = Field("splat", description="The model family")
+    preset: Literal["full", "quick"] = Field("full", description="Other keys override it")
+    scenes: tuple[str, ...] | None = Field(
+        None, min_length=1, description="The scenes to run on; all, if left out"
+    )
+    strategy: Literal["single"] = Field("single", description="How the work is spread")
+    nodes: int = Field(1, description="Must be 1 with `strategy: single`")
+    ranks_per_node: int = Field(1, description="Must be 1 with `strategy: single`")
+    segments: int = Field(1, description="Must be 1 with `strategy: single`")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to compute")
+    seed: int = Field(0, ge=0, description="Decides every random draw")
+    steps: int = Field(
+        30_000,
+        ge=1,
+        description="Training views, whatever the batch size. Schedules stretch to fit",
+    )
+    checkpoint_every: int = Field(1000, ge=1, description="Steps between checkpoints")
+    cache_memory_mb: int = Field(2048, ge=1, description="Most MiB of pixels held in memory")
+
+    @field_validator("nodes", "ranks_per_node", "segments")
+    @classmethod
+    def _single(cls, count: int) -> int:
+        if count != 1:
+            raise ValueError("`strategy: single` trains one model in one process, so use 1")
+        return count
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the trained model."""
+        return self.changed(type(self).model_fields.keys() - self.OPERATIONAL - {"preset"})
+
+
+class SplatRun(Run):
+    batch_size: int = Field(1, ge=1, description="Views in each update")
+    sh_degree: int = Field(3, ge=0, le=3, description="Highest degree of the harmonics")
+    max_gaussians: int = Field(
+        3_000_000, ge=1, description="A hard cap, the starting cloud included"
+    )
+    random_points: int = Field(
+        100_000, ge=1, description="Size of the starting cloud where the scene has no points"
+    )
+    densify: Literal["classic", "mcmc", "none"] = Field(
+        "classic", description="`classic` clones, splits and prunes; `none` keeps the start"
+    )
+    densify_every: int = Field(
+        100, ge=1, description="Steps between densifications; fewer in runs under 2,000 steps"
+    )
+    densify_until: float | None = Field(
+        None, gt=0, le=1, description="As a share of `steps`. Unset: 1/2 (classic), 5/6 (mcmc)"
+    )
+    densify_gradient: Literal["signed", "absolute"] = Field(
+        "signed", description="Classic: how the pixels' pulls on a splat are summed"
+    )
+    densify_threshold: float | None = Field(
+        None, gt=0, description="Classic: the pull that densifies. Unset: 2e-4, or 8e-4 if absolute"
+    )
+    opacity_resets: int = Field(4, ge=0, description="Classic: resets while densifying")
+    ssim_weight: float = Field(0.2, ge=0, le=1, description="The rest of the loss is L1")
+    position_lr: float = Field(1.6e-4, gt=0, description="At the start, in scene extents")
+    position_lr_final: float = Field(1.6e-6, gt=0, description="At the end, in scene extents")
+    scale_lr: float = Field(5e-3, ge=0, description="Of log scales")
+    rotation_lr: float = Field(1e-3, ge=0, description="Of quaternions")
+    opacity_lr: float = Field(0.05, ge=0, description="Of opacity logits")
+    color_lr: float = Field(2.5e-3, ge=0, description="Of the constant harmonic")
+    sh_lr: float = Field(1.25e-4, ge=0, description="Of the higher harmonics")
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "full": {},
+    "quick": {"steps": 7000, "max_gaussians": 100_000},
+}
+
+
+def parse_run(given: object, where: str) -> SplatRun:
+    keys = as_mapping(given, where)
+    return SplatRun.parse(PRESETS.get(str(keys.get("preset")), {}) | keys, where)

@@ -1,0 +1,37 @@
+"""A scene's keys."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from nerfcore.config.base import Settings
+
+
+class SceneSettings(Settings):
+    poses: Literal["auto", "estimate"] = Field(
+        "auto", description="`estimate` ignores poses that came with the capture"
+    )
+    max_size: int = Field(
+        1600, ge=16, description="Longest side for training and scoring. Nothing is enlarged"
+    )
+    feature_size: int = Field(1600, ge=128, description="Longest side for finding features")
+    max_features: int = Field(4096, ge=256, description="SIFT features a photo")
+    matcher: Literal["auto", "exhaustive", "sequential"] = Field(
+        "auto", description="Which pairs are matched. `auto`: all, up to 150 photos"
+    )
+    mapper: Literal["incremental", "global"] = Field(
+        "incremental", description="The mapper to try first"
+    )
+
+
+class Scene(SceneSettings):
+    path: str | None = Field(None, min_length=1, description="The capture's folder")
+    builtin: Literal["still-life"] | None = Field(
+        None, description="In place of `path`: photograph the built-in scene"
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.path is None) == (self.builtin is None):
+            raise ValueError("Give the scene a `path` or a `builtin`, but not both")
+        return self

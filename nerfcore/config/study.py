@@ -1,0 +1,88 @@
+"""A whole config: scenes times runs."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import Field
+
+from nerfcore.config.base import Settings, as_mapping, unknown
+from nerfcore.config.run import SplatRun, parse_run
+from nerfcore.config.scene import Scene
+from nerfcore.errors import InputError
+
+T = TypeVar("T")
+
+
+class _TopLevel(Settings):
+    output: str = Field("results", min_length=1)
+    scenes: Any
+    runs: Any
+
+
+@dataclass(frozen=True)
+class Study:
+    output: Path
+    scenes: dict[str, Scene]
+    runs: dict[str, SplatRun]
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each (scene, run) that is to be trained, in the order of the config."""
+        return [
+            (scene, name)
+            for scene in self.scenes
+            for name, run in self.runs.items()
+            if run.scenes is None or scene in run.scenes
+        ]
+
+
+def parse_study(given: object, source: str) -> Study:
+    top = _TopLevel.parse(given, source)
+    scenes = _named(top.scenes, f"{source}, scenes", Scene.parse)
+    runs = _named(top.runs, f"{source}, runs", parse_run)
+    for name, run in runs.items():
+        for scene in run.scenes or ():
+            if scene not in scenes:
+                raise unknown(f"{source}, runs.{name}", "scene", scene, scenes)
+    return Study(Path(top.output).expanduser(), scenes, runs)
+
+
+def read_config(path: Path) -> dict[Any, Any]:
+    try:
+        with path.open("rb") as file:
+            return as_mapping(yaml.load(file, _NoRepeatsLoader), str(path))
+    except OSError as error:
+        raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from None
+    except yaml.YAMLError as error:
+        detail = " ".join(str(error).split())
+        raise InputError(path, f"is not valid YAML ({detail})", "Correct it") from None
+
+
+def _named(given: object, where: str, parse: Callable[[object, str], T]) -> dict[str, T]:
+    entries = {str(name): entry for name, entry in as_mapping(given, where).items()}
+    if not entries:
+        raise InputError(where, "there are none", "Add one, as `name: {key: value, ...}`")
+    for name in entries:
+        if not name or name.startswith(".") or "/" in name or not name.isprintable():
+            raise InputError(
+                where,
+                f"{name!r} cannot name a folder",
+                "Use a name without `/` that does not start with a dot",
+            )
+    return {name: parse(entry, f"{where}.{name}") for name, entry in entries.items()}
+
+
+class _NoRepeatsLoader(yaml.SafeLoader):
+    """YAML lets the last of two equal keys win, which would silently drop a run."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise yaml.YAMLError(f"`{key.value}` comes a second time on line {line}")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)

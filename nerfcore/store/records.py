@@ -1,0 +1,68 @@
+"""JSON records, each of which names its format and that format's version."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nerfcore.errors import InputError
+from nerfcore.store.atomic import write_text
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    """One stored format. docs/outputs.md lists them all."""
+
+    name: str
+    version: int
+    stage: str  # that writes it
+
+    def tagged(self, content: Record) -> Record:
+        return {"format": f"nerfcore.{self.name}", "version": self.version, **content}
+
+    def check_version(self, path: Path, version: int) -> None:
+        if version > self.version:
+            raise InputError(
+                path,
+                f"has {self.name} format {version}, and this nerfcore reads up to {self.version}",
+                "Upgrade nerfcore",
+            )
+
+    def write(self, path: Path, content: Record) -> None:
+        write_text(path, json.dumps(self.tagged(content), indent=1, allow_nan=False) + "\n")
+
+    def read(self, path: Path) -> Record:
+        try:
+            record: Record = json.loads(path.read_bytes())
+            name, version = record["format"], int(record["version"])
+        except (FileNotFoundError, NotADirectoryError):
+            raise self.missing(path) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise self.damaged(path, str(error)) from error
+        if name != f"nerfcore.{self.name}":
+            raise self.damaged(path, f"it holds {name}")
+        self.check_version(path, version)
+        return record
+
+    def missing(self, path: Path) -> InputError:
+        return InputError(path, "no such file", f"Run `nerfcore {self.stage}` first")
+
+    def damaged(self, path: Path, detail: str) -> InputError:
+        return InputError(
+            path,
+            f"is not a whole {self.name} file ({detail})",
+            f"Delete it and run the study, or `nerfcore {self.stage}`, again",
+        )
+
+
+def digest(content: object) -> str:
+    """The SHA-256 of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
