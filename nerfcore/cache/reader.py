@@ -1,0 +1,113 @@
+"""Reading a cache."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+
+from nerfcore.cache.format import (
+    BAND_ROWS,
+    CACHE,
+    INDEX_NAME,
+    Bytes,
+    band_checksums,
+    group_name,
+    shard_name,
+)
+from nerfcore.config.folders import SceneFolder
+from nerfcore.errors import InputError
+from nerfcore.geometry.bounds import scene_bounds
+from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.geometry.view import View
+from nerfcore.store.records import Record, file_digest
+
+
+class Cache:
+    """A scene's cameras, split and points, and its views on demand. Views are numbered by name."""
+
+    def __init__(self, scene: SceneFolder) -> None:
+        self._scene = scene
+        manifest = CACHE.read(scene.manifest)
+        self.digest: str = manifest["digest"]
+        self.protocol: Record = manifest["protocol"]
+        self._index = index = self._read_index(manifest["index_sha256"])
+
+        self.names: list[str] = [name.decode() for name in index["name"]]
+        self.training: list[int] = np.flatnonzero(~index["held_out"]).tolist()
+        self.held_out: list[int] = np.flatnonzero(index["held_out"]).tolist()
+        self.points: Float64 = index["points"]
+        self.colors: Bytes = index["colors"]
+        self.has_alpha = bool((index["channels"] == 4).any())
+        cameras = [self._camera(view) for view in range(len(self.names))]
+        self.bounds = scene_bounds([cameras[view] for view in self.training], self.points)
+        self.cameras = [replace(camera, near=self.bounds.near) for camera in cameras]
+        self._first_band = np.cumsum([0, *(-(-index["size"][:, 1] // BAND_ROWS))])
+
+    def view_bytes(self, view: int) -> int:
+        width, height = self._index["size"][view]
+        masked = self._index["valid_count"][view] < width * height
+        return int(width * height * (self._index["channels"][view] + masked))
+
+    def read(self, view: int, rows: range | None = None) -> View:
+        """The view, or these rows of it. Only their bands are read from the disk."""
+        camera = self.cameras[view]
+        rows = range(camera.height) if rows is None else rows
+        bands = range(rows.start // BAND_ROWS, -(-rows.stop // BAND_ROWS))
+        stored = slice(bands.start * BAND_ROWS, bands.stop * BAND_ROWS)
+        path = self._scene.cache / shard_name(self._index["shard"][view])
+        try:
+            with _open(path) as file:
+                group = file[group_name(view)]
+                pixels = group["pixels"][stored]
+                valid = group["valid"][stored] if "valid" in group else None
+        except (OSError, KeyError, RuntimeError, ValueError) as error:
+            raise self._invalidate(path, error) from error
+        expected = self._index["checksums"][self._first_band[view] :][bands.start : bands.stop]
+        if band_checksums(pixels, valid) != expected.tolist():
+            raise self._invalidate(path, ValueError(f"{self.names[view]} fails its checksum"))
+
+        wanted = slice(rows.start - stored.start, rows.stop - stored.start)
+        return View(
+            self.names[view],
+            camera,
+            torch.from_numpy(pixels[wanted]),
+            None if valid is None else torch.from_numpy(valid[wanted]),
+            int(self._index["valid_count"][view]),
+        )
+
+    def _camera(self, view: int) -> Camera:
+        width, height = self._index["size"][view].tolist()
+        fx, fy, cx, cy = self._index["intrinsics"][view].tolist()
+        pose = self._index["rotation"][view], self._index["translation"][view]
+        return Camera(width, height, fx, fy, cx, cy, *pose)
+
+    def _read_index(self, sha256: str) -> Record:
+        path = self._scene.cache / INDEX_NAME
+        try:
+            if file_digest(path) != sha256:
+                raise OSError("it fails its checksum")
+            with _open(path) as file:
+                return {name: dataset[()] for name, dataset in file.items()}
+        except OSError as error:
+            raise self._invalidate(path, error) from error
+
+    def _invalidate(self, path: Path, error: Exception) -> InputError:
+        if isinstance(error, PermissionError):
+            return InputError(path, "may not be read", "Change its permissions")
+        # Without its manifest, the cache is out of date for Snakemake.
+        with suppress(OSError):
+            self._scene.manifest.unlink()
+        detail = "it is missing" if isinstance(error, FileNotFoundError) else str(error)
+        return InputError(
+            path,
+            f"this part of the cache is damaged ({detail})",
+            "Run the study again, or `nerfcore cache`, to rebuild it",
+        )
+
+
+def _open(path: Path) -> h5py.File:
+    # A cache never changes in place, and many cluster filesystems refuse HDF5's locks.
+    return h5py.File(path, "r", locking=False, rdcc_nbytes=0)

@@ -1,0 +1,73 @@
+"""Which view each step trains on, and keeping it ready within a budget of memory."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from functools import lru_cache
+
+import numpy as np
+
+from nerfcore.cache.prefetch import prefetch
+from nerfcore.cache.reader import Cache
+from nerfcore.errors import InputError
+from nerfcore.geometry.view import View
+
+# The batch in use, the one being loaded, and the last one, until its user lets go of it.
+_BATCHES_ALIVE = 3
+
+
+@lru_cache(maxsize=4)
+def _epoch_order(seed: int, epoch: int, count: int) -> list[int]:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count).tolist()
+
+
+class ViewSampler:
+    """Each training view once an epoch, in an order that is a function of the seed and the step."""
+
+    def __init__(self, cache: Cache, seed: int, batch_size: int, budget_bytes: int) -> None:
+        self._cache, self._seed = cache, seed
+        sizes = [cache.view_bytes(view) for view in cache.training]
+        if sum(sizes) <= budget_bytes:
+            self._room = budget_bytes
+        else:
+            needed = _BATCHES_ALIVE * batch_size * max(sizes)
+            self._room = budget_bytes - needed
+            if self._room < 0:
+                raise InputError(
+                    "`cache_memory_mb`",
+                    f"batches of {batch_size} of this scene's views do not fit in it",
+                    f"Raise it to {-(-min(needed, sum(sizes)) // 2**20)}, or lower `max_size`",
+                )
+        # The first views to come stay. As all are used equally, evicting one would gain nothing.
+        self._resident: dict[int, View] = {}
+
+    def view_at(self, step: int) -> int:
+        training = self._cache.training
+        epoch, place = divmod(step, len(training))
+        return training[_epoch_order(self._seed, epoch, len(training))[place]]
+
+    def batches(self, schedule: Iterable[range]) -> Generator[list[View], None, None]:
+        """The views of each range of steps. The next batch loads while this one is used."""
+        schedule = iter(schedule)
+
+        def until_all_are_resident() -> Iterable[range]:
+            for steps in schedule:
+                yield steps
+                if len(self._resident) == len(self._cache.training):
+                    return
+
+        with closing(prefetch(self._batch, until_all_are_resident(), ahead=1)) as loaded:
+            yield from loaded
+        # With nothing left to load, a second thread would only take time from the kernels.
+        yield from map(self._batch, schedule)
+
+    def _batch(self, steps: range) -> list[View]:
+        return [self._view(self.view_at(step)) for step in steps]
+
+    def _view(self, number: int) -> View:
+        if number in self._resident:
+            return self._resident[number]
+        view, size = self._cache.read(number), self._cache.view_bytes(number)
+        if size <= self._room:
+            self._room -= size
+            self._resident[number] = view
+        return view

@@ -1,0 +1,90 @@
+"""pycolmap, imported safely, and its files handled safely."""
+
+import errno
+import shutil
+import tempfile
+import zlib  # noqa: F401 (loaded after pycolmap, it aborts the process at the next PNG write)
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pycolmap
+from numpy.typing import NDArray
+
+from nerfcore.errors import InputError
+from nerfcore.geometry.camera import Float64
+from nerfcore.store.atomic import atomic_path, disk_full, explained_write_errors
+
+__all__ = ["pycolmap"]
+
+SEED = 0
+
+
+def internal_name(index: int) -> str:
+    """What COLMAP calls the inventory's photo, since a space in a real name breaks its lists."""
+    return f"{index:06d}.pgm"
+
+
+def photo_index(name: str) -> int:
+    return int(name.removesuffix(".pgm"))
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder under TMPDIR: SQLite's locks fail on many network filesystems."""
+    parent = Path(tempfile.gettempdir())
+    with explained_write_errors(parent), tempfile.TemporaryDirectory(prefix="nerfcore-") as folder:
+        try:
+            yield Path(folder)
+        except (RuntimeError, ValueError) as error:
+            if "disk is full" in str(error) or "disk I/O error" in str(error):
+                raise disk_full(parent, "it is the scratch space that TMPDIR names") from error
+            raise
+
+
+def copy_to_scratch(database: Path, scratch: Path, stage: str) -> Path:
+    if not database.is_file():
+        raise InputError(database, "no such file", f"Run `nerfcore {stage}` first")
+    return Path(shutil.copyfile(database, scratch / "database.db"))
+
+
+def publish_database(database: Path, destination: Path) -> None:
+    with atomic_path(destination) as partial:
+        shutil.copyfile(database, partial)
+
+
+def read_model(folder: Path) -> pycolmap.Reconstruction:
+    try:
+        return pycolmap.Reconstruction(folder)
+    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
+        raise InputError(
+            folder,
+            f"is not a whole COLMAP model ({' '.join(str(error).split())})",
+            "It needs cameras, images and points3D, all .bin or all .txt. Export it again, or "
+            "set `poses: estimate` on the scene",
+        ) from error
+
+
+def write_model(model: pycolmap.Reconstruction, destination: Path) -> None:
+    with atomic_path(destination) as folder:
+        folder.mkdir()
+        model.write_binary(folder)
+        # COLMAP does not notice a write that fails.
+        try:
+            read_model(folder)
+        except InputError as error:
+            raise OSError(errno.ENOSPC, "the model was cut short") from error
+
+
+def posed_images(model: pycolmap.Reconstruction) -> list[pycolmap.Image]:
+    return sorted((model.image(i) for i in model.reg_image_ids()), key=lambda image: image.name)
+
+
+def point_cloud(model: pycolmap.Reconstruction) -> tuple[Float64, NDArray[np.uint8]]:
+    """Positions and colours, in the order of their ids."""
+    points = [model.point3D(point_id) for point_id in sorted(model.point3D_ids())]
+    positions = np.array([point.xyz for point in points], np.float64).reshape(-1, 3)
+    colors = np.array([point.color for point in points], np.uint8).reshape(-1, 3)
+    finite = np.isfinite(positions).all(axis=1)
+    return positions[finite], colors[finite]

@@ -1,0 +1,81 @@
+"""What the map and import stages both leave: the model, its frame, and the fate of every file."""
+
+import csv
+import io
+import logging
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nerfcore.capture.colmap import point_cloud, posed_images, pycolmap, write_model
+from nerfcore.capture.ingest import Inventory, summarise
+from nerfcore.config.folders import SceneFolder
+from nerfcore.geometry.camera import Float64
+from nerfcore.store.atomic import remove, write_text
+from nerfcore.store.records import Format, Record
+
+log = logging.getLogger(__name__)
+
+POSES = Format("poses", 1, "map")
+FRAME = Format("frame", 1, "map")
+
+# Further than this many times its own size from the origin, float32 starts to blur a scene.
+_FURTHEST = 100
+
+
+@dataclass(frozen=True)
+class PosedScene:
+    model: pycolmap.Reconstruction  # its images are named like the inventory's photos
+    source: str  # "estimated", or the kind of poses that were imported
+    left_out: dict[str, str]  # photos, and files that the poses list in vain, and why
+    upright: list[str]  # photos whose poses are for the pixels after EXIF rotation
+    held_out: list[str] | None  # if the dataset brings a split
+    details: Record = field(default_factory=dict)
+
+
+def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene) -> None:
+    used = [image.name for image in posed_images(posed.model)]
+    input_from_scene = np.eye(4)
+    input_from_scene[:3, 3] = _recentre(posed.model)
+
+    remove(scene.poses)  # written last, it vouches for the rest
+    write_model(posed.model, scene.sparse)
+    reference = "none" if posed.source == "estimated" else "input"
+    FRAME.write(scene.frame, {"reference": reference, "from_sparse": input_from_scene.tolist()})
+    pose_files = dict.fromkeys(inventory.pose_files, "a pose file, not a photo")
+    write_text(scene.images, _account(used, pose_files | posed.left_out | inventory.skipped))
+    POSES.write(
+        scene.poses,
+        {
+            "source": posed.source,
+            "posed": len(used),
+            "points": posed.model.num_points3D(),
+            "upright": posed.upright,
+            "held_out": posed.held_out,
+            **posed.details,
+        },
+    )
+    if news := {name: why for name, why in posed.left_out.items() if name not in inventory.skipped}:
+        log.warning("%s lists what was left out: %s", scene.images, summarise(news))
+    log.info("%d photos posed, %d points", len(used), posed.model.num_points3D())
+
+
+def _recentre(model: pycolmap.Reconstruction) -> Float64:
+    """Move a model that lies far from its origin, and return by how much to move it back."""
+    centers = np.array([image.projection_center() for image in posed_images(model)])
+    middle: Float64 = centers.mean(axis=0)
+    size = np.linalg.norm(centers - middle, axis=1).max()
+    if np.linalg.norm(middle) > _FURTHEST * size and len(points := point_cloud(model)[0]):
+        size = max(size, np.median(np.linalg.norm(points - middle, axis=1)))
+    if np.linalg.norm(middle) <= _FURTHEST * size:
+        return np.zeros(3)
+    model.transform(pycolmap.Sim3d(1.0, pycolmap.Rotation3d(), -middle))
+    return middle
+
+
+def _account(used: list[str], skipped: dict[str, str]) -> str:
+    rows = [(name, "used", "") for name in used]
+    rows += [(name, "skipped", reason) for name, reason in skipped.items()]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([("file", "status", "reason"), *sorted(rows)])
+    return text.getvalue()

@@ -1,0 +1,66 @@
+"""From a photo and its COLMAP camera to the picture that a pinhole would have taken."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.ndimage import map_coordinates
+
+from nerfcore.capture.colmap import pycolmap
+
+Bytes = NDArray[np.uint8]
+
+RESIZE_METHOD = "Lanczos, then cubic splines to undistort"
+
+
+def reduced_size(size: tuple[int, int], max_size: int) -> tuple[int, int]:
+    scale = min(1, max_size / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+class Undistortion:
+    """To a pinhole with the camera's own focal length and principal point, at the given size.
+
+    Cropping away the blank edges would change those, and a renderer that only has the COLMAP model
+    could then not reproduce our views. The blank pixels are marked as invalid instead.
+    """
+
+    def __init__(self, camera: pycolmap.Camera, size: tuple[int, int]) -> None:
+        self.size = size
+        scale = np.divide(size, (camera.width, camera.height))
+        self.focal = scale * (camera.focal_length_x, camera.focal_length_y)
+        self.principal = scale * (camera.principal_point_x, camera.principal_point_y)
+        self.valid: Bytes | None = None
+        self._sources = None
+        if camera.is_perspective_pinhole() and camera.is_undistorted():
+            return
+
+        centers = np.stack(np.meshgrid(*map(np.arange, size)), axis=-1) + 0.5
+        rays = np.dstack([(centers - self.principal) / self.focal, np.ones(centers.shape[:2])])
+        sources = camera.img_from_cam(rays.reshape(-1, 3)).reshape(centers.shape) * scale
+        valid = ((sources >= 0) & (sources <= size)).all(axis=-1)
+        # Far enough out, a distortion polynomial turns round and shows the middle a second time.
+        if min(size) > 1:
+            valid &= np.gradient(sources[..., 0], axis=1) > 0
+            valid &= np.gradient(sources[..., 1], axis=0) > 0
+        self.valid = None if valid.all() else valid.astype(np.uint8)
+        self._sources = np.nan_to_num(sources).transpose(2, 0, 1)[::-1] - 0.5  # (row, column)
+
+    def apply(self, photo: Image.Image) -> Bytes:
+        if self._sources is None and photo.size == self.size:
+            return np.asarray(photo)
+        # In floats and premultiplied, so that no colour bleeds out from under transparent pixels.
+        planes = [np.asarray(band, np.float32) for band in photo.split()]
+        if photo.mode == "RGBA":
+            planes[:3] = [plane * (planes[3] / 255) for plane in planes[:3]]
+        pixels = np.dstack([self._resample(plane) for plane in planes])
+        if photo.mode == "RGBA":
+            pixels[..., :3] *= 255 / np.rint(pixels[..., 3:]).clip(1, None)
+        if self.valid is not None:
+            pixels *= self.valid[..., None]
+        return np.rint(pixels).clip(0, 255).astype(np.uint8)
+
+    def _resample(self, plane: NDArray[np.float32]) -> NDArray[np.float32]:
+        plane = np.asarray(Image.fromarray(plane).resize(self.size, Image.Resampling.LANCZOS))
+        if self._sources is None:
+            return plane
+        return np.asarray(map_coordinates(plane, self._sources, order=3, mode="nearest"))
