@@ -1,0 +1,1 @@
+"""Rendering held-out views from a saved model, and scoring them."""

@@ -1,0 +1,37 @@
+"""Scores of 8-bit pictures, in float64 and apart from the training loss."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+from nerfcore.geometry.camera import Float64
+
+Picture = NDArray[np.uint8]  # (H, W, 3), black where not valid
+Valid = NDArray[np.bool_]  # (H, W)
+
+MAX_PSNR = 100.0  # for equal pictures, as JSON has no infinity
+SSIM_METHOD = "11x11 Gaussian window, sigma 1.5, zero padding"
+
+
+def psnr(render: Picture, truth: Picture, valid: Valid) -> float:
+    error = np.square((render[valid].astype(np.float64) - truth[valid]) / 255).mean()
+    return min(MAX_PSNR, -10 * math.log10(error)) if error else MAX_PSNR
+
+
+def ssim(render: Picture, truth: Picture, valid: Valid) -> float:
+    def blur(plane: Float64) -> Float64:
+        return np.asarray(gaussian_filter(plane, sigma=1.5, radius=5, mode="constant"))
+
+    scores = []
+    for channel in range(3):
+        x, y = render[..., channel] / 255, truth[..., channel] / 255
+        mean_x, mean_y = blur(x), blur(y)
+        product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+        light = (2 * product + 0.01**2) / (squares + 0.01**2)
+        structure = (2 * (blur(x * y) - product) + 0.03**2) / (
+            blur(x**2 + y**2) - squares + 0.03**2
+        )
+        scores.append((light * structure)[valid].mean())
+    return float(np.mean(scores))

@@ -1,0 +1,1 @@
+"""3D Gaussian splatting. Nothing here knows of files or ranks."""

@@ -1,0 +1,1 @@
+"""Ways to grow and prune splats, behind the interface in base.py."""

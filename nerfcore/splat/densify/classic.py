@@ -1,0 +1,97 @@
+"""Clone, split and prune (Kerbl et al., 2023)."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nerfcore.config.run import SplatRun
+from nerfcore.geometry.camera import Camera
+from nerfcore.kernels import layout
+from nerfcore.kernels.interface import Kernels
+from nerfcore.kernels.rotations import rotation_matrices
+from nerfcore.splat.densify.base import Densifier
+from nerfcore.splat.optimizer import SplatOptimizer
+from nerfcore.splat.schedule import DensifyWindow, Draw, generator, passes
+
+_PRUNE_OPACITY = 0.005
+_RESET_OPACITY = 0.01
+_SPLIT_SIZE = 0.01  # in scene extents, as is the next
+_PRUNE_SIZE = 0.1
+_SPLIT_SHRINK = 1.6
+_FEWEST_STEPS_BETWEEN_RESETS = 500  # opacities need them to recover
+
+
+class ClassicDensifier(Densifier):
+    def __init__(
+        self, optimizer: SplatOptimizer, run: SplatRun, extent: float, kernels: Kernels
+    ) -> None:
+        super().__init__(optimizer, run, extent, kernels)
+        self._window = DensifyWindow(run, default_until=1 / 2)
+        absolute = run.densify_gradient == "absolute"
+        self._pull_columns = layout.ABSOLUTE_PULL if absolute else layout.CENTER
+        self._threshold = run.densify_threshold or (8e-4 if absolute else 2e-4)
+        self._reset_period = max(
+            -(-self._window.stop // (run.opacity_resets + 1)), _FEWEST_STEPS_BETWEEN_RESETS
+        )
+        self._restart_statistics()
+
+    def observe(self, steps: range, camera: Camera, screen: Tensor, d_screen: Tensor) -> None:
+        if steps.stop > self._window.stop:
+            return
+        # The threshold is for one view's gradient, in units of half the image.
+        x, y = d_screen[:, self._pull_columns].unbind(1)
+        pull = (x * x).addcmul_(y, y, value=(camera.height / camera.width) ** 2).sqrt_()
+        self._pull.add_(pull, alpha=len(steps) * camera.width / 2)
+        self._sightings += screen[:, layout.OPACITY].ceil()
+
+    def after_update(self, steps: range) -> None:
+        if self._window.is_due(steps):
+            self._densify(steps)
+        if self._reset_is_due(steps):
+            logit = math.log(_RESET_OPACITY / (1 - _RESET_OPACITY))
+            self.optimizer.splats.opacity_logits.clamp_(max=logit)
+            self.optimizer.forget(slice(None), layout.OPACITY_LOGIT)
+
+    def _reset_is_due(self, steps: range) -> bool:
+        time_left = self._window.stop - steps.stop
+        return passes(steps, self._reset_period) and time_left >= self._reset_period // 2
+
+    def _densify(self, steps: range) -> None:
+        splats = self.optimizer.splats
+        size = splats.log_scales.amax(1).exp() / self.extent
+        alive = splats.opacity_logits.sigmoid() >= _PRUNE_OPACITY
+        if steps.start > self._reset_period:
+            alive &= size <= _PRUNE_SIZE
+
+        # Cloning and splitting each add one splat. Under the cap, the strongest pulls go first.
+        pull = alive * self._pull / self._sightings.clamp(min=1)
+        room = self.run.max_gaussians - int(alive.sum())
+        chosen = (pull >= self._threshold).nonzero()[:, 0]
+        if len(chosen) > room:
+            chosen = chosen[pull[chosen].argsort(descending=True, stable=True)[:room]].sort().values
+        large = size[chosen] > _SPLIT_SIZE
+        cloned, split = chosen[~large], chosen[large]
+        alive[split] = False
+        self.optimizer.rearrange(alive.nonzero()[:, 0], torch.cat([cloned, split, split]))
+        self._scatter_last(2 * len(split), steps)
+        self._restart_statistics()
+
+    def _scatter_last(self, count: int, steps: range) -> None:
+        """Turn copies of split splats into smaller ones, drawn from their parents."""
+        splats = self.optimizer.splats
+        rows = slice(len(splats) - count, None)
+        draws = generator(self.run, Draw.DENSIFY, steps.start).standard_normal((count, 3))
+        local = splats.table.new_tensor(draws) * splats.log_scales[rows].exp()
+        splats.means[rows] += (rotation_matrices(splats.rotations[rows]) * local[:, None]).sum(2)
+        splats.log_scales[rows] -= math.log(_SPLIT_SHRINK)
+
+    def _restart_statistics(self) -> None:
+        splats = self.optimizer.splats
+        self._pull, self._sightings = (splats.table.new_zeros(len(splats)) for _ in range(2))
+
+    def state(self) -> dict[str, Tensor]:
+        return {"densify.pull": self._pull, "densify.sightings": self._sightings}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._pull, self._sightings = state["densify.pull"], state["densify.sightings"]

@@ -1,0 +1,77 @@
+"""Splats as samples of a Markov chain (Kheradmand et al., 2024).
+
+The method's constants are for a scene of size one, so lengths here are divided by the extent.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nerfcore.config.run import SplatRun
+from nerfcore.kernels.interface import Kernels
+from nerfcore.splat.densify.base import Densifier
+from nerfcore.splat.optimizer import SplatOptimizer
+from nerfcore.splat.schedule import DensifyWindow, Draw, generator, position_rate
+
+_DEAD_OPACITY = 0.005
+_GROWTH = 1.05
+_PENALTY = 0.01  # on the mean opacity, and on the mean scale
+_NOISE = 5e5
+_MOST_COPIES = 51
+
+
+class McmcDensifier(Densifier):
+    def __init__(
+        self, optimizer: SplatOptimizer, run: SplatRun, extent: float, kernels: Kernels
+    ) -> None:
+        super().__init__(optimizer, run, extent, kernels)
+        self._window = DensifyWindow(run, default_until=5 / 6)
+
+    def before_update(self) -> None:
+        splats = self.optimizer.splats
+        weight = _PENALTY / len(splats)
+        self.kernels.shrink_backward(
+            splats.table, weight, weight / 3 / self.extent, self.optimizer.gradient
+        )
+
+    def after_update(self, steps: range) -> None:
+        if self._window.is_due(steps):
+            self._relocate_and_grow(steps)
+        strength = _NOISE * position_rate(self.run, steps.start) * len(steps) ** 0.5 / self.extent
+        key = int(generator(self.run, Draw.NOISE, steps.start).integers(2**32))
+        self.kernels.perturb(self.optimizer.splats.table, strength, key)
+
+    def _relocate_and_grow(self, steps: range) -> None:
+        """Replace the dead, and add to the total, with copies of the living drawn by opacity."""
+        splats = self.optimizer.splats
+        opacities = splats.opacity_logits.double().sigmoid()
+        alive = (opacities > _DEAD_OPACITY).nonzero()[:, 0]
+        total = min(self.run.max_gaussians, math.ceil(_GROWTH * len(splats)))
+        if len(alive) in (0, total):
+            return
+        odds = opacities[alive].cumsum(0)
+        draws = generator(self.run, Draw.DENSIFY, steps.start).random(total - len(alive))
+        copied = alive[torch.searchsorted(odds, odds.new_tensor(draws) * odds[-1]).sort().values]
+
+        sources, extra = copied.unique_consecutive(return_counts=True)
+        opacity, scale_factor = shared_among(opacities[sources], extra + 1)
+        splats.opacity_logits[sources] = opacity.clamp(_DEAD_OPACITY, 1 - 1e-7).logit().float()
+        splats.log_scales[sources] += scale_factor.log().float()[:, None]
+        self.optimizer.forget(sources)
+        self.optimizer.rearrange(alive, copied)
+
+
+def shared_among(opacity: Tensor, copies: Tensor) -> tuple[Tensor, Tensor]:
+    """The opacity and scale factor with which so many copies look like the one splat.
+
+    They match its peak, and its integral along a line through the centre. Takes float64: the
+    binomial series alternates.
+    """
+    copies = copies.clamp(max=_MOST_COPIES)
+    shared = 1 - (1 - opacity.clamp(max=1 - 1e-7)) ** (1 / copies.double())
+    integral, term = torch.zeros_like(shared), -torch.ones_like(shared)
+    for k in range(1, _MOST_COPIES + 1):
+        term = -term * shared * (copies - k + 1) / k
+        integral += term / math.sqrt(k)
+    return shared, opacity / integral

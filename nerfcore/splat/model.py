@@ -1,0 +1,71 @@
+"""A set of splats."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from nerfcore.geometry.camera import Camera
+from nerfcore.kernels import layout
+from nerfcore.kernels.interface import Color, Kernels
+
+
+@dataclass(frozen=True, eq=False)
+class Splats:
+    """Named views of the table that kernels/layout.py describes. Writing to one changes it."""
+
+    table: Tensor
+    degree: int
+
+    @classmethod
+    def from_parts(
+        cls,
+        means: Tensor,
+        log_scales: Tensor,
+        rotations: Tensor,
+        opacity_logits: Tensor,
+        harmonics: Tensor,
+    ) -> Self:
+        degree = round(harmonics.shape[1] ** 0.5) - 1
+        table = means.new_zeros(len(means), layout.padded_columns(degree), dtype=torch.float32)
+        splats = cls(table, degree)
+        splats.means.copy_(means)
+        splats.log_scales.copy_(log_scales)
+        splats.rotations.copy_(rotations)
+        splats.opacity_logits.copy_(opacity_logits)
+        splats.harmonics.copy_(harmonics)
+        return splats
+
+    def parts(self) -> dict[str, Tensor]:
+        names = "means", "log_scales", "rotations", "opacity_logits", "harmonics"
+        return {name: getattr(self, name) for name in names}
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def means(self) -> Tensor:
+        return self.table[:, layout.MEAN]
+
+    @property
+    def log_scales(self) -> Tensor:
+        return self.table[:, layout.LOG_SCALE]
+
+    @property
+    def rotations(self) -> Tensor:
+        return self.table[:, layout.ROTATION]
+
+    @property
+    def opacity_logits(self) -> Tensor:
+        return self.table[:, layout.OPACITY_LOGIT]
+
+    @property
+    def harmonics(self) -> Tensor:
+        """(N, coefficients, 3)"""
+        stored = self.table[:, layout.HARMONICS : layout.columns(self.degree)]
+        return stored.view(len(self), layout.coefficients(self.degree), 3)
+
+    def render(self, kernels: Kernels, camera: Camera, background: Color) -> Tensor:
+        screen = kernels.project(self.table, camera, self.degree)
+        return kernels.rasterize(screen, camera.width, range(camera.height), background).image

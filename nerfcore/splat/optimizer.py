@@ -1,0 +1,64 @@
+"""Splats with their Adam state: the one place where rows are added or removed."""
+
+import torch
+from torch import Tensor
+
+from nerfcore.config.run import SplatRun
+from nerfcore.kernels import layout
+from nerfcore.kernels.interface import AdamStep, Kernels
+from nerfcore.splat.model import Splats
+from nerfcore.splat.schedule import active_degree, position_rate
+
+
+class SplatOptimizer:
+    def __init__(self, splats: Splats, run: SplatRun, extent: float, kernels: Kernels) -> None:
+        self._run, self._extent, self._kernels = run, extent, kernels
+        table = splats.table
+        self._hold(table, torch.zeros_like(table), torch.zeros_like(table))
+
+    def _hold(self, table: Tensor, first: Tensor, second: Tensor) -> None:
+        self.splats = Splats(table, self._run.sh_degree)
+        self.first, self.second = first, second
+        self.gradient = torch.zeros_like(table)
+
+    def update(self, steps: range) -> None:
+        """Apply the gradient, the mean over these steps' views, and clear it."""
+        run, batch = self._run, self._run.batch_size
+        degree = active_degree(run, steps.start)
+        rates = [
+            *[position_rate(run, steps.start) * self._extent] * 3,
+            *[run.scale_lr] * 3,
+            *[run.rotation_lr] * 4,
+            run.opacity_lr,
+            *[run.color_lr] * 3,
+            *[run.sh_lr] * (layout.padded_columns(degree) - layout.columns(0)),
+        ]
+        # Scaled so that one update on a batch goes about as far as one update on each of its views.
+        step = AdamStep(
+            count=steps.start // batch + 1,
+            rates=[rate * batch**0.5 for rate in rates],
+            beta1=0.9**batch,
+            beta2=0.999**batch,
+            epsilon=1e-15 / batch**0.5,
+        )
+        self._kernels.adam(self.splats.table, self.gradient, self.first, self.second, step)
+
+    def rearrange(self, kept: Tensor, copied: Tensor) -> None:
+        """Keep the rows `kept`, followed by copies of the rows `copied` with no Adam history."""
+        rows = torch.cat([kept, copied])
+        del self.gradient  # lowers the peak of memory
+        self.first = self.first.index_select(0, rows)
+        self.second = self.second.index_select(0, rows)
+        self._hold(self.splats.table.index_select(0, rows), self.first, self.second)
+        self.forget(slice(len(kept), None))
+
+    def forget(self, rows: Tensor | slice, columns: int | slice = slice(None)) -> None:
+        """Clear Adam's history of values that were changed by other means."""
+        self.first[rows, columns] = 0
+        self.second[rows, columns] = 0
+
+    def state(self) -> dict[str, Tensor]:
+        return {"splats": self.splats.table, "adam.first": self.first, "adam.second": self.second}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._hold(state["splats"], state["adam.first"], state["adam.second"])

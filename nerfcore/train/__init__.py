@@ -1,0 +1,1 @@
+"""One training loop, and what connects each model family to it."""
