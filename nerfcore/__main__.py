@@ -1,0 +1,3 @@
+from nerfcore.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Argument parsing and display. Each command imports its stage when it runs, to start quickly."""

@@ -1,0 +1,50 @@
+"""The `nerfcore` command."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import nerfcore
+from nerfcore.cli import run_stages, scene_stages
+from nerfcore.cli.job import MessageFormatter
+from nerfcore.cli.study import run
+from nerfcore.errors import NerfcoreError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
+for name, command in (scene_stages.COMMANDS | run_stages.COMMANDS).items():
+    app.command(name, rich_help_panel="Stages, in the order in which a study runs them")(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"nerfcore {nerfcore.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Photos in, scored 3D reconstructions out."""
+
+
+def main() -> None:
+    # Set before torch loads: its idle threads would otherwise spin on the kernels' cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    handler = logging.StreamHandler()
+    handler.setFormatter(MessageFormatter())
+    logger = logging.getLogger("nerfcore")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logging.raiseExceptions = False  # a log on a full disk must not hide the real message
+    try:
+        app(prog_name="nerfcore")
+    except NerfcoreError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

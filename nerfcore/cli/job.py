@@ -1,0 +1,89 @@
+"""What surrounds every stage: its log, its lock, its threads, and the record of its failure."""
+
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from nerfcore.cli.options import allotted_threads
+from nerfcore.errors import InputError, NerfcoreError
+from nerfcore.store.atomic import explained_write_errors
+from nerfcore.store.locks import sole_writer
+from nerfcore.study.failures import IN_STUDY_VARIABLE, Failure
+
+
+class MessageFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + record.getMessage()
+
+
+@dataclass(frozen=True)
+class Job:
+    threads: int
+    console: TextIO  # the standard error that the process started with
+    has_log: bool
+
+
+@contextmanager
+def job(folder: Path, log: Path | None, threads: int | None = 1) -> Iterator[Job]:
+    """Run a stage that writes to `folder`."""
+    with ExitStack() as stack:
+        console = sys.stderr
+        if log is not None:
+            console = stack.enter_context(_output_to(log))
+            stack.enter_context(_failure_recorded(log))
+        stack.enter_context(sole_writer(folder))
+        yield Job(threads or allotted_threads(), console, log is not None)
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[TextIO]:
+    """By file descriptor, to catch what COLMAP prints too."""
+    with explained_write_errors(log):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        file = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    logger = logging.getLogger("nerfcore")
+    with os.fdopen(os.dup(2), "w", errors="backslashreplace") as console:
+        warnings = logging.StreamHandler(console)
+        warnings.setLevel(logging.WARNING)
+        warnings.setFormatter(MessageFormatter())
+        logger.addHandler(warnings)
+        for descriptor in saved:
+            os.dup2(file, descriptor)
+        try:
+            yield console
+        finally:
+            logger.removeHandler(warnings)
+            for descriptor, original in saved.items():
+                os.dup2(original, descriptor)
+                os.close(original)
+            os.close(file)
+
+
+@contextmanager
+def _failure_recorded(log: Path) -> Iterator[None]:
+    try:
+        yield
+    except NerfcoreError as error:
+        _append(f"error: {error}\n")
+        if os.environ.get(IN_STUDY_VARIABLE):
+            # Snakemake shows the message at its end. If it can't be recorded, we show it now.
+            with suppress(InputError):
+                Failure(error.exit_code, str(error)).record(log)
+                raise SystemExit(error.exit_code) from None
+        raise
+    except Exception:
+        _append(traceback.format_exc())
+        raise
+
+
+def _append(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, text.encode(errors="backslashreplace"))

@@ -1,0 +1,41 @@
+"""The arguments that several commands share."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nerfcore.errors import InputError
+
+Capture = Annotated[Path, typer.Argument(help="The folder of photos.", readable=False)]
+SceneDir = Annotated[Path, typer.Argument(help="The scene's folder: OUTPUT/scenes/SCENE.")]
+RunDir = Annotated[Path, typer.Argument(help="The run's folder: OUTPUT/runs/SCENE/RUN.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A config key. May be repeated."),
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="Default: the cores that this process may use.")
+]
+Log = Annotated[
+    Path | None,
+    typer.Option(help="Write output here, leaving warnings, errors and progress on the terminal."),
+]
+
+
+def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
+    """Values stay text: the config model knows which are numbers."""
+    settings = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment}", "has no value", "Write it as KEY=VALUE")
+        settings[key] = None if value == "null" else value
+    return settings
+
+
+def allotted_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = (os.environ.get(name, "") for name in ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"))
+    return max(1, min([cores or 1, *(int(limit) for limit in limits if limit.isdecimal())]))

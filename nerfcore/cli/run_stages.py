@@ -1,0 +1,61 @@
+"""The commands that train, score and tabulate runs."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nerfcore.cli.job import job
+from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments
+from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
+from nerfcore.config.run import parse_run
+from nerfcore.errors import InputError
+
+
+def train(
+    scene: SceneDir, run: RunDir, keys: Assignments = None, threads: Threads = None, log: Log = None
+) -> None:
+    """Train a model on a scene's cache, going on from its last checkpoint."""
+    settings = parse_run(parse_assignments(keys), "--set")
+    from nerfcore.cli.progress import progress_display
+    from nerfcore.train.stage import train
+
+    with job(run, log, threads) as this, progress_display(f"{scene.name}/{run.name}", this) as show:
+        train(SceneFolder(scene), RunFolder(run), settings, this.threads, show)
+
+
+def evaluate(
+    scene: SceneDir, run: RunDir, keys: Assignments = None, threads: Threads = None, log: Log = None
+) -> None:
+    """Render the held-out views from the saved model, and score them."""
+    settings = parse_run(parse_assignments(keys), "--set")
+    from nerfcore.evaluate.stage import evaluate
+
+    with job(run, log, threads) as this:
+        evaluate(SceneFolder(scene), RunFolder(run), settings.device, this.threads)
+
+
+def tables(
+    output: Annotated[Path, typer.Argument(help="The study's output folder.")],
+    rows: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SCENE/RUN]...", help="Default: every evaluated run."),
+    ] = None,
+    log: Log = None,
+) -> None:
+    """Write the results as CSV, Markdown and LaTeX."""
+    from nerfcore.publish.tables import write_tables
+
+    pairs = []
+    for row in rows or []:
+        scene, _, run = row.partition("/")
+        if not run:
+            raise InputError(row, "does not name a run", "Write it as SCENE/RUN")
+        pairs.append((scene, run))
+    study = StudyFolder(output)
+    with job(study.tables, log):
+        write_tables(study, pairs)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"train": train, "evaluate": evaluate, "tables": tables}

@@ -1,0 +1,57 @@
+"""`nerfcore run`."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nerfcore.cli.options import Assignments, parse_assignments
+from nerfcore.config.base import unknown
+from nerfcore.config.run import SplatRun
+from nerfcore.config.scene import SceneSettings
+from nerfcore.config.study import parse_study, read_config
+from nerfcore.errors import InputError
+from nerfcore.study.launch import run_snakemake
+
+
+def run(
+    context: typer.Context,
+    path: Annotated[Path, typer.Argument(help="A capture's folder, or a config file.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The output folder. Default: the config's, or results.")
+    ] = None,
+    keys: Assignments = None,
+) -> None:
+    """Run a whole study. Options that are not listed here go to Snakemake.
+
+    A capture gets one run, `splat`, with `preset: quick`; --set changes its scene and run keys.
+    """
+    if path.is_dir():
+        config, source = _capture_config(path, parse_assignments(keys)), "--set"
+    elif path.suffix.lower() not in (".yaml", ".yml", ".json"):
+        cause = "is neither a folder nor a YAML file" if path.exists() else "no such folder"
+        raise InputError(path, cause, "Name a folder of photos, or a config file")
+    elif keys:
+        raise InputError("--set", "applies to a capture, not a config", f"Edit {path} instead")
+    else:
+        config, source = read_config(path), str(path)
+    if out is not None:
+        config["output"] = str(out)
+    study = parse_study(config, source)
+    with tempfile.NamedTemporaryFile("w", prefix="nerfcore-", suffix=".json") as file:
+        json.dump(config, file)
+        file.flush()
+        raise typer.Exit(run_snakemake(Path(file.name), study.output, context.args))
+
+
+def _capture_config(capture: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    scene: dict[str, Any] = {"path": str(capture)}
+    splat: dict[str, Any] = {"model": "splat", "preset": "quick"}
+    for key, value in settings.items():
+        if key not in (known := SceneSettings.model_fields | SplatRun.model_fields):
+            raise unknown("--set", "key", key, known)
+        (scene if key in SceneSettings.model_fields else splat)[key] = value
+    name = capture.resolve().name.lstrip(".") or "scene"
+    return {"scenes": {name: scene}, "runs": {"splat": splat}}

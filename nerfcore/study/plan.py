@@ -1,0 +1,159 @@
+"""Everything that the rules ask about a study, so that they are wiring alone."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nerfcore.capture.survey import Survey, survey_capture
+from nerfcore.config.folders import StudyFolder
+from nerfcore.config.study import Study, parse_study, read_config
+from nerfcore.errors import InputError, NerfcoreError
+from nerfcore.store.locks import try_lock
+from nerfcore.study.failures import IN_STUDY_VARIABLE, clear_failures, recorded_failures
+from nerfcore.study.stamps import Stamps
+
+# -P keeps a clone in the working directory from shadowing the installed package.
+NERFCORE = shlex.join([sys.executable, "-P", "-m", "nerfcore"])
+
+# The keys of a scene that each stage reads.
+_SCENE_KEYS = {
+    "builtin": ["builtin"],
+    "ingest": ["poses"],
+    "features": ["feature_size", "max_features"],
+    "matches": ["matcher"],
+    "map": ["mapper"],
+    "cache": ["max_size"],
+}
+
+
+@contextmanager
+def one_message() -> Iterator[None]:
+    """Leave Snakemake with our message and exit code, rather than with its traceback."""
+    try:
+        yield
+    except NerfcoreError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(error.exit_code) from None
+
+
+def plan_study(config: Mapping[str, Any], files: Sequence[Path | str], demo: Path) -> "Plan":
+    """`config` is Snakemake's merger of `files` and --config. The demo serves if there is none."""
+    with one_message():
+        for file in files:
+            read_config(Path(file))  # Snakemake's reader lets a repeated key pass
+        if not files and "scenes" not in config:
+            config = read_config(demo) | dict(config)
+        source = " + ".join(dict.fromkeys(map(str, files))) or "--config"
+        return Plan(parse_study(config, source))
+
+
+class Plan:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.folder = StudyFolder(study.output)
+        # The same paths for the rules' patterns, where a brace would start a wildcard.
+        self.pattern = StudyFolder(Path(str(study.output).replace("{", "{{").replace("}", "}}")))
+        self.pairs = study.pairs()
+        self._surveys = {name: self._survey(name) for name in dict(self.pairs)}
+        self._stamps = Stamps()
+
+    def _survey(self, scene: str) -> Survey | None:
+        settings = self.study.scenes[scene]
+        if settings.builtin:
+            return None
+        capture = self.capture(scene)
+        if capture.resolve().is_relative_to(self.study.output.resolve()):
+            raise InputError(
+                capture, "lies in the output folder", "Give the outputs a folder of their own"
+            )
+        return survey_capture(capture, settings.poses == "estimate")
+
+    def capture(self, scene: str) -> Path:
+        path = self.study.scenes[scene].path
+        return Path(path).expanduser() if path else self.folder.scene(scene).builtin_capture
+
+    def generated_capture(self, scene: str) -> list[str]:
+        return [str(self.capture(scene))] if self.study.scenes[scene].builtin else []
+
+    def photo_count(self, scene: str) -> int:
+        survey = self._surveys[scene]
+        return len(survey.photos) if survey else 0
+
+    def scenes_matching(self, posed: bool | None = None) -> str:
+        """A regular expression for the scenes that come with poses, without them, or all."""
+        return _any_of(
+            name
+            for name, survey in self._surveys.items()
+            if posed in (None, survey is not None and survey.kind != "photos")
+        )
+
+    def runs_matching(self) -> str:
+        return _any_of(self.study.runs)
+
+    def scene_stamp(self, stage: str, scene: str) -> str:
+        content: dict[str, Any] = {"settings": self.study.scenes[scene].changed(_SCENE_KEYS[stage])}
+        if stage == "ingest" and (survey := self._surveys[scene]):
+            content["files"] = survey.identity()
+        return self._stamps.input(self.folder.stamp(stage, scene), content)
+
+    def run_stamp(self, scene: str, run: str) -> str:
+        settings = self.study.runs[run].changed()
+        settings.pop("scenes", None)
+        return self._stamps.input(self.folder.stamp("train", scene, run), {"settings": settings})
+
+    def tables_stamp(self) -> str:
+        return self._stamps.input(self.folder.stamp("tables"), {"rows": self.rows()})
+
+    def rows(self) -> list[str]:
+        return [f"{scene}/{run}" for scene, run in self.pairs]
+
+    def scene_flags(self, stage: str, scene: str) -> str:
+        return _flags(self.study.scenes[scene].changed(_SCENE_KEYS[stage]))
+
+    def run_flags(self, run: str) -> str:
+        settings = self.study.runs[run]
+        return _flags(settings.model_dump(exclude_unset=True, exclude={"scenes"}))
+
+    def start(self) -> None:
+        """Called once, just before the first job. The lock lasts as long as this process."""
+        with one_message():
+            self._lock = try_lock(self.folder.internal / "lock")
+            if self._lock is None:
+                raise InputError(
+                    self.folder.root,
+                    "another Snakemake is running a study in this folder",
+                    "Wait for it, stop it, or choose another `output`",
+                )
+            clear_failures(self.folder.logs)
+            self._stamps.write_changed()
+        os.environ[IN_STUDY_VARIABLE] = "1"
+
+    def show_table(self) -> None:
+        if (table := self.folder.table_files["md"]).is_file():
+            print(f"\n{table.read_text(encoding='utf-8')}")
+
+    def explain_failures(self) -> None:
+        """Each cause once and last of all, where Snakemake's own report cannot bury it."""
+        for message in dict.fromkeys(f.message for f in recorded_failures(self.folder.logs)):
+            print(f"error: {message}", file=sys.stderr)
+
+
+def _any_of(names: Iterable[str]) -> str:
+    # As code points, since Snakemake parses the expression again for braces and commas.
+    def literal(name: str) -> str:
+        return re.sub(r"[^\w-]", lambda match: f"\\U{ord(match[0]):08x}", name)
+
+    return "|".join(map(literal, names)) or "(?!)"
+
+
+def _flags(settings: Mapping[str, Any]) -> str:
+    return shlex.join(
+        f"--set={key}={value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in settings.items()
+    )

@@ -1,0 +1,54 @@
+def run_settings(wildcards):
+    return plan.study.runs[wildcards.run]
+
+
+def model_mb(wildcards):
+    # A splat is 256 bytes, six times over at the peak: gradient, moments, copies and its tiles.
+    return run_settings(wildcards).max_gaussians * 256 * 6 // 2**20
+
+
+rule train:
+    input:
+        lambda wildcards: plan.run_stamp(wildcards.scene, wildcards.run),
+        SCENE.manifest,
+    # checkpoints/ is left out, because Snakemake deletes the outputs of a job that fails.
+    output:
+        RUN.splats,
+        RUN.training,
+    log:
+        plan.pattern.log("train", "{scene}", "{run}"),
+    threads: THREADS
+    resources:
+        mem_mb=lambda wildcards: 1000 + model_mb(wildcards) + run_settings(wildcards).cache_memory_mb,
+        runtime=lambda wildcards: 10 + run_settings(wildcards).steps // 100,
+    params:
+        scene=scene_folder,
+        run=run_folder,
+        flags=lambda wildcards: plan.run_flags(wildcards.run),
+    shell:
+        "{NERFCORE} train {params.scene:q} {params.run:q} {params.flags}"
+        " --threads {threads} --log {log:q}"
+
+
+rule evaluate:
+    input:
+        RUN.splats,
+        RUN.training,
+        SCENE.manifest,
+    output:
+        RUN.metrics,
+        directory(RUN.renders),
+        directory(RUN.truth),
+    log:
+        plan.pattern.log("evaluate", "{scene}", "{run}"),
+    threads: THREADS
+    resources:
+        mem_mb=lambda wildcards: 1500 + model_mb(wildcards) // 2,
+        runtime=per_photo(10, 0.02),
+    params:
+        scene=scene_folder,
+        run=run_folder,
+        flags=lambda wildcards: f"--set=device={run_settings(wildcards).device}",
+    shell:
+        "{NERFCORE} evaluate {params.scene:q} {params.run:q} {params.flags}"
+        " --threads {threads} --log {log:q}"
