@@ -1,24 +1,11 @@
 // Blending, a tile a task. Each splat visits only the blocks that its ellipse covers and that are
-// not yet opaque; the backward pass visits only those in which it was seen.
+// not yet opaque; the backward pass retraces those visits.
+#include "batch.h"
 #include "kernels.h"
 #include "threads.h"
-#include "transpose.h"
 
 namespace nc {
 namespace {
-
-// The pixel centres of a tile's blocks, in the whole image's coordinates so that no rounding
-// depends on where the tile lies.
-struct BlockCenters {
-  Vec x[kBlocksAcross], y[kBlocksAcross];
-
-  BlockCenters(const Tiles& tiles, int tile) {
-    for (int i = 0; i < kBlocksAcross; ++i) {
-      x[i] = to_float(lane_numbers() % kBlockWidth + (tiles.left(tile) + i * kBlockWidth)) + 0.5f;
-      y[i] = to_float(lane_numbers() / kBlockWidth + (tiles.top(tile) + i * kBlockHeight)) + 0.5f;
-    }
-  }
-};
 
 // Calls visit(block, lane, the pixel's offset in the image) for a tile's pixels.
 template <class Visit>
@@ -37,19 +24,16 @@ NC_INLINE void for_each_pixel(const Tiles& tiles, int tile, const Visit& visit) 
 // Pixels past the image's edge start out finished.
 NC_INLINE Vec initial_transmittance(const Tiles& tiles, const BlockCenters& centers,
                                     unsigned block) {
-  const Mask inside = (centers.x[block % kBlocksAcross] < float(tiles.width)) &
-                      (centers.y[block / kBlocksAcross] < float(tiles.end_row));
+  const Mask inside =
+      (centers.x(block) < float(tiles.width)) & (centers.y(block) < float(tiles.end_row));
   return select(inside, 1.0f, -1.0f);
 }
 
 // For a splat a lane, the blocks that hold a pixel centre of its ellipse: two halves of a mask.
-NC_INLINE void covered_blocks(const Rows<const float>& rows, float left, float top,
-                              Bits (&halves)[2]) {
-  Vec row[screen::kColumns];
-  rows.load<screen::kColumns>(row);
-  row[screen::kX] -= left;
-  row[screen::kY] -= top;
-  const Footprint<Vec> footprint(row);
+NC_INLINE void covered_blocks(const Vec* row, float left, float top, Bits (&halves)[2]) {
+  Footprint<Vec> footprint(row);
+  footprint.x -= left;
+  footprint.y -= top;
   const auto bit_at = [](Vec block) {
     return (Bits{} + 1u) << Bits(truncate(min(max(block, 0.0f), float(kBlocksAcross))));
   };
@@ -82,28 +66,23 @@ void blend_tile(const float* screen, Tiles& tiles, int tile, Color background, f
   const float left = float(tiles.left(tile)), top = float(tiles.top(tile));
   const int64_t end = tiles.start[tile + 1];
   int64_t at = tiles.start[tile];
-  for (uint64_t open = still_open(~uint64_t(0)); open && at < end;) {
-    const Rows rows(screen, screen::kColumns, int(std::min<int64_t>(kLanes, end - at)),
-                    [&](int lane) { return tiles.pairs[at + lane].splat; });
-    for (int64_t next = at + kLanes; next < std::min(end, at + 2 * kLanes); ++next)
-      __builtin_prefetch(screen + int64_t(tiles.pairs[next].splat) * screen::kColumns + 6);
+  Batch batch;
+  for (uint64_t open = still_open(~uint64_t(0)); open && at < end; at += batch.splat_count) {
+    batch.load(screen, tiles, at, end);
     Bits halves[2];
-    covered_blocks(rows, left, top, halves);
+    covered_blocks(batch.row, left, top, halves);
+    uint64_t changed = 0, *masks = &tiles.blended_blocks[at];
+    for (int lane = 0; lane < batch.splat_count; ++lane)
+      changed |= masks[lane] = (halves[0][lane] | uint64_t(halves[1][lane]) << 32) & open;
+    batch.list_items(masks);
 
-    uint64_t changed = 0;
-    for (int lane = 0; lane < rows.count; ++lane, ++at) {
-      const uint64_t blocks = (halves[0][lane] | uint64_t(halves[1][lane]) << 32) & open;
-      tiles.blended_blocks[at] = blocks;
-      changed |= blocks;
-      const float* row = rows.row[lane];
-      const BlendSplat<Vec> splat(row);
-      const Vec x = row[screen::kX], y = row[screen::kY];
-      for (uint64_t rest = blocks; rest; rest &= rest - 1) {
-        const unsigned block = __builtin_ctzll(rest);
-        auto& pixel = pixels[block];
-        const Coverage<Vec> coverage(splat, x - centers.x[block % kBlocksAcross],
-                                     y - centers.y[block / kBlocksAcross], pixel.transmittance);
-        for (int c = 0; c < 3; ++c) pixel.color[c] += coverage.weight * splat.color[c];
+    for (size_t item = 0, items = batch.item_count(); item < items;) {
+      batch.compute_alphas(centers);
+      for (const size_t ready = batch.computed(); item < ready; ++item) {
+        auto& pixel = pixels[batch.block(item)];
+        const BlendSplat<Vec> splat = batch.splat(batch.lane(item));
+        const Vec weight = blend_weight(batch.alpha(item), pixel.transmittance);
+        for (int c = 0; c < 3; ++c) pixel.color[c] += weight * splat.color[c];
       }
     }
     open = (open & ~changed) | still_open(changed);
@@ -145,27 +124,28 @@ void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, cons
     pixels[block].behind.v[lane] = dot3(image + offset, d_image + offset);
   });
 
-  for (int64_t at = begin; at < end; ++at) {
-    const Pair& ahead = tiles.pairs[std::min(at + 8, end - 1)];
-    __builtin_prefetch(screen + int64_t(ahead.splat) * screen::kColumns + 4);
-    __builtin_prefetch(out.sums + int64_t(ahead.slot) * screen::kColumns + 6, 1);
-    uint64_t rest = tiles.blended_blocks[at];
-    if (!rest) continue;
-    const Pair& pair = tiles.pairs[at];
-    const float* row = screen + int64_t(pair.splat) * screen::kColumns;
-    const BlendSplat<Vec> splat(row);
-    const Vec x = row[screen::kX], y = row[screen::kY];
-    BlendSums<Vec> sums;
-    for (; rest; rest &= rest - 1) {
-      const unsigned block = __builtin_ctzll(rest);
-      auto& pixel = pixels[block];
-      const Vec dx = x - centers.x[block % kBlocksAcross],
-                dy = y - centers.y[block / kBlocksAcross];
-      const Coverage<Vec> coverage(splat, dx, dy, pixel.transmittance);
-      sums.add(splat, coverage, dx, dy, pixel.gradient, pixel.behind);
+  Batch batch;
+  for (int64_t at = begin; at < end; at += kLanes) {
+    batch.load(screen, tiles, at, end);
+    batch.list_items(&tiles.blended_blocks[at]);
+    for (int lane = 0; lane < batch.splat_count; ++lane) {
+      const size_t first = batch.first_item[lane], last = batch.first_item[lane + 1];
+      if (first == last) continue;
+      if (int(last) > batch.computed()) batch.compute_alphas(centers);
+      const int64_t slot = tiles.pairs[at + lane].slot;
+      __builtin_prefetch(out.sums + slot * screen::kColumns, 1);
+      const BlendSplat<Vec> splat = batch.splat(lane);
+      BlendSums<Vec> sums;
+      for (size_t item = first; item < last; ++item) {
+        const size_t block = batch.block(item);
+        auto& pixel = pixels[block];
+        const Vec alpha = batch.alpha(item), weight = blend_weight(alpha, pixel.transmittance);
+        sums.add(splat, centers.x(block), centers.y(block), alpha, weight, pixel.gradient,
+                 pixel.behind);
+      }
+      store_sums(sums.sum, out.sums + slot * screen::kColumns);
+      out.filled[slot] = 1;
     }
-    store_sums(sums.sum, out.sums + int64_t(pair.slot) * screen::kColumns);
-    out.filled[pair.slot] = 1;
   }
 }
 

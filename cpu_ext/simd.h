@@ -112,23 +112,22 @@ NC_INLINE Vec max(Vec a, Vec b) { return Floats(vmaxnmq_f32(a.v, b.v)); }
 NC_INLINE Vec sqrt(Vec a) { return Floats(vsqrtq_f32(a.v)); }
 #endif
 
-// For |x| < 126, to about 2e-7.
+// 2^f on [0, 1], to about 2e-7.
+NC_INLINE Vec exp2_of_fraction(Vec f) {
+  const Vec tail = 0.055799915f + f * (0.00901702776f + f * 0.00186713127f);
+  return 1.0f + f * (0.693151312f + f * (0.24016445f + f * tail));
+}
+
+// For |x| < 126.
 NC_INLINE Vec exp2(Vec x) {
 #if defined(__AVX512F__)
-  const Vec whole = Floats(_mm512_roundscale_ps(x.v, _MM_FROUND_TO_NEAREST_INT));
+  const Vec fraction = Floats(_mm512_reduce_ps(x.v, _MM_FROUND_TO_NEG_INF));
+  return Floats(_mm512_scalef_ps(exp2_of_fraction(fraction).v, x.v));
 #else
-  constexpr float kRounder = 1.5f * (1 << 23);  // adding it leaves the integer in the low bits
-  const Vec shifted = x + kRounder, whole = shifted - kRounder;
-#endif
-  const Vec f = x - whole;
-  const Vec power =
-      1.0f +
-      f * (0.693146978f +
-           f * (0.240222421f + f * (0.0555073375f + f * (0.00967151305f + f * 0.00132647273f))));
-#if defined(__AVX512F__)
-  return Floats(_mm512_scalef_ps(power.v, whole.v));
-#else
-  return Floats(Bits(power.v) + (Bits(shifted.v) << 23));
+  constexpr float kRounder =
+      1.5f * (1 << 23);  // adding it leaves the nearest integer in the low bits
+  const Vec shifted = x - 0.5f + kRounder;
+  return Floats(Bits(exp2_of_fraction(x - (shifted - kRounder)).v) + (Bits(shifted.v) << 23));
 #endif
 }
 

@@ -3,41 +3,42 @@
 
 namespace nc {
 
+constexpr float kLog2MinAlpha = -7.99435343686f, kLog2MaxAlpha = -0.01449956970f;
+
+// A screen row, rearranged so that alpha is one power of two.
 template <class T>
 struct BlendSplat {
-  T xx, xy, yy;  // the conic, scaled so that the falloff is a power of two
-  T opacity;
+  T x, y, xx, xy, yy, log2_opacity;
   T color[3];
 
-  template <class Stored>
-  NC_INLINE explicit BlendSplat(const Stored* row)
-      : xx(-0.5f * kLog2E * row[screen::kConicXX]),
-        xy(-kLog2E * row[screen::kConicXY]),
-        yy(-0.5f * kLog2E * row[screen::kConicYY]),
-        opacity(row[screen::kOpacity]),
-        color{row[screen::kColor], row[screen::kColor + 1], row[screen::kColor + 2]} {}
-};
+  NC_INLINE static BlendSplat from_row(const T* row) {
+    using namespace screen;
+    return {row[kX],
+            row[kY],
+            -0.5f * kLog2E * row[kConicXX],
+            -kLog2E * row[kConicXY],
+            -0.5f * kLog2E * row[kConicYY],
+            kLog2E * log(row[kOpacity]),
+            {row[kColor], row[kColor + 1], row[kColor + 2]}};
+  }
 
-template <class T>
-struct Coverage {
-  T alpha;   // zero where the splat is skipped
-  T weight;  // its share of the pixel
-  T before;  // the transmittance in front of it
-
-  // (dx, dy) runs from the pixel to the splat's centre. A finished pixel keeps its last
-  // transmittance with the sign flipped, which spares a flag.
-  NC_INLINE Coverage(const BlendSplat<T>& splat, T dx, T dy, T& transmittance) {
-    const T power = (splat.xx * dx + splat.xy * dy) * dx + splat.yy * dy * dy;
-    const T raw = splat.opacity * exp2(min(max(power, T(-30.0f)), T(0.0f)));
-    before = transmittance;
-    alpha = select(raw >= kMinAlpha, min(raw, T(kMaxAlpha)), T(0.0f));
-    const T after = before - before * alpha;
-    const auto open = after >= kMinTransmittance;
-    transmittance = select(open, after, -abs(before));
-    alpha = select(open, alpha, T(0.0f));
-    weight = before * alpha;
+  // Zero where the splat is skipped.
+  NC_INLINE T alpha(T pixel_x, T pixel_y) const {
+    const T dx = x - pixel_x, dy = y - pixel_y;
+    const T power = (xx * dx + xy * dy) * dx + (yy * dy * dy + log2_opacity);
+    return select(power >= kLog2MinAlpha, exp2(min(power, T(kLog2MaxAlpha))), T(0.0f));
   }
 };
+
+// The splat's share of the pixel; moves the transmittance on. A finished pixel keeps its last
+// transmittance with the sign flipped, which spares a flag.
+template <class T>
+NC_INLINE T blend_weight(T alpha, T& transmittance) {
+  const T weight = transmittance * alpha, after = transmittance - weight;
+  const auto open = after >= kMinTransmittance;
+  transmittance = select(open, after, -abs(transmittance));
+  return select(open, weight, T(0.0f));
+}
 
 // A splat's sums over pixels, from which its gradient follows.
 template <class T>
@@ -50,13 +51,16 @@ struct BlendSums {
   }
 
   // `behind` is d_pixel . (the colour that this splat and all behind it add), and is moved on.
-  NC_INLINE void add(const BlendSplat<T>& splat, const Coverage<T>& coverage, T dx, T dy,
+  NC_INLINE void add(const BlendSplat<T>& splat, T pixel_x, T pixel_y, T alpha, T weight,
                      const T* d_pixel, T& behind) {
     using namespace screen;
-    const T own = dot3(splat.color, d_pixel);
-    behind -= coverage.weight * own;
-    const T d_alpha = coverage.before * own - behind / (1.0f - coverage.alpha);
-    const T d_power = select(coverage.alpha < kMaxAlpha, d_alpha * coverage.alpha, T(0.0f));
+    const T odds = alpha / (1.0f - alpha);
+    const T own = weight * dot3(splat.color, d_pixel);
+    behind -= own;
+    // A clamped alpha has no gradient. The margin covers the rounding of exp2.
+    const auto moves = (weight > 0.0f) & (alpha < kMaxAlpha - 1e-6f);
+    const T d_power = select(moves, own - behind * odds, T(0.0f));
+    const T dx = splat.x - pixel_x, dy = splat.y - pixel_y;
     const T along_x = d_power * dx, along_y = d_power * dy;
     sum[kX] += along_x;
     sum[kY] += along_y;
@@ -64,8 +68,8 @@ struct BlendSums {
     sum[kConicXY] += along_x * dy;
     sum[kConicYY] += along_y * dy;
     sum[kOpacity] += d_power;
-    for (int c = 0; c < 3; ++c) sum[kColor + c] += coverage.weight * d_pixel[c];
-    sum[kWeight] += coverage.weight;
+    for (int c = 0; c < 3; ++c) sum[kColor + c] += weight * d_pixel[c];
+    sum[kWeight] += weight;
     sum[kAbsX] += abs((splat.xx + splat.xx) * along_x + splat.xy * along_y);
     sum[kAbsY] += abs(splat.xy * along_x + (splat.yy + splat.yy) * along_y);
   }
