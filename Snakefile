@@ -24,9 +24,5 @@ onstart:
     plan.start()
 
 
-onsuccess:
-    plan.show_table()
-
-
 onerror:
     plan.explain_failures()

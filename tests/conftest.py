@@ -1,4 +1,20 @@
+import pytest
 from hypothesis import settings
+
+from support.captures import blender_capture, colmap_capture, imported
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def scene(tmp_path_factory):
+    """A small cached scene, for tests that leave it as it is."""
+    folder = tmp_path_factory.mktemp("posed")
+    return imported(colmap_capture(folder / "capture"), folder / "scene")
+
+
+@pytest.fixture(scope="session")
+def alpha_scene(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("blender")
+    return imported(blender_capture(folder / "capture"), folder / "scene")

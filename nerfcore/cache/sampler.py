@@ -17,7 +17,7 @@ _BATCHES_ALIVE = 3
 
 @lru_cache(maxsize=4)
 def _epoch_order(seed: int, epoch: int, count: int) -> list[int]:
-    return np.random.default_rng([seed, 0, epoch]).permutation(count).tolist()
+    return list(map(int, np.random.default_rng([seed, 0, epoch]).permutation(count)))
 
 
 class ViewSampler:

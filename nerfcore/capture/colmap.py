@@ -56,7 +56,8 @@ def publish_database(database: Path, destination: Path) -> None:
 
 def read_model(folder: Path) -> pycolmap.Reconstruction:
     try:
-        return pycolmap.Reconstruction(folder)
+        model = pycolmap.Reconstruction(folder)
+        _check_binary_sizes(folder, model)
     except (ValueError, RuntimeError, IndexError, MemoryError) as error:
         raise InputError(
             folder,
@@ -64,6 +65,23 @@ def read_model(folder: Path) -> pycolmap.Reconstruction:
             "It needs cameras, images and points3D, all .bin or all .txt. Export it again, or "
             "set `poses: estimate` on the scene",
         ) from error
+    return model
+
+
+def _check_binary_sizes(folder: Path, model: pycolmap.Reconstruction) -> None:
+    """COLMAP reads on past the end of a file that was cut short, and makes up what is missing."""
+    record_bytes = {
+        "cameras.bin": sum(24 + 8 * len(camera.params) for camera in model.cameras.values()),
+        "images.bin": sum(
+            73 + len(image.name.encode()) + 24 * image.num_points2D()
+            for image in model.images.values()
+        ),
+        "points3D.bin": 51 * model.num_points3D() + 8 * model.compute_num_observations(),
+    }
+    if all((folder / name).is_file() for name in record_bytes):
+        for name, size in record_bytes.items():
+            if (folder / name).stat().st_size < 8 + size:
+                raise ValueError(f"{name} is cut short")
 
 
 def write_model(model: pycolmap.Reconstruction, destination: Path) -> None:

@@ -51,7 +51,7 @@ class Undistortion:
         # In floats and premultiplied, so that no colour bleeds out from under transparent pixels.
         planes = [np.asarray(band, np.float32) for band in photo.split()]
         if photo.mode == "RGBA":
-            planes[:3] = [plane * (planes[3] / 255) for plane in planes[:3]]
+            planes[:3] = [plane * planes[3] / np.float32(255) for plane in planes[:3]]
         pixels = np.dstack([self._resample(plane) for plane in planes])
         if photo.mode == "RGBA":
             pixels[..., :3] *= 255 / np.rint(pixels[..., 3:]).clip(1, None)

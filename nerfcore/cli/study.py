@@ -9,11 +9,14 @@ import typer
 
 from nerfcore.cli.options import Assignments, parse_assignments
 from nerfcore.config.base import unknown
+from nerfcore.config.folders import StudyFolder
 from nerfcore.config.run import SplatRun
 from nerfcore.config.scene import SceneSettings
 from nerfcore.config.study import parse_study, read_config
 from nerfcore.errors import InputError
 from nerfcore.study.launch import run_snakemake
+
+_DRY_RUN = {"-n", "--dry-run", "--dryrun"}
 
 
 def run(
@@ -43,7 +46,11 @@ def run(
     with tempfile.NamedTemporaryFile("w", prefix="nerfcore-", suffix=".json") as file:
         json.dump(config, file)
         file.flush()
-        raise typer.Exit(run_snakemake(Path(file.name), study.output, context.args))
+        if code := run_snakemake(Path(file.name), study.output, context.args):
+            raise typer.Exit(code)
+    table = StudyFolder(study.output).table_files["md"]
+    if table.is_file() and not _DRY_RUN & set(context.args):
+        print(f"\n{table}:\n\n{table.read_text(encoding='utf-8')}")
 
 
 def _capture_config(capture: Path, settings: dict[str, Any]) -> dict[str, Any]:
@@ -53,5 +60,5 @@ def _capture_config(capture: Path, settings: dict[str, Any]) -> dict[str, Any]:
         if key not in (known := SceneSettings.model_fields | SplatRun.model_fields):
             raise unknown("--set", "key", key, known)
         (scene if key in SceneSettings.model_fields else splat)[key] = value
-    name = capture.resolve().name.lstrip(".") or "scene"
+    name = capture.resolve().name.lstrip(".").translate(str.maketrans("{}", "()")) or "scene"
     return {"scenes": {name: scene}, "runs": {"splat": splat}}

@@ -40,6 +40,10 @@ class Study:
 
 def parse_study(given: object, source: str) -> Study:
     top = _TopLevel.parse(given, source)
+    if set(top.output) & set("{}"):
+        raise InputError(
+            source, "Snakemake would read the braces in `output` as a wildcard", "Remove them"
+        )
     scenes = _named(top.scenes, f"{source}, scenes", Scene.parse)
     runs = _named(top.runs, f"{source}, runs", parse_run)
     for name, run in runs.items():
@@ -65,11 +69,11 @@ def _named(given: object, where: str, parse: Callable[[object, str], T]) -> dict
     if not entries:
         raise InputError(where, "there are none", "Add one, as `name: {key: value, ...}`")
     for name in entries:
-        if not name or name.startswith(".") or "/" in name or not name.isprintable():
+        if not name or name.startswith(".") or set(name) & set("/{}") or not name.isprintable():
             raise InputError(
                 where,
                 f"{name!r} cannot name a folder",
-                "Use a name without `/` that does not start with a dot",
+                "Use a name without `/` or braces that does not start with a dot",
             )
     return {name: parse(entry, f"{where}.{name}") for name, entry in entries.items()}
 

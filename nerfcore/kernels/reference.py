@@ -140,7 +140,7 @@ def _view_colors(splats: Tensor, camera: Camera, degree: int) -> Tensor:
         (35 / 8, x * (3 * y * y - x * x)),
     ][: layout.coefficients(degree)]
     basis = torch.stack([math.sqrt(norm / (4 * math.pi)) * term for norm, term in terms], 1)
-    harmonics = splats[:, layout.HARMONICS : layout.columns(degree)].unflatten(1, (-1, 3))
+    harmonics = splats[:, layout.HARMONICS : layout.columns(degree)].view(-1, len(terms), 3)
     return (0.5 + (basis[:, :, None] * harmonics).sum(1)).relu()
 
 

@@ -59,4 +59,5 @@ def _random_points(
 ) -> Float64:
     """Uniform in the cube that the cameras frame."""
     half_view = np.median([max(c.width / c.fx, c.height / c.fy) / 2 for c in cameras])
-    return bounds.center + half_view * bounds.depth * random.uniform(-1, 1, (count, 3))
+    reach = float(half_view) * bounds.depth
+    return random.uniform(bounds.center - reach, bounds.center + reach, (count, 3))

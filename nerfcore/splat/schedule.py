@@ -21,7 +21,7 @@ def generator(run: SplatRun, draw: Draw, step: int = 0) -> np.random.Generator:
 
 
 def passes(steps: range, period: int) -> bool:
-    """Whether these steps bring the count of finished ones to a multiple of `period`, or past it."""
+    """Whether these steps take the count of finished ones to or past a multiple of `period`."""
     return steps.stop // period > steps.start // period
 
 

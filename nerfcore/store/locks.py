@@ -26,7 +26,7 @@ def try_lock(path: Path) -> BaseFileLock | None:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold the folder, after waiting for any other writer: the orphan of a killed Snakemake, say."""
+    """Hold the folder, after waiting for any other writer, such as a killed Snakemake's job."""
     path = folder / ".lock"
     lock = try_lock(path)
     if lock is None:

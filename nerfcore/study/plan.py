@@ -57,8 +57,6 @@ class Plan:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.folder = StudyFolder(study.output)
-        # The same paths for the rules' patterns, where a brace would start a wildcard.
-        self.pattern = StudyFolder(Path(str(study.output).replace("{", "{{").replace("}", "}}")))
         self.pairs = study.pairs()
         self._surveys = {name: self._survey(name) for name in dict(self.pairs)}
         self._stamps = Stamps()
@@ -134,10 +132,6 @@ class Plan:
             self._stamps.write_changed()
         os.environ[IN_STUDY_VARIABLE] = "1"
 
-    def show_table(self) -> None:
-        if (table := self.folder.table_files["md"]).is_file():
-            print(f"\n{table.read_text(encoding='utf-8')}")
-
     def explain_failures(self) -> None:
         """Each cause once and last of all, where Snakemake's own report cannot bury it."""
         for message in dict.fromkeys(f.message for f in recorded_failures(self.folder.logs)):
@@ -145,11 +139,7 @@ class Plan:
 
 
 def _any_of(names: Iterable[str]) -> str:
-    # As code points, since Snakemake parses the expression again for braces and commas.
-    def literal(name: str) -> str:
-        return re.sub(r"[^\w-]", lambda match: f"\\U{ord(match[0]):08x}", name)
-
-    return "|".join(map(literal, names)) or "(?!)"
+    return "|".join(map(re.escape, names)) or "(?!)"
 
 
 def _flags(settings: Mapping[str, Any]) -> str:

@@ -39,4 +39,4 @@ class Stamps:
 
     @cached_property
     def _stand_in(self) -> IO[bytes]:
-        return tempfile.NamedTemporaryFile(prefix="nerfcore-changed-")  # noqa: SIM115
+        return tempfile.NamedTemporaryFile(prefix="nerfcore-changed-")

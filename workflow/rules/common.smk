@@ -1,5 +1,5 @@
-SCENE = plan.pattern.scene("{scene}")
-RUN = plan.pattern.run("{scene}", "{run}")
+SCENE = plan.folder.scene("{scene}")
+RUN = plan.folder.run("{scene}", "{run}")
 
 # Snakemake lowers this to the cores that there are. Past it, more jobs at once gain more.
 THREADS = 16
@@ -31,7 +31,7 @@ def scene_flags(stage):
 
 
 def scene_log(stage):
-    return plan.pattern.log(stage, "{scene}")
+    return plan.folder.log(stage, "{scene}")
 
 
 def per_photo(base, each):

@@ -16,7 +16,7 @@ rule train:
         RUN.splats,
         RUN.training,
     log:
-        plan.pattern.log("train", "{scene}", "{run}"),
+        plan.folder.log("train", "{scene}", "{run}"),
     threads: THREADS
     resources:
         mem_mb=lambda wildcards: 1000 + model_mb(wildcards) + run_settings(wildcards).cache_memory_mb,
@@ -40,7 +40,7 @@ rule evaluate:
         directory(RUN.renders),
         directory(RUN.truth),
     log:
-        plan.pattern.log("evaluate", "{scene}", "{run}"),
+        plan.folder.log("evaluate", "{scene}", "{run}"),
     threads: THREADS
     resources:
         mem_mb=lambda wildcards: 1500 + model_mb(wildcards) // 2,

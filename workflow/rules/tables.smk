@@ -3,9 +3,9 @@ rule tables:
         lambda wildcards: plan.tables_stamp(),
         lambda wildcards: [plan.folder.run(*pair).metrics for pair in plan.pairs],
     output:
-        plan.pattern.table_files.values(),
+        plan.folder.table_files.values(),
     log:
-        plan.pattern.log("tables"),
+        plan.folder.log("tables"),
     localrule: True
     threads: 1
     resources:

@@ -54,7 +54,7 @@ class McmcDensifier(Densifier):
         draws = generator(self.run, Draw.DENSIFY, steps.start).random(total - len(alive))
         copied = alive[torch.searchsorted(odds, odds.new_tensor(draws) * odds[-1]).sort().values]
 
-        sources, extra = copied.unique_consecutive(return_counts=True)
+        sources, extra = torch.unique_consecutive(copied, return_counts=True)
         opacity, scale_factor = shared_among(opacities[sources], extra + 1)
         splats.opacity_logits[sources] = opacity.clamp(_DEAD_OPACITY, 1 - 1e-7).logit().float()
         splats.log_scales[sources] += scale_factor.log().float()[:, None]

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NATIVE := $(wildcard cpu_ext/* cuda_ext/*/*)
+WORKFLOW := Snakefile $(wildcard workflow/rules/*.smk)
+
+.PHONY: setup demo test test-slow lint format bench
+
+setup: .venv/.built
+
+.venv/.tools: constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"nerfcore needs Python 3.11 or newer: run make with PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) scikit-build-core nanobind cmake ninja
+	@touch $@
+
+# Not in an isolated environment, so that the build tools are pinned and rebuilds are incremental.
+.venv/.built: .venv/.tools pyproject.toml CMakeLists.txt $(NATIVE)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation --editable '.[test,lint]'
+	@touch $@
+
+demo: setup
+	$(BIN)/snakemake
+	@cat results/tables/results.md
+
+test: setup
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: setup
+	$(BIN)/pytest -m slow
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/snakefmt --check $(WORKFLOW)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: setup
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+	$(BIN)/snakefmt $(WORKFLOW)
+	$(BIN)/clang-format -i $(NATIVE)
+
+# make bench [OPENSPLAT=/path/to/opensplat] [CAPTURE=/path/to/a/posed/capture]
+bench: setup
+	$(BIN)/python benchmarks/training_step.py \
+		$(if $(OPENSPLAT),--opensplat '$(OPENSPLAT)') $(if $(CAPTURE),--capture '$(CAPTURE)')

@@ -1,0 +1,88 @@
+import re
+
+import pytest
+
+from nerfcore.config.run import PRESETS, SplatRun, parse_run
+from nerfcore.config.scene import Scene
+from nerfcore.config.study import parse_study, read_config
+from nerfcore.errors import InputError
+
+from support.commands import REPOSITORY
+
+
+def study(scene=None, run=None, **top):
+    given = {"scenes": {"fox": scene or {"path": "fox"}}, "runs": {"a": run}} | top
+    return parse_study(given, "my.yaml")
+
+
+def test_runs_cover_every_scene_unless_they_list_some():
+    scenes = {"b": {"path": "b"}, 2024: {"path": "a"}}
+    parsed = study(scenes=scenes, runs={"all": {}, "one": {"scenes": [2024]}})
+    assert parsed.pairs() == [("b", "all"), ("2024", "all"), ("2024", "one")]
+
+
+def test_keys_override_their_preset():
+    run = study(run={"preset": "quick", "steps": 5}).runs["a"]
+    assert (run.steps, run.max_gaussians) == (5, PRESETS["quick"]["max_gaussians"])
+    assert study().runs["a"].steps == 30_000
+
+
+def test_only_what_decides_the_model_is_in_its_identity():
+    same = {"checkpoint_every": 3, "cache_memory_mb": 9, "device": "cpu", "scenes": ["x"]}
+    assert parse_run(same, "").identity() == parse_run({}, "").identity()
+    assert parse_run({"seed": 1}, "").identity() != parse_run({}, "").identity()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"run": {"step": 5}}, "my.yaml, runs.a: unknown key `step`.*nearest.*`steps`"),
+        ({"scene": {"pth": "x"}}, "scenes.fox: unknown key `pth`.*`path`"),
+        ({"outptu": "x"}, "unknown key `outptu`.*`output`"),
+        ({"run": {"scenes": ["fix"]}}, "unknown scene `fix`.*`fox`"),
+        ({"run": {"preset": "quik"}}, "`preset` cannot be 'quik'.*'full' or 'quick'"),
+        ({"run": {"steps": 0}}, "`steps` cannot be 0"),
+        ({"run": {"steps": True}}, "`steps` cannot be True"),
+        ({"run": {"sh_degree": 4}}, "`sh_degree` cannot be 4"),
+        ({"run": {"scale_lr": float("nan")}}, "`scale_lr` cannot be nan"),
+        ({"run": {"nodes": 2}}, "`nodes` cannot be 2"),
+        ({"run": {7: 1}}, "unknown key `7`"),
+        ({"run": "quick"}, "'quick' is not a mapping"),
+        ({"scene": {"max_size": 100}}, "a `path` or a `builtin`"),
+        ({"scenes": {"../up": {"path": "x"}}}, "cannot name a folder"),
+        ({"runs": {"{a}": {}}}, "cannot name a folder"),
+        ({"output": "{a}"}, "braces in `output`"),
+        ({"runs": {}}, "runs: there are none"),
+    ],
+)
+def test_mistakes_are_explained(given, message):
+    with pytest.raises(InputError, match=message):
+        study(**given)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("runs:\n  a: {}\n  a: {}\n", "`a` comes a second time on line 3"),
+        ("a: [", "not valid YAML"),
+    ],
+)
+def test_faulty_files_are_explained(tmp_path, text, message):
+    (tmp_path / "my.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_config(tmp_path / "my.yaml")
+
+
+def test_the_reference_page_gives_every_key_with_its_default():
+    page = (REPOSITORY / "docs/configuration.md").read_text()
+    rows = {key: cells for key, *cells in re.findall(r"^\| `(\w+)` \|(.*?)\|(.*?)\|", page, re.M)}
+
+    def value(cell):
+        text = cell.strip(" `").replace(",", "")
+        return None if not text else float(text) if text[0].isdigit() else text
+
+    fields = Scene.model_fields | SplatRun.model_fields
+    assert rows.keys() == fields.keys()
+    assert {key: value(rows[key][0]) for key in rows} == {k: f.default for k, f in fields.items()}
+    quick = {key: value(rows[key][1]) for key in SplatRun.model_fields if rows[key][1].strip()}
+    assert quick == PRESETS["quick"]

@@ -1,0 +1,101 @@
+"""Small captures of the built-in scene, in each of the forms that nerfcore reads."""
+
+import csv
+import json
+import math
+from functools import cache
+
+import numpy as np
+from PIL import Image
+
+from nerfcore.capture.builtin import photograph, surface_points, true_cameras
+from nerfcore.capture.caching import build_cache
+from nerfcore.capture.colmap import pycolmap
+from nerfcore.capture.importing import import_poses
+from nerfcore.capture.ingest import ingest
+from nerfcore.config.folders import SceneFolder
+from nerfcore.config.scene import SceneSettings
+
+VIEWS, WIDTH, HEIGHT = 17, 64, 48
+
+
+@cache
+def shots(views=VIEWS, width=WIDTH):
+    """(true camera, pixels) pairs."""
+    return [(camera, photograph(camera)) for camera in true_cameras(views, width)]
+
+
+def save(pixels, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+
+
+def true_model(views=VIEWS, width=WIDTH, points=600):
+    cameras = true_cameras(views, width)
+    model = pycolmap.Reconstruction()
+    model.add_camera_with_trivial_rig(
+        pycolmap.Camera.create_from_model_name(
+            1, "PINHOLE", cameras[0].focal, width, cameras[0].height
+        )
+    )
+    for number, camera in enumerate(cameras, 1):
+        image = pycolmap.Image(name=f"{number - 1:04d}.png", camera_id=1, image_id=number)
+        pose = pycolmap.Rigid3d(pycolmap.Rotation3d(camera.rotation), camera.translation)
+        model.add_image_with_trivial_frame(image, pose)
+    for position, color in zip(*surface_points(points), strict=True):
+        model.add_point3D(position, pycolmap.Track(), color)
+    return model
+
+
+def colmap_capture(folder, model=None, text=False):
+    for number, (_, pixels) in enumerate(shots()):
+        save(pixels, folder / f"images/{number:04d}.png")
+    (folder / "sparse/0").mkdir(parents=True)
+    model = model or true_model()
+    (model.write_text if text else model.write_binary)(folder / "sparse/0")
+    return folder
+
+
+def blender_capture(folder):
+    """The middle of the scene, cut out by alpha. Every fourth view is a test view."""
+    frames = {"train": [], "test": []}
+    for number, (camera, pixels) in enumerate(shots()):
+        split = "test" if number % 4 == 1 else "train"
+        y, x = np.indices((HEIGHT, WIDTH)) + 0.5
+        radius = np.hypot(x - WIDTH / 2, y - HEIGHT / 2)
+        alpha = np.uint8(255 * np.clip(18 - radius, 0, 1))
+        save(np.dstack([pixels, alpha]), folder / f"{split}/r_{number}.png")
+        to_world = np.eye(4)
+        to_world[:3, :3] = camera.rotation.T * (1, -1, -1)
+        to_world[:3, 3] = -camera.rotation.T @ camera.translation
+        frames[split].append(
+            {"file_path": f"./{split}/r_{number}", "transform_matrix": to_world.tolist()}
+        )
+    angle = 2 * math.atan(WIDTH / 2 / camera.focal)
+    for split, listed in frames.items():
+        content = json.dumps({"camera_angle_x": angle, "frames": listed})
+        (folder / f"transforms_{split}.json").write_text(content)
+    return folder
+
+
+def imported(capture, folder, **keys):
+    """Run the stages up to the cache on a capture that has poses."""
+    scene, settings = SceneFolder(folder), SceneSettings(**keys)
+    ingest(capture, scene, settings, threads=2)
+    import_poses(capture, scene)
+    build_cache(capture, scene, settings, threads=2)
+    return scene
+
+
+def account(scene):
+    with scene.images.open(newline="", encoding="utf-8") as file:
+        return {row["file"]: (row["status"], row["reason"]) for row in csv.DictReader(file)}
+
+
+def distances_after_alignment(centers, true_centers):
+    """After the similarity that fits best in the least-squares sense."""
+    a, b = (np.asarray(c) - np.mean(c, axis=0) for c in (centers, true_centers))
+    left, lengths, right = np.linalg.svd(b.T @ a)
+    signs = np.array([1, 1, np.linalg.det(left @ right)])
+    scale = lengths @ signs / np.square(a).sum()
+    return np.linalg.norm(scale * a @ (left * signs @ right).T - b, axis=1)

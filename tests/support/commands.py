@@ -1,0 +1,50 @@
+"""Running the product as a user does."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+NERFCORE = [sys.executable, "-m", "nerfcore"]
+SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", REPOSITORY / "Snakefile"]
+
+
+def run(command, expect=0, **options):
+    """Standard output and error, as one text."""
+    result = subprocess.run(
+        list(map(str, command)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=1500,
+        **options,
+    )
+    assert result.returncode == expect, result.stdout
+    return result.stdout
+
+
+def the_error(output):
+    """The one message of a failure."""
+    assert "Traceback" not in output
+    messages = [line for line in output.splitlines() if line.startswith("error: ")]
+    assert len(messages) == 1, output
+    return messages[0]
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, "the process ended too soon"
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def real_capture(name):
+    folder = Path(os.environ.get("NERFCORE_DATA", REPOSITORY.parent / "shared/data")) / name
+    if not folder.is_dir():
+        pytest.skip(f"the real capture {name} is not in the folder that NERFCORE_DATA names")
+    return folder

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+from nerfcore.config.folders import RunFolder
+from nerfcore.config.run import parse_run
+from nerfcore.errors import TrainingError
+from nerfcore.evaluate.stage import evaluate
+from nerfcore.store.ply import read_ply
+from nerfcore.train.splats import SplatTrainer
+from nerfcore.train.stage import train
+
+from support.captures import colmap_capture, imported
+
+SMALL = {"preset": "quick", "steps": 200, "max_gaussians": 1500, "checkpoint_every": 45}
+
+
+class Crash(Exception):
+    pass
+
+
+def trained(scene, folder, threads=2, report=lambda _: None, **keys):
+    folder = RunFolder(folder)
+    train(scene, folder, parse_run(SMALL | keys, "test"), threads, report)
+    return folder
+
+
+def crashed(scene, folder, after, **keys):
+    def crash(progress):
+        if progress.step > after:
+            raise Crash
+
+    with pytest.raises(Crash):
+        trained(scene, folder, report=crash, **keys)
+
+
+def record(folder):
+    return json.loads(folder.training.read_text())
+
+
+@pytest.mark.parametrize(
+    ("keys", "floor"),
+    [
+        ({"densify": "classic"}, 22),
+        ({"densify": "classic", "preset": "full", "batch_size": 3}, 20),
+        ({"densify": "mcmc"}, 20),
+        ({"densify": "none", "sh_degree": 0}, 20),
+    ],
+)
+def test_each_recipe_learns_the_scene_within_the_cap(scene, tmp_path, keys, floor):
+    counts = []
+    keys |= {"steps": 1000, "checkpoint_every": 1000}
+    folder = trained(scene, tmp_path, report=lambda p: counts.append(p.counts["splats"]), **keys)
+    evaluate(scene, folder, "cpu", 2)
+    assert json.loads(folder.metrics.read_text())["psnr"] > floor
+    assert len(read_ply(folder.splats).means) == counts[-1]
+    assert max(counts) <= 1500
+    assert (set(counts) == {600}) if keys["densify"] == "none" else counts[-1] > 1000
+
+
+@pytest.mark.parametrize("keys", [{}, {"densify": "mcmc"}, {"batch_size": 7}])
+@pytest.mark.parametrize("which", ["scene", "alpha_scene"])
+def test_resuming_gives_the_same_bytes_on_any_number_of_threads(request, tmp_path, which, keys):
+    scene = request.getfixturevalue(which)
+    whole = trained(scene, tmp_path / "whole", **keys)
+    crashed(scene, tmp_path / "broken", after=50, **keys)
+    crashed(scene, tmp_path / "broken", after=140, **keys)
+    resumed = trained(scene, tmp_path / "broken", threads=1, **keys, checkpoint_every=77)
+    assert record(whole)["resumed_from"] is None
+    assert record(resumed)["resumed_from"] in (135, 140)
+    assert resumed.splats.read_bytes() == whole.splats.read_bytes()
+
+
+def test_a_damaged_checkpoint_costs_one_interval(scene, tmp_path):
+    folder = trained(scene, tmp_path)
+    model, newest = folder.splats.read_bytes(), max(folder.checkpoints.iterdir())
+    newest.write_bytes(newest.read_bytes()[:-50])
+    assert record(trained(scene, tmp_path))["resumed_from"] == 180
+    assert folder.splats.read_bytes() == model
+
+
+def test_other_settings_or_data_start_afresh(scene, tmp_path):
+    model = trained(scene, tmp_path / "run").splats.read_bytes()
+    assert record(trained(scene, tmp_path / "run"))["resumed_from"] == 200
+    shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    reseeded = trained(scene, tmp_path / "run", seed=1)
+    assert record(reseeded)["resumed_from"] is None
+    assert reseeded.splats.read_bytes() != model
+    smaller = imported(colmap_capture(tmp_path / "capture"), tmp_path / "scene", max_size=40)
+    assert record(trained(smaller, tmp_path / "copy"))["resumed_from"] is None
+
+
+def test_held_out_pixels_never_reach_the_model(scene, tmp_path):
+    capture = colmap_capture(tmp_path / "capture")
+    shutil.copy(capture / "images/0003.png", capture / "images/0008.png")
+    other = imported(capture, tmp_path / "scene")
+    models = [trained(s, tmp_path / name).splats for name, s in (("a", scene), ("b", other))]
+    assert models[0].read_bytes() == models[1].read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        ("harmonics", r"loss became nan at step 53, on images/00\d\d\.png"),
+        ("means", "no longer finite after step 90"),  # such a splat is not drawn
+    ],
+)
+def test_a_breakdown_is_diagnosed_and_spares_the_last_state(
+    scene, tmp_path, monkeypatch, part, message
+):
+    update = SplatTrainer.update
+
+    def poisoned(trainer, steps, views):
+        if steps.stop == 53:
+            getattr(trainer.splats, part)[::2] = torch.nan
+        return update(trainer, steps, views)
+
+    with monkeypatch.context() as patch, pytest.raises(TrainingError) as error:  # noqa: PT012
+        patch.setattr(SplatTrainer, "update", poisoned)
+        trained(scene, tmp_path, densify="none")
+    assert error.match(rf"{message}.*the {part} of \d+ splats.*good state is .*step-0+45\.")
+    assert not RunFolder(tmp_path).splats.exists()
+    assert record(trained(scene, tmp_path, densify="none"))["resumed_from"] == 45
+
+
+def test_the_record_accounts_for_the_time(scene, tmp_path):
+    training = record(trained(scene, tmp_path, batch_size=3))
+    assert (training["steps"], training["backend"], training["world_size"]) == (200, "cpu", 1)
+    assert training["seconds"] == pytest.approx(sum(training["phases"].values()))
+    assert {"input", "rasterize", "optimizer", "checkpoint"} <= training["phases"].keys()
+    assert training["peak_memory_bytes"] > 50e6

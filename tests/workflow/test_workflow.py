@@ -1,0 +1,211 @@
+"""The DAG, by running it."""
+
+import copy
+import csv
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from nerfcore.config.folders import StudyFolder
+
+from support.captures import account, blender_capture, colmap_capture, save, shots
+from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, run, the_error, wait_for
+
+ODD = "it's (a), $cene"
+TINY = {"preset": "quick", "steps": 60, "max_gaussians": 500}
+CONFIG = {
+    "output": "out put",
+    "scenes": {"photos": {"path": "photos", "max_size": 64}, ODD: {"path": "posed {1}"}},
+    "runs": {"a": TINY, "b": TINY | {"densify": "mcmc", "scenes": [ODD]}},
+}
+
+
+def snakemake(folder, config, *options, expect=0):
+    (folder / "my.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    return run([*SNAKEMAKE, *options, "--configfile", "my.yaml"], expect, cwd=folder)
+
+
+def jobs(output):
+    """The jobs that were run or planned, as (rule, scene, run)."""
+    found = set()
+    for rule, body in re.findall(r"^(?:local)?rule (\w+):\n((?:    .*\n)*)", output, re.M):
+        names = re.search(r"wildcards: scene=(.*?)(?:, run=(.*))?$", body, re.M)
+        found.add((rule, *filter(None, names.groups() if names else ())))
+    return found - {("all",)}
+
+
+def run_jobs(*pairs):
+    return {(rule, *pair) for rule in ("train", "evaluate") for pair in pairs} | {("tables",)}
+
+
+def changed(*path_and_value):
+    *path, key, value = path_and_value
+    config = place = copy.deepcopy(CONFIG)
+    for step in path:
+        place = place[step]
+    place[key] = value
+    return config
+
+
+def rows(folder):
+    with StudyFolder(folder / CONFIG["output"]).table_files["csv"].open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    for camera, pixels in shots(20, 192):
+        save(pixels, folder / "photos" / camera.name, quality=95)
+    colmap_capture(folder / "posed {1}")
+    return folder, snakemake(folder, CONFIG)
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    """The finished study, moved elsewhere without Snakemake's own records."""
+    return shutil.copytree(finished[0], tmp_path / "moved", ignore=lambda *_: [".snakemake"])
+
+
+def test_photos_and_poses_become_a_table(finished):
+    folder, output = finished
+    assert [(row["scene"], row["run"]) for row in rows(folder)] == [
+        ("photos", "a"),
+        (ODD, "a"),
+        (ODD, "b"),
+    ]
+    assert all(float(row["psnr"]) > 12 for row in rows(folder))
+    assert ("map", "photos") in jobs(output)
+    assert ("import_poses", ODD) in jobs(output)
+    study = StudyFolder(folder / "out put")
+    assert set(account(study.scene("photos")).values()) == {("used", "")}
+    assert (study.run("photos", "a").renders / "0008.png").is_file()
+    assert "step 60/60" in study.log("train", ODD, "b").read_text()
+    assert not list(study.root.rglob("*.partial"))
+
+
+def test_nothing_reruns_after_a_move_or_a_dry_run_of_other_settings(study):
+    assert jobs(snakemake(study, changed("runs", "a", "seed", 1), "-n"))
+    assert "Nothing to be done" in snakemake(study, CONFIG)
+
+
+def test_a_runs_setting_reruns_that_run_and_the_tables(study):
+    before = rows(study)
+    config = changed("runs", "b", "steps", 50)
+    assert jobs(snakemake(study, config)) == run_jobs((ODD, "b"))
+    assert rows(study)[:2] == before[:2]
+    assert rows(study)[2]["steps"] == "50"
+    assert "Nothing to be done" in snakemake(study, config)
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        (
+            changed("scenes", "photos", "max_size", 48),
+            {("cache", "photos")} | run_jobs(("photos", "a")),
+        ),
+        (changed("runs", "b", "scenes", [ODD, "photos"]), run_jobs(("photos", "b"))),
+        (changed("runs", {"a": TINY}), {("tables",)}),
+        (changed("runs", "a", "seed", 0), set()),
+    ],
+)
+def test_other_changes_rerun_only_what_they_touch(study, config, expected):
+    assert jobs(snakemake(study, config, "-n")) == expected
+
+
+@pytest.mark.parametrize("edit", ["add", "remove"])
+def test_a_photo_more_or_less_reruns_its_scene(study, edit):
+    photo = study / "photos/0001.jpg"
+    shutil.copy2(photo, photo.with_stem("old")) if edit == "add" else photo.unlink()
+    stages = {(rule, "photos") for rule in ("ingest", "features", "matches", "map", "cache")}
+    assert jobs(snakemake(study, CONFIG, "-n")) == stages | run_jobs(("photos", "a"))
+
+
+def test_a_damaged_shard_is_rebuilt_by_the_next_run(study):
+    output, before = StudyFolder(study / "out put"), rows(study)
+    shard = output.scene("photos").cache / "shard-00000.h5"
+    shard.write_bytes(shard.read_bytes()[:5000])
+    output.run("photos", "a").metrics.unlink()
+    output.table_files["csv"].unlink()
+    assert "shard-00000.h5" in the_error(snakemake(study, CONFIG, expect=1))
+    snakemake(study, CONFIG)
+    assert rows(study)[0]["psnr"] == before[0]["psnr"]
+
+
+def test_the_same_command_recovers_from_sigkill_and_a_second_one_is_refused(study):
+    config = changed("runs", "b", TINY | {"steps": 5000, "checkpoint_every": 50, "scenes": [ODD]})
+    folder = StudyFolder(study / "out put").run(ODD, "b")
+    snakemake(study, config, "-n")
+    command = [*SNAKEMAKE, "--configfile", "my.yaml"]
+    with subprocess.Popen(command, cwd=study, start_new_session=True) as process:
+        try:
+            wait_for(lambda: any(folder.checkpoints.glob("step-*00.safetensors")), process)
+            os.killpg(process.pid, signal.SIGSTOP)
+            assert "another Snakemake" in the_error(snakemake(study, config, expect=2))
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert jobs(snakemake(study, config)) == run_jobs((ODD, "b"))
+    assert 100 <= json.loads(folder.training.read_text())["resumed_from"] < 5000
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (changed("runs", "a", {"max_gausians": 5}), r"my\.yaml, runs\.a: unknown.*`max_gaussians`"),
+        (CONFIG, "photos: no such folder"),
+        ({"scenes": CONFIG["scenes"]}, "`runs` is missing"),  # the demo's runs do not fill in
+    ],
+)
+def test_a_bad_config_stops_before_any_job(tmp_path, config, message):
+    output = snakemake(tmp_path, config, expect=2)
+    assert re.search(message, the_error(output))
+    assert not jobs(output)
+    assert not (tmp_path / "out put").exists()
+
+
+def test_a_bad_scene_fails_alone_with_one_message(tmp_path):
+    for number in range(2):
+        save(shots()[number][1], tmp_path / f"two/{number}.jpg")
+    blender_capture(tmp_path / "good")
+    config = {"scenes": {name: {"path": name} for name in ("two", "good")}, "runs": {"a": TINY}}
+    (tmp_path / "my.yaml").write_text(yaml.safe_dump(config))
+    output = run([*NERFCORE, "run", "my.yaml", "--out", "here"], expect=2, cwd=tmp_path)
+    assert the_error(output).startswith("error: two: has only 2 usable photos")
+    study = StudyFolder(tmp_path / "here")
+    assert study.run("good", "a").metrics.exists()
+    assert not study.scene("two").ingest.exists()
+    assert not study.tables.exists()
+
+
+def test_nerfcore_run_takes_a_capture_and_snakemake_options(tmp_path):
+    colmap_capture(tmp_path / "vase")
+    command = [*NERFCORE, "run", ".", "--set", "steps=20", "--set", "max_size=32", "--cores", "1"]
+    assert "| vase  | splat |" in run(command, cwd=tmp_path / "vase")
+    assert "Nothing to be done" in run(command, cwd=tmp_path / "vase")
+
+
+def test_without_a_config_the_demo_is_planned(tmp_path):
+    planned = jobs(run([*SNAKEMAKE, "-n"], cwd=tmp_path))
+    assert {("builtin", "demo"), ("map", "demo"), ("evaluate", "demo", "splat")} <= planned
+
+
+def test_every_rule_has_a_log_threads_and_resources():
+    text = "".join(path.read_text() for path in (REPOSITORY / "workflow/rules").glob("*.smk"))
+    rules = re.split(r"^rule ", text, flags=re.M)[1:]
+    assert len(rules) >= 9
+    for rule in rules:
+        assert all(part in rule for part in ("log:", "threads:", "mem_mb=", "runtime=")), rule
+
+
+def test_planning_loads_nothing_heavy():
+    probe = "import sys, nerfcore.study.plan, nerfcore.cli.app; print(*sys.modules)"
+    loaded = set(run([sys.executable, "-c", probe]).split())
+    assert not loaded & {"torch", "pycolmap", "numpy", "h5py"}
