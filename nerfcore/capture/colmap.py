@@ -12,6 +12,7 @@ import numpy as np
 import pycolmap
 from numpy.typing import NDArray
 
+from nerfcore.capture.colmap_framing import check_framing
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.store.atomic import atomic_path, disk_full, explained_write_errors
@@ -56,32 +57,22 @@ def publish_database(database: Path, destination: Path) -> None:
 
 def read_model(folder: Path) -> pycolmap.Reconstruction:
     try:
-        model = pycolmap.Reconstruction(folder)
-        _check_binary_sizes(folder, model)
-    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
+        check_framing(folder, _parameter_count)
+        return pycolmap.Reconstruction(folder)
+    except (ValueError, RuntimeError, IndexError, OSError) as error:
         raise InputError(
             folder,
             f"is not a whole COLMAP model ({' '.join(str(error).split())})",
             "It needs cameras, images and points3D, all .bin or all .txt. Export it again, or "
             "set `poses: estimate` on the scene",
         ) from error
-    return model
 
 
-def _check_binary_sizes(folder: Path, model: pycolmap.Reconstruction) -> None:
-    """COLMAP reads on past the end of a file that was cut short, and makes up what is missing."""
-    record_bytes = {
-        "cameras.bin": sum(24 + 8 * len(camera.params) for camera in model.cameras.values()),
-        "images.bin": sum(
-            73 + len(image.name.encode()) + 24 * image.num_points2D()
-            for image in model.images.values()
-        ),
-        "points3D.bin": 51 * model.num_points3D() + 8 * model.compute_num_observations(),
-    }
-    if all((folder / name).is_file() for name in record_bytes):
-        for name, size in record_bytes.items():
-            if (folder / name).stat().st_size < 8 + size:
-                raise ValueError(f"{name} is cut short")
+def _parameter_count(model_id: int) -> int:
+    if model_id < 0 or model_id not in map(int, pycolmap.CameraModelId.__members__.values()):
+        raise ValueError(f"unknown camera model {model_id}")
+    model = pycolmap.CameraModelId(model_id)
+    return len(pycolmap.Camera.create_from_model_id(0, model, 1.0, 1, 1).params)
 
 
 def write_model(model: pycolmap.Reconstruction, destination: Path) -> None:

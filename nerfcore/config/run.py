@@ -68,6 +68,9 @@ class SplatRun(Run):
     densify_threshold: float | None = Field(
         None, gt=0, description="Classic: the pull that densifies. Unset: 2e-4, or 8e-4 if absolute"
     )
+    densify_paced: bool = Field(
+        False, description="Classic: share the room under the cap among all densifications"
+    )
     opacity_resets: int = Field(4, ge=0, description="Classic: resets while densifying")
     ssim_weight: float = Field(0.2, ge=0, le=1, description="The rest of the loss is L1")
     position_lr: float = Field(1.6e-4, gt=0, description="At the start, in scene extents")

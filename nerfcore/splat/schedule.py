@@ -42,5 +42,8 @@ class DensifyWindow:
         # New splats need some steps to settle before the end.
         self.stop = min(int((run.densify_until or default_until) * run.steps), run.steps - 1)
 
+    def left_after(self, steps: range) -> int:
+        return self.stop // self.period - steps.stop // self.period
+
     def is_due(self, steps: range) -> bool:
         return self.start < steps.stop <= self.stop and passes(steps, self.period)

@@ -5,7 +5,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.colmap import posed_images, pycolmap
+from nerfcore.capture.colmap import posed_images, pycolmap, read_model
 from nerfcore.errors import InputError
 
 from support.captures import (
@@ -96,18 +96,26 @@ def test_resized_and_rotated_photos_follow_their_camera(tmp_path):
     np.testing.assert_array_equal(cache.read(1).pixels, shots()[1][1])
 
 
-def cut(path, keep):
-    path.write_bytes(path.read_bytes()[:keep])
+def test_a_binary_model_cut_anywhere_is_refused(tmp_path):
+    options = pycolmap.SyntheticDatasetOptions(
+        num_rigs=1, num_cameras_per_rig=2, num_frames_per_rig=2, num_points3D=2
+    )
+    options.num_points2D_without_point3D = 1
+    pycolmap.synthesize_dataset(options).write(tmp_path)
+    assert read_model(tmp_path).num_reg_images() == 4
+    for path in list(tmp_path.iterdir()):
+        whole = path.read_bytes()
+        for keep in range(len(whole)):
+            path.write_bytes(whole[:keep])
+            with pytest.raises(InputError, match=f"{path.name} is cut short"):
+                read_model(tmp_path)
+        path.write_bytes(whole)
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (lambda c: (c / "sparse/0/images.bin").unlink(), "not a whole COLMAP model"),
-        (lambda c: cut(c / "sparse/0/images.bin", 300), "not a whole COLMAP model"),
-        (lambda c: cut(c / "sparse/0/points3D.bin", 3000), "not a whole COLMAP model"),
-        (lambda c: cut(c / "sparse/0/cameras.bin", -8), "not a whole COLMAP model"),
-        (lambda c: cut(c / "sparse/0/frames.bin", 300), "not a whole COLMAP model"),
         (
             lambda c: save(shots()[0][1][:30], c / "images/0004.png"),
             "64x30, but was posed as 64x48",

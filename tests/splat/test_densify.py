@@ -79,6 +79,17 @@ def test_under_the_cap_the_strongest_pulls_go_first():
     assert origins(optimizer) == [0, 1, 2, 3, 1, 3]
 
 
+def test_paced_growth_reaches_the_cap_evenly():
+    keys = {"steps": 2000, "max_gaussians": 300, "densify_paced": True, "opacity_resets": 0}
+    classic, optimizer = densifier(ClassicDensifier, 100, **keys)
+    counts = []
+    for step in range(100, 1101, 100):
+        pull(classic, [1.0] * len(optimizer.splats), range(step - 1, step))
+        classic.after_update(range(step - 1, step))
+        counts.append(len(optimizer.splats))
+    assert counts == [*range(120, 301, 20), 300]
+
+
 def test_the_full_recipe_resets_opacity_when_the_paper_does():
     classic, optimizer = densifier(ClassicDensifier, 2)
     resets = []

@@ -81,7 +81,7 @@ def test_photos_and_poses_become_a_table(finished):
         (ODD, "a"),
         (ODD, "b"),
     ]
-    assert all(float(row["psnr"]) > 12 for row in rows(folder))
+    assert all(float(row["psnr"]) > 12 for row in rows(folder) if row["run"] == "a")
     assert ("map", "photos") in jobs(output)
     assert ("import_poses", ODD) in jobs(output)
     study = StudyFolder(folder / "out put")

@@ -15,7 +15,8 @@ from nerfcore.splat.optimizer import SplatOptimizer
 from nerfcore.splat.schedule import DensifyWindow, Draw, generator, position_rate
 
 _DEAD_OPACITY = 0.005
-_GROWTH = 1.05
+_GROWTH = 1.05  # for every 100 of 30,000 steps
+_FASTEST_GROWTH = 1.15
 _PENALTY = 0.01  # on the mean opacity, and on the mean scale
 _NOISE = 5e5
 _MOST_COPIES = 51
@@ -27,6 +28,8 @@ class McmcDensifier(Densifier):
     ) -> None:
         super().__init__(optimizer, run, extent, kernels)
         self._window = DensifyWindow(run, default_until=5 / 6)
+        stretch = 300 * self._window.period / run.steps
+        self._growth = min(_GROWTH**stretch, _FASTEST_GROWTH)
 
     def before_update(self) -> None:
         splats = self.optimizer.splats
@@ -47,7 +50,7 @@ class McmcDensifier(Densifier):
         splats = self.optimizer.splats
         opacities = splats.opacity_logits.double().sigmoid()
         alive = (opacities > _DEAD_OPACITY).nonzero()[:, 0]
-        total = min(self.run.max_gaussians, math.ceil(_GROWTH * len(splats)))
+        total = min(self.run.max_gaussians, math.ceil(self._growth * len(splats)))
         if len(alive) in (0, total):
             return
         odds = opacities[alive].cumsum(0)

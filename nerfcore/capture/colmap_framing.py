@@ -1,0 +1,67 @@
+"""Checking that each file of a binary COLMAP model is whole, before COLMAP reads it.
+
+COLMAP reads on past the end of a file. It then makes up the last numbers, or takes rubbish for a
+length and fills memory.
+"""
+
+import mmap
+import struct
+from collections.abc import Callable
+from pathlib import Path
+
+
+def check_framing(folder: Path, parameter_count: Callable[[int], int]) -> None:
+    """Raises ValueError. `parameter_count` takes the id of a camera model."""
+    skippers: dict[str, Callable[[_Cursor], None]] = {
+        "cameras.bin": lambda at: at.skip(8 * parameter_count(at.read("<4xi16x"))),
+        "images.bin": _skip_image,
+        "points3D.bin": lambda at: at.skip(8 * at.read("<43xQ")),
+        "rigs.bin": _skip_rig,
+        "frames.bin": lambda at: at.skip(16 * at.read("<64xI")),
+    }
+    for name, skip_record in skippers.items():
+        if not (folder / name).is_file():
+            continue
+        try:
+            with (
+                (folder / name).open("rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+            ):
+                at = _Cursor(data)
+                for _ in range(at.read("<Q")):
+                    skip_record(at)
+        except (struct.error, ValueError) as error:
+            raise ValueError(f"{name} is cut short or damaged") from error
+
+
+class _Cursor:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data, self._at = data, 0
+
+    def read(self, layout: str) -> int:
+        """The one integer of a struct layout."""
+        number: int = struct.unpack_from(layout, self._data, self._at)[0]
+        self._at += struct.calcsize(layout)
+        return number
+
+    def skip(self, count: int) -> None:
+        self._at += count
+        if self._at > len(self._data):
+            raise ValueError("past the end")
+
+    def skip_text(self) -> None:
+        end = self._data.find(b"\0", self._at)
+        self.skip(end + 1 - self._at if end >= 0 else len(self._data))
+
+
+def _skip_image(at: _Cursor) -> None:
+    at.skip(64)
+    at.skip_text()
+    at.skip(24 * at.read("<Q"))
+
+
+def _skip_rig(at: _Cursor) -> None:
+    sensors = at.read("<4xI")
+    at.skip(8 * min(sensors, 1))
+    for _ in range(sensors - 1):
+        at.skip(56 if at.read("<8xB") else 0)
