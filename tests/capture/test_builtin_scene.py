@@ -1,9 +1,20 @@
+import itertools
+import json
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 from scipy.ndimage import map_coordinates
 
-from nerfcore.capture.builtin import photograph, surface_points, true_cameras, write_photos
+from nerfcore.capture.builtin import (
+    photograph,
+    surface_points,
+    true_cameras,
+    write_moving_capture,
+    write_photos,
+)
+from nerfcore.capture.builtin.arrays import chart_grid
+from nerfcore.capture.builtin.moving_scene import REACH, bodies
 
 
 def centre(camera):
@@ -97,3 +108,119 @@ def test_jpegs_hold_the_photo_and_its_focal_length(tmp_path):
     assert exif[ExifTags.Base.Model]
     focal_35mm = exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm]
     assert focal_35mm / np.hypot(36, 24) * np.hypot(96, 72) == pytest.approx(camera.focal)
+
+
+MOVING_WIDTH = 64
+BALLS = ("globe", "orange", "marble")
+
+
+@pytest.fixture(scope="module")
+def moving(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("moving")
+    write_moving_capture(folder, views=24, width=MOVING_WIDTH)
+    return folder
+
+
+def read_frames(folder, split):
+    """(time, camera to world, focal length, RGBA) for each frame, from the files alone."""
+    transforms = json.loads((folder / f"transforms_{split}.json").read_text())
+    frames = []
+    for index, frame in enumerate(transforms["frames"]):
+        assert frame["file_path"] == f"./{split}/r_{index:03d}"
+        with Image.open(folder / f"{frame['file_path']}.png") as image:
+            assert image.mode == "RGBA"
+            focal = image.width / 2 / np.tan(transforms["camera_angle_x"] / 2)
+            matrix = np.array(frame["transform_matrix"])
+            frames.append((frame["time"], matrix, focal, np.asarray(image)))
+    return frames
+
+
+def project(points, matrix, focal):
+    """The rows and columns of the pixels that (N, 3) points fall in, by Blender's convention."""
+    x, y, z = ((points - matrix[:3, 3]) @ matrix[:3, :3]).T
+    return tuple(np.floor(MOVING_WIDTH / 2 + focal * np.stack([-y, x]) / -z).astype(int))
+
+
+def skin(body, time, across=80):
+    points = np.hstack([part.shape.locate(*chart_grid(across, across)) for part in body.parts])
+    return points.T + body.position(time)
+
+
+@pytest.mark.parametrize(("views", "tests"), [(2, 2), (3, 2), (9, 2), (33, 4)])
+def test_moving_test_frames_have_their_own_times_and_cameras(tmp_path, views, tests):
+    write_moving_capture(tmp_path, views, width=8)
+    train, test = (read_frames(tmp_path, split) for split in ("train", "test"))
+    assert [time for time, *_ in train] == [index / (views - 1) for index in range(views)]
+    assert len(test) == tests
+    assert all(0 < time < 1 for time, *_ in test)
+    for first, second in itertools.combinations(train + test, 2):
+        assert abs(first[0] - second[0]) > 0.3 / views
+        assert np.linalg.norm(first[1] - second[1]) > 0.1
+
+
+def test_moving_cameras_jump_round_the_dome_and_face_the_origin(moving):
+    matrices = np.array([matrix for _, matrix, *_ in read_frames(moving, "train")])
+    centres = matrices[:, :3, 3]
+    np.testing.assert_allclose(np.linalg.det(matrices), 1)
+    np.testing.assert_allclose(centres, 4 * matrices[:, :3, 2], atol=1e-12)
+    assert (matrices[:, 2, 1] > 0).all()
+    assert 0 < centres[:, 2].min() < 1 < 3.5 < centres[:, 2].max()
+    assert np.linalg.norm(np.diff(centres, axis=0), axis=1).min() > 2
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_moving_bodies_reproject_onto_the_alpha_of_their_time(moving, split):
+    def mismatch(time, matrix, focal, rgba):
+        outline = np.zeros(rgba.shape[:2], bool)
+        for body in bodies().values():
+            outline[project(skin(body, time), matrix, focal)] = True
+        return np.sum(rgba[..., 3] == np.where(outline, 0, 255)) / outline.sum()
+
+    for time, matrix, focal, rgba in read_frames(moving, split):
+        centres = np.array([bodies()[name].position(time) for name in BALLS])
+        assert (rgba[project(centres, matrix, focal)][:, 3] == 255).all()
+        assert mismatch(time, matrix, focal, rgba) < 0.04
+        assert mismatch((time + 0.4) % 1, matrix, focal, rgba) > 0.06
+
+
+def test_moving_frames_are_whole_cut_outs_with_straight_alpha(moving):
+    images = np.array([rgba for *_, rgba in read_frames(moving, "train")])
+    alpha, brightness = images[..., 3], images[..., :3].max(axis=-1)
+    assert not alpha[:, [0, -1]].any()
+    assert not alpha[:, :, [0, -1]].any()
+    assert (alpha > 0).mean(axis=(1, 2)).min() > 0.15
+    faint = (alpha > 0) & (alpha < 64)
+    assert faint.any(axis=(1, 2)).all()
+    assert brightness[faint].mean() > 0.8 * brightness[alpha == 255].mean()
+
+
+@pytest.mark.parametrize("name", BALLS)
+def test_balls_move_smoothly_by_about_their_diameter_and_touch_nothing(name):
+    others = bodies()
+    ball = others.pop(name)
+    radius = ball.parts[0].shape.reach
+    times = np.linspace(0, 1, 50)
+    path = np.array([ball.position(time) for time in times])
+    assert 0.9 < np.linalg.norm(path[:, None] - path, axis=2).max() / (2 * radius) < 1.5
+    assert np.linalg.norm(np.diff(path, n=2, axis=0), axis=1).max() < 0.01
+    for time, position in zip(times, path, strict=True):
+        points = np.vstack([skin(body, time, across=24) for body in others.values()])
+        assert np.linalg.norm(points - position, axis=1).min() > radius + 0.03
+        assert np.linalg.norm(points, axis=1).max() < REACH
+
+
+def test_thread_count_changes_no_byte_of_the_moving_capture(moving, tmp_path):
+    write_moving_capture(tmp_path, views=24, width=MOVING_WIDTH, threads=3)
+    first, second = (
+        {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+        for folder in (moving, tmp_path)
+    )
+    assert len(first) == 24 + 3 + 2
+    assert first == second
+
+
+@pytest.mark.parametrize(("views", "width"), [(1, 64), (8, 0)])
+def test_moving_captures_without_a_clip_are_refused(tmp_path, views, width):
+    with pytest.raises(ValueError, match="at least"):
+        write_moving_capture(tmp_path, views, width)
+    assert not any(tmp_path.iterdir())

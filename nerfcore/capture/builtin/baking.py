@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -26,19 +27,28 @@ class BakedPart:
 
 def baked_scene(photo_width: int) -> tuple[BakedPart, ...]:
     """The scene with no more detail than photos of this width can show; baked on first use."""
-    detail = next((level for level in _DETAIL_LEVELS if level >= photo_width), _DETAIL_LEVELS[-1])
     with _lock:
-        return _bake(detail)
+        return _bake_still_life(detail_for(photo_width))
+
+
+def detail_for(photo_width: int) -> int:
+    return next((level for level in _DETAIL_LEVELS if level >= photo_width), _DETAIL_LEVELS[-1])
 
 
 @cache
-def _bake(detail: int) -> tuple[BakedPart, ...]:
+def _bake_still_life(detail: int) -> tuple[BakedPart, ...]:
     ornaments = scene.ornaments()
-    parts = [scene.table(), *ornaments]
+    return bake([scene.table(), *ornaments], ornaments, detail)
+
+
+def bake(
+    parts: Sequence[scene.Part], blockers: Sequence[scene.Part], detail: int
+) -> tuple[BakedPart, ...]:
+    """The parts, lit where they stand, with shadows cast by `blockers` alone."""
     density = detail * _TEXELS_ACROSS_UNIT_PER_DETAIL
     light_maps = _light_maps(
         [part.shape for part in parts],
-        blockers=[part.shape for part in ornaments],
+        blockers=[part.shape for part in blockers],
         density=min(density / 3, 45),
         rays_per_light=min(detail // 8, 48),
     )

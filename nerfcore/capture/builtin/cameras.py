@@ -52,6 +52,13 @@ def _pose(lap_angle: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     distance = 3.5 + 0.15 * math.sin(2 * lap_angle)
     # If every optical axis met in one point, the focal length would be poorly constrained.
     target = np.array([0.08 * math.sin(2 * lap_angle), 0.08 * math.sin(5 * lap_angle), 0.3])
+    return looking_at(target, azimuth, elevation, distance)
+
+
+def looking_at(
+    target: NDArray[np.float64], azimuth: float, elevation: float, distance: float
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The rotation and translation of an upright camera; angles are seen from the target."""
     right = np.array([-math.sin(azimuth), math.cos(azimuth), 0.0])
     forward = -np.array([math.cos(azimuth), math.sin(azimuth), math.tan(elevation)])
     forward /= np.linalg.norm(forward)

@@ -1,6 +1,5 @@
 """Takes the photos."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,32 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from nerfcore.capture.builtin.arrays import Floats, pick, sample
-from nerfcore.capture.builtin.baking import BakedPart, baked_scene
+from nerfcore.capture.builtin.baking import baked_scene
 from nerfcore.capture.builtin.cameras import FOCAL_LENGTH_35MM, TrueCamera, true_cameras
-from nerfcore.capture.builtin.lighting import highlight
-from nerfcore.capture.builtin.tracer import nearest_hits
-
-_RAYS_ACROSS_PIXEL = 3
-_RAYS_PER_BATCH = 1 << 16
+from nerfcore.capture.builtin.film import develop, expose, look
 
 
 def photograph(camera: TrueCamera) -> NDArray[np.uint8]:
     """What the camera sees, as (height, width, 3) sRGB. Deterministic and thread-safe."""
-    parts = baked_scene(camera.width)
-    xs, ys = (
-        (np.arange(pixels * _RAYS_ACROSS_PIXEL, dtype=np.float32) + 0.5) / _RAYS_ACROSS_PIXEL
-        for pixels in (camera.width, camera.height)
-    )
-    radiance = np.empty((3, ys.size, xs.size), np.float32)
-    band = max(_RAYS_PER_BATCH // xs.size, 1)
-    for top in range(0, ys.size, band):
-        x, y = np.meshgrid(xs, ys[top : top + band])
-        _, seen = _look(parts, *camera.rays(x.ravel(), y.ravel()))
-        radiance[:, top : top + band] = seen.reshape(3, *x.shape)
+    radiance, _ = expose(baked_scene(camera.width), camera)
     size = (camera.width, camera.height)
     channels = [Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC) for plane in radiance]
-    return _develop(np.stack([np.asarray(channel) for channel in channels], axis=-1))
+    return develop(np.stack([np.asarray(channel) for channel in channels], axis=-1))
 
 
 def surface_points(count: int, seed: int = 0) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
@@ -46,9 +30,9 @@ def surface_points(count: int, seed: int = 0) -> tuple[NDArray[np.float64], NDAr
     for index, camera in enumerate(cameras):
         own = viewers == index
         rays = camera.rays(x[own] * camera.width, y[own] * camera.height)
-        hits, seen = _look(baked_scene(camera.width), *rays)
+        hits, seen, _ = look(baked_scene(camera.width), *rays)
         points[own], radiance[own] = hits.T, seen.T
-    return points, _develop(radiance)
+    return points, develop(radiance)
 
 
 def write_photos(folder: Path, views: int = 32, width: int = 480, threads: int = 1) -> None:
@@ -60,33 +44,6 @@ def write_photos(folder: Path, views: int = 32, width: int = 480, threads: int =
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(write, true_cameras(views, width)))
-
-
-def _look(parts: Sequence[BakedPart], origin: Floats, directions: Floats) -> tuple[Floats, Floats]:
-    """Where each ray lands and the radiance it brings back; black past the table's edge."""
-    distances, struck = nearest_hits([part.shape for part in parts], origin, directions)
-    points = origin + np.where(struck >= 0, distances, 0) * directions
-    radiance = np.zeros_like(points)
-    for index, part in enumerate(parts):
-        rays = np.flatnonzero(struck == index)
-        if rays.size == 0:
-            continue
-        hits = pick(points, rays)
-        texels = sample(part.texture, *part.shape.chart(hits))
-        if texels[3].any():
-            texels[:3] += texels[3] * highlight(part.shape.normals(hits), pick(directions, rays))
-        for channel in range(3):
-            radiance[channel][rays] = texels[channel]
-    return points, radiance
-
-
-def _develop(radiance: Floats) -> NDArray[np.uint8]:
-    """Rolls off the highlights, as a camera does, and encodes as sRGB."""
-    exposed = np.maximum(radiance, 0)
-    linear = exposed / np.cbrt(1 + exposed**3)
-    encoded = np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
-    levels: NDArray[np.uint8] = np.round(255 * encoded).astype(np.uint8)
-    return levels
 
 
 def _exif() -> Image.Exif:

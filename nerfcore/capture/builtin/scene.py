@@ -27,7 +27,7 @@ def table() -> Part:
 def ornaments() -> list[Part]:
     return [
         *_globe(-0.55, 0.38),
-        *_vase(0.42, 0.55),
+        *vase(0.42, 0.55),
         *_fruit_bowl(0.5, -0.42),
         *_book((-0.58, -0.48, 0.0), (0.52, 0.72, 0.11), 1.15, mottled("16404a", "255e62", 14)),
         *_book((-0.58, -0.48, 0.11), (0.44, 0.62, 0.09), 0.8, mottled("6e1c1c", "97312a", 14)),
@@ -48,7 +48,7 @@ def _globe(x: float, y: float) -> list[Part]:
     ]
 
 
-def _vase(x: float, y: float) -> list[Part]:
+def vase(x: float, y: float) -> list[Part]:
     glaze = mottled("f1f0ea", "dcdcd8", 8)
     return [
         Part(Lathe((x, y, 0), 0.68, (0.15, 0.31, 0.12)), porcelain(-0.28, 0.29), 0.6),

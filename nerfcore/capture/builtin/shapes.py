@@ -140,6 +140,26 @@ class Lathe(Shape):
         return np.sqrt(np.maximum(self._squared_radius(z), 0))
 
 
+class Shifted(Shape):
+    """A shape moved by `offset`. Its chart goes with it, and so does whatever is baked on it."""
+
+    def __init__(self, shape: Shape, offset: Floats) -> None:
+        self._shape, self._offset = shape, offset
+        self.centre, self.reach, self.extent = shape.centre + offset, shape.reach, shape.extent
+
+    def distance(self, origins: Floats, directions: Floats) -> Floats:
+        return self._shape.distance(origins - self._offset, directions)
+
+    def normals(self, points: Floats) -> Floats:
+        return self._shape.normals(points - self._offset)
+
+    def chart(self, points: Floats) -> tuple[Floats, Floats]:
+        return self._shape.chart(points - self._offset)
+
+    def locate(self, u: Floats, v: Floats) -> Floats:
+        return self._shape.locate(u, v) + self._offset
+
+
 def sphere(lowest_point: Triple, radius: float) -> Lathe:
     return Lathe(lowest_point, 2 * radius, (0, radius, 0))
 
