@@ -12,7 +12,7 @@ import numpy as np
 import pycolmap
 from numpy.typing import NDArray
 
-from nerfcore.capture.colmap_framing import check_framing
+from nerfcore.capture.colmap_framing import check_framing, names_in_text
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.store.atomic import atomic_path, disk_full, explained_write_errors
@@ -58,7 +58,12 @@ def publish_database(database: Path, destination: Path) -> None:
 def read_model(folder: Path) -> pycolmap.Reconstruction:
     try:
         check_framing(folder, _parameter_count)
-        return pycolmap.Reconstruction(folder)
+        model = pycolmap.Reconstruction(folder)
+        if not (folder / "images.bin").is_file():
+            for image_id, name in names_in_text(folder / "images.txt").items():
+                model.image(image_id).name = name
+        posed_images(model)  # raises if the files do not fit each other
+        return model
     except (ValueError, RuntimeError, IndexError, OSError) as error:
         raise InputError(
             folder,
@@ -95,5 +100,5 @@ def point_cloud(model: pycolmap.Reconstruction) -> tuple[Float64, NDArray[np.uin
     points = [model.point3D(point_id) for point_id in sorted(model.point3D_ids())]
     positions = np.array([point.xyz for point in points], np.float64).reshape(-1, 3)
     colors = np.array([point.color for point in points], np.uint8).reshape(-1, 3)
-    finite = np.isfinite(positions).all(axis=1)
+    finite = (abs(positions) < 1e18).all(axis=1)  # as float32 too, and squared
     return positions[finite], colors[finite]

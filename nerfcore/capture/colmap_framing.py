@@ -1,8 +1,4 @@
-"""Checking that each file of a binary COLMAP model is whole, before COLMAP reads it.
-
-COLMAP reads on past the end of a file. It then makes up the last numbers, or takes rubbish for a
-length and fills memory.
-"""
+"""What COLMAP's own readers get wrong about the framing of a model's files."""
 
 import mmap
 import struct
@@ -11,7 +7,11 @@ from pathlib import Path
 
 
 def check_framing(folder: Path, parameter_count: Callable[[int], int]) -> None:
-    """Raises ValueError. `parameter_count` takes the id of a camera model."""
+    """Raise ValueError unless each binary file is whole. `parameter_count` takes a model's id.
+
+    COLMAP reads on past the end of a file. It then makes up the last numbers, or takes rubbish for
+    a length and fills memory.
+    """
     skippers: dict[str, Callable[[_Cursor], None]] = {
         "cameras.bin": lambda at: at.skip(8 * parameter_count(at.read("<4xi16x"))),
         "images.bin": _skip_image,
@@ -32,6 +32,19 @@ def check_framing(folder: Path, parameter_count: Callable[[int], int]) -> None:
                     skip_record(at)
         except (struct.error, ValueError) as error:
             raise ValueError(f"{name} is cut short or damaged") from error
+
+
+def names_in_text(path: Path) -> dict[int, str]:
+    """The images' names by id. COLMAP cuts a name at its first space."""
+    lines = (line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines())
+    names = {}
+    for line in lines:
+        if line and not line.startswith("#"):
+            image_id, *_, name = line.split(maxsplit=9)
+            names[int(image_id)] = name
+            if len(next(lines, "").split()) % 3:
+                raise ValueError(f"in {path.name}, {name} lacks its line of points, even if empty")
+    return names
 
 
 class _Cursor:

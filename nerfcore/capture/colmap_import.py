@@ -2,11 +2,13 @@
 
 import logging
 import posixpath
+from collections import Counter
 from pathlib import Path
 
-from nerfcore.capture.colmap import posed_images, read_model
+from nerfcore.capture.colmap import posed_images, pycolmap, read_model
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.posed import PosedScene
+from nerfcore.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +26,34 @@ def read_colmap(capture: Path, inventory: Inventory) -> PosedScene:
     photos = {photo.name for photo in inventory.photos}
     images = posed_images(model)
     names = [posixpath.normpath(image.name.replace("\\", "/")) for image in images]
-    prefix = max(("images/", ""), key=lambda start: sum(start + name in photos for name in names))
-    missing = {}
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(capture / chosen, f"poses {repeated[0]} twice", "Keep one of its poses")
+    # The names start at the folder that COLMAP was given, whatever that is called.
+    tops = sorted({name.partition("/")[0] + "/" for name in photos if "/" in name})
+    prefix = max(["images/", "", *tops], key=lambda top: len(photos & {top + n for n in names}))
     for image, name in zip(images, names, strict=True):
         image.name = prefix + name
-        if image.name not in photos:
-            missing[image.name] = "in the model, but missing"
-            if image.has_pose:
-                model.deregister_frame(image.frame_id)
+        _normalize_rotation(capture / chosen, image)
+
+    missing = {
+        image.name: "in the model, but missing" for image in images if image.name not in photos
+    }
+    lost_frames = {image.frame_id for image in images if image.name in missing}
+    for image in images:
+        if image.frame_id in lost_frames:
+            missing.setdefault(image.name, "another photo of its rig's frame is missing")
+    for frame_id in lost_frames:
+        model.deregister_frame(frame_id)
     model.tear_down()
     return PosedScene(model, "colmap", missing, [], None, {"model": chosen, "model_sizes": sizes})
+
+
+def _normalize_rotation(folder: Path, image: pycolmap.Image) -> None:
+    """COLMAP uses a quaternion as it is written, and one of another length shears the camera."""
+    pose = image.frame.rig_from_world
+    if not abs(pose.rotation.norm() - 1) < 0.01:
+        raise InputError(
+            folder, f"the rotation of {image.name} is no unit quaternion", "Correct it"
+        )
+    pose.rotation.normalize()
+    image.frame.rig_from_world = pose

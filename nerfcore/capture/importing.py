@@ -60,7 +60,7 @@ def _needs_rotation(capture: Path, photo: Photo, image: pycolmap.Image) -> bool:
         )
     if (
         not np.isfinite(numbers).all()
-        or min(camera.mean_focal_length(), camera.width, camera.height) <= 0
+        or min(camera.focal_length_x, camera.focal_length_y, camera.width, camera.height) <= 0
     ):
         raise InputError(path, "its pose or camera is not valid", f"Correct it, {_ESTIMATE}")
     for upright in (False, True):

@@ -1,10 +1,13 @@
 """Decoding photos. Every stage does it here, so that all see the same pixels."""
 
+import logging
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -12,8 +15,11 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from nerfcore.errors import InputError
 from nerfcore.store.records import file_digest
 
+log = logging.getLogger(__name__)
+
 Image.MAX_IMAGE_PIXELS = 400_000_000  # Pillow's own limit is below the largest survey cameras
 
+_SHORTEST_SIDE, _WIDEST_ASPECT = 8, 16  # COLMAP crashes on a picture that shrinks to nothing
 _FILM_DIAGONAL_MM = math.hypot(36, 24)
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -59,8 +65,11 @@ def inspect_photo(capture: Path, name: str) -> Photo:
     """Decodes all of it, so that a damaged photo shows now and not hours later."""
     path = capture / name
     with _opened(path) as stored:
-        image, exif = _to_8_bit(stored), stored.getexif()
-        tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+        image, tags = _to_8_bit(stored), _exif_tags(stored, path)
+    if min(image.size) < _SHORTEST_SIDE or max(image.size) > _WIDEST_ASPECT * min(image.size):
+        raise InputError(
+            path, f"is too small or thin, at {image.width}x{image.height}", "Remove it"
+        )
     tag = ExifTags.Base
     film_focal, orientation = tags.get(tag.FocalLengthIn35mmFilm), tags.get(tag.Orientation, 1)
     focal = None
@@ -77,6 +86,15 @@ def inspect_photo(capture: Path, name: str) -> Photo:
         has_alpha=image.mode == "RGBA",
         sha256=file_digest(path),
     )
+
+
+def _exif_tags(image: Image.Image, path: Path) -> dict[int, Any]:
+    try:
+        exif = image.getexif()
+        return {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+    except (struct.error, SyntaxError, ValueError, OSError):
+        log.warning("%s: its EXIF data is damaged, so it is used as it is stored", path)
+        return {}
 
 
 def on_black(image: Image.Image) -> Image.Image:

@@ -1,6 +1,7 @@
 """What a capture's folder holds, judged by names alone: quick enough for planning a study."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -35,9 +36,10 @@ class Survey:
     others: dict[str, str]  # and why each is of no use
 
     def identity(self) -> str:
-        """Changes when a photo or a pose file is added, removed or written to."""
+        """Changes when a picture or a pose file is added, removed or written to."""
         stats = [(name, (self.root / name).stat()) for name in self.photos + self.pose_files]
-        return digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
+        missed = [name for name, reason in self.others.items() if may_be_missed(name, reason)]
+        return digest([*((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats), *missed])
 
 
 def survey_capture(root: Path, estimate_poses: bool = False) -> Survey:
@@ -97,7 +99,9 @@ def _find_poses(root: Path, names: list[str]) -> tuple[Kind, list[str]]:
     if _BLENDER_FILES[0] in names:
         return "blender", [name for name in _BLENDER_FILES if name in names]
     paths = [path for path in map(PurePosixPath, names) if path.name in _COLMAP_FILES]
-    models = {path.parent for path in paths if path.stem == "cameras" or "sparse" in path.parts}
+    # Outside sparse/, one file with such a name is no model, not even a broken one.
+    counts = Counter(path.parent for path in paths)
+    models = {folder for folder, count in counts.items() if count > 1 or "sparse" in folder.parts}
     if models:
         return "colmap", [str(path) for path in paths if path.parent in models]
     for name in (*_UNREAD_POSES, *_BLENDER_FILES[1:]):
@@ -120,6 +124,8 @@ def _why_no_photo(name: str, only_images: bool) -> str | None:
         return "not a photo"
     if only_images and not name.startswith("images/"):
         return "outside images/"
+    if {"mask", "masks"} & set(name.lower().split("/")[:-1]):
+        return "in a folder of masks, which are not read"
     if name.encode(errors="replace").decode() != name:
         return "its name is not UTF-8; rename it"
     return None

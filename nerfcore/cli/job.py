@@ -15,6 +15,7 @@ from nerfcore.errors import InputError, NerfcoreError
 from nerfcore.store.atomic import explained_write_errors
 from nerfcore.store.locks import sole_writer
 from nerfcore.study.failures import IN_STUDY_VARIABLE, Failure
+from nerfcore.study.lifeline import stop_with_parent
 
 
 class MessageFormatter(logging.Formatter):
@@ -38,6 +39,8 @@ def job(folder: Path, log: Path | None, threads: int | None = 1) -> Iterator[Job
         if log is not None:
             console = stack.enter_context(_output_to(log))
             stack.enter_context(_failure_recorded(log))
+        if os.environ.get(IN_STUDY_VARIABLE):
+            stop_with_parent()
         stack.enter_context(sole_writer(folder))
         yield Job(threads or allotted_threads(), console, log is not None)
 

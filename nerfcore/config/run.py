@@ -84,7 +84,23 @@ class SplatRun(Run):
 
 PRESETS: dict[str, dict[str, Any]] = {
     "full": {},
-    "quick": {"steps": 7000, "max_gaussians": 100_000},
+    "quick": {
+        "steps": 6000,
+        "max_gaussians": 100_000,
+        "random_points": 30_000,
+        "densify_until": 0.7,
+        "densify_gradient": "absolute",
+        "densify_threshold": 4e-4,
+        "densify_paced": True,
+        "opacity_resets": 0,
+        "position_lr": 2.5e-4,
+        "position_lr_final": 5e-6,
+        "scale_lr": 0.015,
+        "rotation_lr": 0.004,
+        "opacity_lr": 0.03,
+        "color_lr": 0.01,
+        "sh_lr": 5e-4,
+    },
 }
 
 

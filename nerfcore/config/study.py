@@ -1,5 +1,7 @@
 """A whole config: scenes times runs."""
 
+import os
+import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,13 +52,22 @@ def parse_study(given: object, source: str) -> Study:
         for scene in run.scenes or ():
             if scene not in scenes:
                 raise unknown(f"{source}, runs.{name}", "scene", scene, scenes)
-    return Study(Path(top.output).expanduser(), scenes, runs)
+    output = as_argument(top.output)
+    if blocking := next((p for p in (output, *output.parents) if os.path.isfile(p)), None):  # noqa: PTH113
+        raise InputError(blocking, "is a file, where the outputs need a folder", "Choose another")
+    return Study(output, scenes, runs)
+
+
+def as_argument(text: str) -> Path:
+    """The path, in a form that no command takes for an option."""
+    path = Path(text).expanduser()
+    return path.absolute() if str(path).startswith("-") else path
 
 
 def read_config(path: Path) -> dict[Any, Any]:
     try:
         with path.open("rb") as file:
-            return as_mapping(yaml.load(file, _NoRepeatsLoader), str(path))
+            return as_mapping(yaml.load(file, _StrictLoader), str(path))
     except OSError as error:
         raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from None
     except yaml.YAMLError as error:
@@ -78,15 +89,20 @@ def _named(given: object, where: str, parse: Callable[[object, str], T]) -> dict
     return {name: parse(entry, f"{where}.{name}") for name, entry in entries.items()}
 
 
-class _NoRepeatsLoader(yaml.SafeLoader):
-    """YAML lets the last of two equal keys win, which would silently drop a run."""
+class _StrictLoader(yaml.SafeLoader):
+    """YAML lets the last of two equal keys win, and reads the name 1.10 as 1.1: both drop runs."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
+                line = key.start_mark.line + 1
+                plain = key.tag.endswith((":str", ":merge")) or re.fullmatch(
+                    r"0|[1-9]\d*", key.value
+                )
+                if not plain:
+                    raise yaml.YAMLError(f"`{key.value}` on line {line} needs quotes to be a name")
                 if key.value in seen:
-                    line = key.start_mark.line + 1
                     raise yaml.YAMLError(f"`{key.value}` comes a second time on line {line}")
                 seen.add(key.value)
         return super().construct_mapping(node, deep)

@@ -1,7 +1,7 @@
 """Where a scene is and how large, from its cameras and points."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,19 +29,17 @@ def scene_bounds(cameras: Sequence[Camera], points: Float64) -> Bounds:
     center = np.median(points, axis=0) if len(points) else _focus(cameras, centers, spread)
     seen = _distances_seen(cameras, points)
     depth = float(np.median(seen if len(seen) else np.linalg.norm(centers - center, axis=1))) or 1.0
-    # The cameras' spread alone would freeze a scene that was shot from nearly one spot.
-    return Bounds(center, depth, extent=max(1.1 * spread, 0.25 * depth))
+    # The cameras' spread is the published measure, and suits an orbit. Alone, it would freeze a
+    # scene that was shot from nearly one spot, and blur a survey that is far wider than it is deep.
+    return Bounds(center, depth, extent=min(max(1.1 * spread, depth / 4), 1.5 * depth))
 
 
 def _distances_seen(cameras: Sequence[Camera], points: Float64) -> Float64:
     points = points[:: len(points) // _SAMPLED_POINTS + 1]
     distances = []
     for camera in cameras[:: len(cameras) // _SAMPLED_CAMERAS + 1]:
-        x, y, z = (points @ camera.rotation.T + camera.translation).T
-        seen = (abs(x) * camera.fx < z * camera.width / 2) & (
-            abs(y) * camera.fy < z * camera.height / 2
-        )
-        distances.append(z[seen])
+        seen = replace(camera, near=1e-30).project(points)[1]
+        distances.append((points[seen] - camera.center) @ camera.forward)
     return np.concatenate(distances)
 
 

@@ -1,6 +1,7 @@
 """A failed job's message, kept beside its log. Snakemake itself drops exit codes and causes."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nerfcore.errors import InputError
@@ -15,6 +16,7 @@ IN_STUDY_VARIABLE = "NERFCORE_IN_STUDY"
 class Failure:
     exit_code: int
     message: str
+    time: float = field(default_factory=time.time)
 
     def record(self, log: Path) -> None:
         FAILURE.write(failure_path(log), vars(self))
@@ -26,15 +28,19 @@ def failure_path(log: Path) -> Path:
 
 def recorded_failures(logs: Path) -> list[Failure]:
     failures = []
-    for path in sorted(logs.rglob(failure_path(Path("*")).name)):
+    for path in _records(logs):
         try:
             record = FAILURE.read(path)
         except InputError:
             continue
-        failures.append(Failure(record["exit_code"], record["message"]))
+        failures.append(Failure(record["exit_code"], record["message"], record["time"]))
     return failures
 
 
 def clear_failures(logs: Path) -> None:
-    for path in logs.rglob(failure_path(Path("*")).name):
+    for path in _records(logs):
         path.unlink()
+
+
+def _records(logs: Path) -> list[Path]:
+    return sorted(logs.rglob(failure_path(Path("*")).name))

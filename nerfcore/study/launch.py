@@ -1,14 +1,11 @@
 """Starting Snakemake on the workflow that came with this installation."""
 
-import signal
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import nerfcore
 from nerfcore.config.folders import StudyFolder
-from nerfcore.study.failures import clear_failures, recorded_failures
+from nerfcore.study.failures import recorded_failures
 
 
 def workflow_folder() -> Path:
@@ -18,16 +15,24 @@ def workflow_folder() -> Path:
 
 
 def run_snakemake(config: Path, output: Path, options: Sequence[str]) -> int:
-    """The exit code: that of the failed jobs, where they agree on one."""
-    workflow, logs = workflow_folder(), StudyFolder(output).logs
-    command = [sys.executable, "-P", "-m", "snakemake", *options]
-    command += ["--snakefile", str(workflow / "Snakefile"), "--configfile", str(config)]
-    clear_failures(logs)
-    with subprocess.Popen(command) as snakemake:
-        # Ctrl-C reaches Snakemake by itself, and it needs time to stop its jobs.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, lambda number, _: snakemake.send_signal(number))
-    if snakemake.returncode != 1:
-        return snakemake.returncode if snakemake.returncode >= 0 else 1
-    codes = {failure.exit_code for failure in recorded_failures(logs)}
-    return codes.pop() if len(codes) == 1 else 1
+    """The exit code: that of the failed jobs, where they agree on one.
+
+    Snakemake runs in this process, so that a signal, SIGKILL included, ends both.
+    """
+    from snakemake.cli import main
+
+    logs = StudyFolder(output).logs
+    earlier, code = recorded_failures(logs), 0
+    try:
+        main(
+            [
+                *options,
+                f"--snakefile={workflow_folder() / 'Snakefile'}",
+                "--configfile",
+                str(config),
+            ]
+        )
+    except SystemExit as stop:
+        code = stop.code if isinstance(stop.code, int) else 1
+    codes = {failure.exit_code for failure in recorded_failures(logs) if failure not in earlier}
+    return codes.pop() if len(codes) == 1 and code in (0, 1) else code

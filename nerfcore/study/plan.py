@@ -1,6 +1,8 @@
 """Everything that the rules ask about a study, so that they are wiring alone."""
 
+import atexit
 import json
+import logging
 import os
 import re
 import shlex
@@ -12,14 +14,16 @@ from typing import Any
 
 from nerfcore.capture.survey import Survey, survey_capture
 from nerfcore.config.folders import StudyFolder
-from nerfcore.config.study import Study, parse_study, read_config
+from nerfcore.config.study import Study, as_argument, parse_study, read_config
 from nerfcore.errors import InputError, NerfcoreError
 from nerfcore.store.locks import try_lock
 from nerfcore.study.failures import IN_STUDY_VARIABLE, clear_failures, recorded_failures
+from nerfcore.study.lifeline import pass_sigterm_to_jobs
 from nerfcore.study.stamps import Stamps
 
-# -P keeps a clone in the working directory from shadowing the installed package.
-NERFCORE = shlex.join([sys.executable, "-P", "-m", "nerfcore"])
+# exec makes a job Snakemake's own child. -P keeps a clone in the working directory from shadowing
+# the installed package.
+NERFCORE = shlex.join(["exec", sys.executable, "-P", "-m", "nerfcore"])
 
 # The keys of a scene that each stage reads.
 _SCENE_KEYS = {
@@ -44,6 +48,7 @@ def one_message() -> Iterator[None]:
 
 def plan_study(config: Mapping[str, Any], files: Sequence[Path | str], demo: Path) -> "Plan":
     """`config` is Snakemake's merger of `files` and --config. The demo serves if there is none."""
+    logging.raiseExceptions = False  # Snakemake's log on a full disk must not bury the message
     with one_message():
         for file in files:
             read_config(Path(file))  # Snakemake's reader lets a repeated key pass
@@ -74,7 +79,7 @@ class Plan:
 
     def capture(self, scene: str) -> Path:
         path = self.study.scenes[scene].path
-        return Path(path).expanduser() if path else self.folder.scene(scene).builtin_capture
+        return as_argument(path) if path else self.folder.scene(scene).builtin_capture
 
     def generated_capture(self, scene: str) -> list[str]:
         return [str(self.capture(scene))] if self.study.scenes[scene].builtin else []
@@ -131,11 +136,12 @@ class Plan:
             clear_failures(self.folder.logs)
             self._stamps.write_changed()
         os.environ[IN_STUDY_VARIABLE] = "1"
+        pass_sigterm_to_jobs()
 
     def explain_failures(self) -> None:
         """Each cause once and last of all, where Snakemake's own report cannot bury it."""
         for message in dict.fromkeys(f.message for f in recorded_failures(self.folder.logs)):
-            print(f"error: {message}", file=sys.stderr)
+            atexit.register(print, f"error: {message}", file=sys.stderr)
 
 
 def _any_of(names: Iterable[str]) -> str:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -94,6 +95,38 @@ def test_resized_and_rotated_photos_follow_their_camera(tmp_path):
     cache = Cache(imported(capture, tmp_path / "scene"))
     assert_true_camera(cache.cameras[1], shots()[1][0])
     np.testing.assert_array_equal(cache.read(1).pixels, shots()[1][1])
+
+
+def old_text_capture(folder, edit):
+    """As COLMAP wrote it before it had rigs, with images.txt edited."""
+    model = colmap_capture(folder, text=True) / "sparse/0"
+    for name in ("rigs.txt", "frames.txt"):
+        (model / name).unlink()
+    (model / "images.txt").write_text(edit((model / "images.txt").read_text()))
+    return folder
+
+
+def test_a_text_model_may_have_spaces_in_names_and_its_photos_anywhere(tmp_path):
+    capture = old_text_capture(tmp_path / "capture", lambda t: t.replace("0003.png", "shot  3.png"))
+    (capture / "images/0003.png").rename(capture / "images/shot  3.png")
+    (capture / "images").rename(capture / "input")
+    (capture / "cameras.txt").write_text("notes on our cameras")
+    cache = Cache(imported(capture, tmp_path / "scene"))
+    assert cache.names[-1] == "input/shot  3.png"
+    assert_true_camera(cache.cameras[-1], shots()[3][0])
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text.replace("0001.png", "0000.png"), "poses 0000.png twice"),
+        (lambda text: text.replace("\n\n", "\n"), "not a whole COLMAP model"),
+        (lambda text: re.sub(r"^3 \S+", "3 2.5", text, flags=re.M), "0002.png is no unit"),
+    ],
+)
+def test_a_faulty_text_model_is_explained(tmp_path, edit, message):
+    with pytest.raises(InputError, match=message):
+        imported(old_text_capture(tmp_path / "capture", edit), tmp_path / "scene")
 
 
 def test_a_binary_model_cut_anywhere_is_refused(tmp_path):

@@ -32,6 +32,8 @@ def test_every_file_is_a_photo_or_has_a_reason(tmp_path, caplog):
     (capture / "notes.txt").touch()
     (capture / "images/gone.jpg").symlink_to("nowhere")
     (capture / "images/loop").symlink_to(capture)
+    save(PIXELS[:1], capture / "images/thin.png")
+    save(PIXELS, capture / "images/masks/1.png")
     os.mkfifo(capture / "images/pipe.jpg")
 
     inventory = ingested(capture)
@@ -45,6 +47,8 @@ def test_every_file_is_a_photo_or_has_a_reason(tmp_path, caplog):
         "images/loop": "a folder above",
         "images/pipe.jpg": "not a regular file",
         "masks/1.png": "outside images/",
+        "images/masks/1.png": "masks",
+        "images/thin.png": "too small or thin",
         "notes.txt": "not a photo",
     }
     assert inventory.skipped.keys() == expected.keys()
@@ -98,6 +102,12 @@ def test_exif_rotation_is_applied_as_viewers_do(tmp_path, orientation):
         upright = ImageOps.exif_transpose(stored)
     np.testing.assert_array_equal(photo.load(tmp_path, upright=True), upright)
     assert photo.size(upright=True) == upright.size
+
+
+def test_damaged_exif_does_not_cost_the_photo(tmp_path):
+    for exif in (b"Exif\0\0II*\0\x08", b"Exif\0\0rubbish!!"):
+        save(PIXELS, tmp_path / "a.png", exif=exif)
+        assert inspect_photo(tmp_path, "a.png").size(upright=True) == (40, 30)
 
 
 def test_deep_grey_is_scaled_and_opaque_alpha_is_dropped(tmp_path):

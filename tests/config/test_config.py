@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import yaml
 
 from nerfcore.config.run import PRESETS, SplatRun, parse_run
 from nerfcore.config.scene import Scene
@@ -65,6 +66,7 @@ def test_mistakes_are_explained(given, message):
     [
         ("runs:\n  a: {}\n  a: {}\n", "`a` comes a second time on line 3"),
         ("a: [", "not valid YAML"),
+        ("runs: {1.10: {}}", "`1.10` on line 1 needs quotes"),
     ],
 )
 def test_faulty_files_are_explained(tmp_path, text, message):
@@ -79,7 +81,7 @@ def test_the_reference_page_gives_every_key_with_its_default():
 
     def value(cell):
         text = cell.strip(" `").replace(",", "")
-        return None if not text else float(text) if text[0].isdigit() else text
+        return float(text) if text[:1].isdigit() else yaml.safe_load(text)
 
     fields = Scene.model_fields | SplatRun.model_fields
     assert rows.keys() == fields.keys()

@@ -9,11 +9,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
 
 from nerfcore.config.folders import StudyFolder
+from nerfcore.store.locks import sole_writer
 
 from support.captures import account, blender_capture, colmap_capture, save, shots
 from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, run, the_error, wait_for
@@ -154,6 +156,21 @@ def test_the_same_command_recovers_from_sigkill_and_a_second_one_is_refused(stud
             os.killpg(process.pid, signal.SIGKILL)
     assert jobs(snakemake(study, config)) == run_jobs((ODD, "b"))
     assert 100 <= json.loads(folder.training.read_text())["resumed_from"] < 5000
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 75), (signal.SIGKILL, -9)])
+def test_a_signal_to_nerfcore_run_stops_its_training_with_a_checkpoint(study, number, code):
+    config = changed("runs", "b", TINY | {"steps": 10**6, "scenes": [ODD]})
+    (study / "my.yaml").write_text(yaml.safe_dump(config))
+    output = StudyFolder(study / "out put")
+    log = output.log("train", ODD, "b")
+    with subprocess.Popen([*NERFCORE, "run", "my.yaml"], cwd=study) as process:
+        wait_for(lambda: log.exists() and "/1000000" in log.read_text(), process)
+        process.send_signal(number)
+    assert process.returncode == code
+    with sole_writer(output.run(ODD, "b").root):
+        time.sleep(0.5)  # the message follows the release of the lock
+    assert "Stopped by SIGTERM" in log.read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,39 @@
+"""Tying jobs to their Snakemake, which by itself lets them run on when it is stopped or killed."""
+
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+from types import FrameType
+
+import psutil
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def pass_sigterm_to_jobs() -> None:
+    """For Snakemake's process."""
+    snakemakes_own = signal.getsignal(signal.SIGTERM)
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        if callable(snakemakes_own):
+            snakemakes_own(number, frame)
+        for job in psutil.Process().children():
+            with suppress(psutil.Error):
+                job.terminate()
+
+    if callable(snakemakes_own) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, stop)
+
+
+def stop_with_parent() -> None:
+    """For a job's process. Training takes the signal as a request to save and stop."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, name="lifeline", daemon=True).start()
