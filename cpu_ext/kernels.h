@@ -1,4 +1,4 @@
-// What the module offers. nerfcore/kernels/interface.py specifies each operation.
+// The operations of splats, and Adam. nerfcore/kernels/interface.py specifies each operation.
 #pragma once
 
 #include <array>
@@ -36,7 +36,7 @@ double photometric_loss(const LossInput& input, float* d_image);
 
 // Updates the first `active` columns, a multiple of 16, and clears their gradient.
 void adam(float* values, float* gradient, float* first, float* second, Shape shape,
-          const float* rates, int64_t active, const AdamStep& step);
+          const float* rates, int64_t active, const AdamStep& step, bool sparse);
 
 void shrink_backward(const float* splats, Shape shape, float opacity_weight, float scale_weight,
                      float* d_splats);

@@ -13,4 +13,7 @@
 #include "math/adam.h"
 #include "math/random.h"
 #include "math/mcmc.h"
+#include "math/march.h"
+#include "math/trilinear.h"
+#include "math/composite.h"
 // clang-format on

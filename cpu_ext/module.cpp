@@ -1,80 +1,8 @@
-// The Python module. It checks every size, so that no call can reach outside its arrays.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/array.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
-#include <stdexcept>
-#include <tuple>
-
-#include "kernels.h"
+// The Python module.
+#include "binding.h"
 #include "threads.h"
 
-namespace nb = nanobind;
-using namespace nc;
-
 namespace {
-
-template <class T, ssize_t... Size>
-using Array = nb::ndarray<T, nb::shape<Size...>, nb::c_contig, nb::device::cpu>;
-template <class T>
-using Table = Array<T, -1, -1>;
-template <class T>
-using Screen = Array<T, -1, screen::kColumns>;
-template <class T>
-using Image = Array<T, -1, -1, 3>;
-using PackedCamera = std::array<float, sizeof(Camera) / sizeof(float)>;
-
-template <class T>
-constexpr bool kIsArray = false;
-template <class... Traits>
-constexpr bool kIsArray<nb::ndarray<Traits...>> = true;
-
-// Arrays are never converted: that would make a copy, and lose what is written to it.
-template <class T>
-auto argument() {
-  if constexpr (kIsArray<T>) {
-    return nb::arg().noconvert();
-  } else {
-    return nb::arg();
-  }
-}
-
-template <class Arguments, class Function, size_t... Index>
-void define(nb::module_& module, const char* name, Function function,
-            std::index_sequence<Index...>) {
-  module.def(name, function, argument<std::tuple_element_t<Index, Arguments>>()...);
-}
-
-template <class Result, class... Arguments>
-void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
-  define<std::tuple<Arguments...>>(module, name, function, std::index_sequence_for<Arguments...>());
-}
-
-void require(bool condition, const char* what) {
-  if (!condition) throw std::invalid_argument(what);
-}
-
-template <class A, class B>
-bool same_size(const A& a, const B& b) {
-  return a.shape(0) == b.shape(0) && a.shape(1) == b.shape(1);
-}
-
-template <class T>
-Shape splat_shape(const Table<T>& splats, int degree = 0) {
-  require(degree >= 0 && degree <= 3, "the degree of the harmonics must be 0 to 3");
-  require(int64_t(splats.shape(1)) >= splat::padded_columns(degree),
-          "the splats have too few columns for this degree");
-  return {int64_t(splats.shape(0)), int64_t(splats.shape(1))};
-}
-
-Camera unpack(const PackedCamera& packed) {
-  Camera camera;
-  std::memcpy(&camera, packed.data(), sizeof camera);
-  return camera;
-}
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> sets{"baseline"};
@@ -90,101 +18,6 @@ std::vector<std::string> instruction_sets() {
   return sets;
 }
 
-void bind_projection(nb::module_& module) {
-  define(
-      module, "project",
-      +[](Table<const float> splats, int degree, PackedCamera camera, Screen<float> out) {
-        require(out.shape(0) == splats.shape(0), "one screen row is needed for each splat");
-        nb::gil_scoped_release unlocked;
-        project(splats.data(), splat_shape(splats, degree), degree, unpack(camera), out.data());
-      });
-  define(
-      module, "project_backward",
-      +[](Table<const float> splats, int degree, PackedCamera camera, Screen<const float> d_screen,
-          Table<float> d_splats) {
-        require(d_screen.shape(0) == splats.shape(0) && same_size(splats, d_splats),
-                "the gradients must match the splats");
-        nb::gil_scoped_release unlocked;
-        project_backward(splats.data(), splat_shape(splats, degree), degree, unpack(camera),
-                         d_screen.data(), d_splats.data());
-      });
-}
-
-void bind_blend(nb::module_& module) {
-  nb::class_<Tiles>(module, "Tiles").def_ro("pair_count", &Tiles::pair_count);
-  define(
-      module, "rasterize",
-      +[](Screen<const float> screen, int first_row, Color background, Image<float> image) {
-        nb::gil_scoped_release unlocked;
-        Tiles tiles(screen.data(), screen.shape(0), int(image.shape(1)), first_row,
-                    first_row + int(image.shape(0)));
-        blend(screen.data(), tiles, background, image.data());
-        return tiles;
-      });
-  define(
-      module, "rasterize_backward",
-      +[](Screen<const float> screen, const Tiles& tiles, Image<const float> image,
-          Image<const float> d_image, Screen<float> d_screen) {
-        require(int64_t(screen.shape(0)) == tiles.splat_count &&
-                    int(image.shape(0)) == tiles.end_row - tiles.first_row &&
-                    int(image.shape(1)) == tiles.width && same_size(image, d_image) &&
-                    same_size(screen, d_screen),
-                "the sizes must be those of the forward pass");
-        nb::gil_scoped_release unlocked;
-        blend_backward(screen.data(), tiles, image.data(), d_image.data(), d_screen.data());
-      });
-}
-
-void bind_loss(nb::module_& module) {
-  define(
-      module, "photometric_loss",
-      +[](Image<const float> image, Array<const uint8_t, -1, -1, -1> target,
-          std::optional<Table<const uint8_t>> valid, Color background, int first_row, int end_row,
-          float l1_weight, float ssim_weight, Image<float> d_image) {
-        require(same_size(image, target) && same_size(image, d_image) &&
-                    (!valid || same_size(image, *valid)),
-                "the image, its target and its mask must have one size");
-        require(target.shape(2) == 3 || target.shape(2) == 4, "targets are RGB or RGBA");
-        require(first_row >= 0 && end_row <= int(image.shape(0)), "rows outside the image");
-        nb::gil_scoped_release unlocked;
-        return photometric_loss({image.data(), target.data(), valid ? valid->data() : nullptr,
-                                 int(image.shape(0)), int(image.shape(1)), int(target.shape(2)),
-                                 background, first_row, end_row, l1_weight, ssim_weight},
-                                d_image.data());
-      });
-}
-
-void bind_optimizer(nb::module_& module) {
-  define(
-      module, "adam",
-      +[](Table<float> values, Table<float> gradient, Table<float> first, Table<float> second,
-          std::vector<float> rates, std::array<float, 5> step) {
-        require(
-            same_size(values, gradient) && same_size(values, first) && same_size(values, second),
-            "the gradient and moments must match the values");
-        require(rates.size() % 16 == 0 && rates.size() <= values.shape(1),
-                "rates cover a multiple of 16 columns");
-        nb::gil_scoped_release unlocked;
-        adam(values.data(), gradient.data(), first.data(), second.data(),
-             {int64_t(values.shape(0)), int64_t(values.shape(1))}, rates.data(),
-             int64_t(rates.size()), {step[0], step[1], step[2], step[3], step[4]});
-      });
-  define(
-      module, "shrink_backward",
-      +[](Table<const float> splats, float opacity_weight, float scale_weight,
-          Table<float> d_splats) {
-        require(same_size(splats, d_splats), "the gradient must match the splats");
-        nb::gil_scoped_release unlocked;
-        shrink_backward(splats.data(), splat_shape(splats), opacity_weight, scale_weight,
-                        d_splats.data());
-      });
-  define(
-      module, "perturb", +[](Table<float> splats, float strength, uint32_t key) {
-        nb::gil_scoped_release unlocked;
-        perturb(splats.data(), splat_shape(splats), strength, key);
-      });
-}
-
 }  // namespace
 
 // The indirection expands NC_MODULE before nanobind pastes it into names.
@@ -192,9 +25,7 @@ void bind_optimizer(nb::module_& module) {
 
 NC_DEFINE_MODULE(NC_MODULE, module) {
   module.def("instruction_sets", instruction_sets);
-  module.def("set_threads", set_threads);
-  bind_projection(module);
-  bind_blend(module);
-  bind_loss(module);
-  bind_optimizer(module);
+  module.def("set_threads", nc::set_threads);
+  nc::bind_splats(module);
+  nc::bind_fields(module);
 }

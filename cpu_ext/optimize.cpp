@@ -12,17 +12,22 @@ constexpr int kGeometry = 12;  // the columns before the harmonics, rounded up t
 }  // namespace
 
 void adam(float* values, float* gradient, float* first, float* second, Shape shape,
-          const float* rates, int64_t active, const AdamStep& step) {
+          const float* rates, int64_t active, const AdamStep& step, bool sparse) {
   run_ranges(shape.rows, kRowsPerTask, [=](int64_t begin, int64_t end) {
-    const AdamStep constants = step;  // a local, which no store below can alias
+    const AdamStep constants = step;             // a local, which no store below can alias
+    const Vec idle_slope = sparse ? 0.0f : NAN;  // nothing equals NaN
     for (int64_t row = begin; row < end; ++row) {
       for (int64_t column = 0; column < active; column += kLanes) {
         const int64_t i = row * shape.columns + column;
-        Vec value = Vec::load(values + i), m = Vec::load(first + i), v = Vec::load(second + i);
-        adam_update(constants, Vec::load(rates + column), Vec::load(gradient + i), value, m, v);
-        value.store(values + i);
-        m.store(first + i);
-        v.store(second + i);
+        const Vec slope = Vec::load(gradient + i);
+        const Mask idle = slope == idle_slope;
+        if (!any(select(idle, 0.0f, 1.0f) > 0.0f)) continue;
+        const Vec before[] = {Vec::load(values + i), Vec::load(first + i), Vec::load(second + i)};
+        Vec value = before[0], m = before[1], v = before[2];
+        adam_update(constants, Vec::load(rates + column), slope, value, m, v);
+        select(idle, before[0], value).store(values + i);
+        select(idle, before[1], m).store(first + i);
+        select(idle, before[2], v).store(second + i);
         Vec(0.0f).store(gradient + i);
       }
     }

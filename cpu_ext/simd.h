@@ -61,6 +61,24 @@ NC_INLINE Vec abs(Vec a) { return Floats(Bits(a.v) & 0x7fffffffu); }
 NC_INLINE Vec to_float(Ints a) { return __builtin_convertvector(a, Floats); }
 NC_INLINE Ints truncate(Vec a) { return __builtin_convertvector(a.v, Ints); }
 
+NC_INLINE Vec to_float(Bits a) { return to_float(Ints(a)); }  // below 2^31
+NC_INLINE Bits to_unsigned(Vec a) { return Bits(truncate(a)); }
+
+// The first `count` floats, or all that fit. Other lanes load as zero.
+NC_INLINE Vec load_some(const float* from, int64_t count) {
+  if (__builtin_expect(count >= kLanes, 1)) return Vec::load(from);
+  float lanes[kLanes] = {};
+  std::memcpy(lanes, from, count * sizeof(float));
+  return Vec::load(lanes);
+}
+
+NC_INLINE void store_some(Vec value, float* to, int64_t count) {
+  if (__builtin_expect(count >= kLanes, 1)) return value.store(to);
+  float lanes[kLanes];
+  value.store(lanes);
+  std::memcpy(to, lanes, count * sizeof(float));
+}
+
 NC_INLINE Ints lane_numbers() {
   Ints numbers{};
   for (int i = 0; i < kLanes; ++i) numbers[i] = i;

@@ -103,17 +103,19 @@ class Pool {
   std::atomic<int> invited_{0}, working_{0};
 };
 
-std::atomic<int> thread_count{1};
+std::atomic<int> wanted_threads{1};
 std::atomic<Pool*> pool{nullptr};  // never freed: its threads outlive static destructors
 
 }  // namespace
 
-void set_threads(int count) { thread_count = std::max(1, count); }
+void set_threads(int count) { wanted_threads = std::max(1, count); }
+
+int thread_count() { return wanted_threads; }
 
 void run_tasks(int64_t count, const std::function<void(int64_t)>& task) {
   Pool* current = pool;
   if (!current || current->process != getpid()) pool = current = new Pool;  // a fork has no threads
-  current->run(thread_count, count, task);
+  current->run(wanted_threads, count, task);
 }
 
 }  // namespace nc

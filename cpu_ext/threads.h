@@ -9,6 +9,7 @@
 namespace nc {
 
 void set_threads(int count);
+int thread_count();
 
 // Calls task(0) ... task(count - 1), roughly in order, with denormal numbers flushed to zero.
 // Rethrows the first exception. Tasks must not call it themselves.

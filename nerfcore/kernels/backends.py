@@ -1,6 +1,7 @@
 """Choosing a back end."""
 
 import logging
+from functools import cache
 
 import torch
 
@@ -22,6 +23,21 @@ def load_kernels(device: str, threads: int) -> Kernels:
     if device == "auto" and torch.cuda.is_available():
         log.warning("this version has kernels for CPUs only, so the GPU stays idle")
     torch.set_num_threads(threads)
-    kernels = CpuKernels(threads)
+    kernels = _cpu()
+    kernels.set_threads(threads)
     log.info("back end: cpu (%s), %d threads", kernels.isa, threads)
     return kernels
+
+
+def kernels_for(tensor: torch.Tensor) -> Kernels:
+    """The back end of the tensor's device, on as many threads as torch is using."""
+    if tensor.device.type != "cpu":
+        raise ValueError(f"this version has kernels for CPUs only, not for {tensor.device}")
+    kernels = _cpu()
+    kernels.set_threads(torch.get_num_threads())
+    return kernels
+
+
+@cache
+def _cpu() -> CpuKernels:
+    return CpuKernels(threads=1)

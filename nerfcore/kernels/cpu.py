@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
+from nerfcore.kernels.cpu_fields import CpuFieldKernels
 from nerfcore.kernels.interface import AdamStep, Color, Raster, Target
 from nerfcore.kernels.layout import SCREEN_COLUMNS
 
@@ -24,7 +25,7 @@ def _module(isa: str) -> ModuleType:
     return importlib.import_module(f"nerfcore.kernels._cpu_{isa}")
 
 
-class CpuKernels:
+class CpuKernels(CpuFieldKernels):
     name = "cpu"
     device = torch.device("cpu")
 
@@ -38,6 +39,9 @@ class CpuKernels:
                 f"Unset it, or choose from {', '.join(available)}",
             )
         self._native = _module(self.isa)
+        self.set_threads(threads)
+
+    def set_threads(self, threads: int) -> None:
         self._native.set_threads(threads)
 
     def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
@@ -96,6 +100,7 @@ class CpuKernels:
             second.numpy(),
             step.rates,
             (step.beta1, step.beta2, step.epsilon, *corrections),
+            step.sparse,
         )
 
     def shrink_backward(

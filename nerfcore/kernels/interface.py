@@ -1,6 +1,6 @@
-"""What a back end implements. layout.py gives the shapes.
+"""What a back end implements. layout.py gives the shapes, and fields.py the other half.
 
-Backward passes are called by hand, not through autograd: a step has only three of them, and
+For splats, backward passes are called by hand and not through autograd: a step has only three, and
 whoever spreads a step over ranks can exchange screen rows between two plain calls.
 """
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from nerfcore.geometry.camera import Camera
+from nerfcore.kernels.fields import FieldKernels
 
 Color = tuple[float, float, float]
 
@@ -38,9 +39,10 @@ class AdamStep:
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-15
+    sparse: bool = False  # leaves a number whose gradient is zero, and its moments, as they are
 
 
-class Kernels(Protocol):
+class Kernels(FieldKernels, Protocol):
     name: str
     device: torch.device
 

@@ -12,12 +12,13 @@ from torch.nn.functional import conv2d
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import AdamStep, Color, Raster, Target
-from nerfcore.kernels.rotations import rotation_matrices
+from nerfcore.kernels.reference_fields import ReferenceFieldKernels
+from nerfcore.kernels.torch_maths import harmonic_basis, rotation_matrices
 
 _PATCH = 16  # pixels a side that are blended at once, to bound memory
 
 
-class ReferenceKernels:
+class ReferenceKernels(ReferenceFieldKernels):
     name = "reference"
     device = torch.device("cpu")
 
@@ -90,11 +91,12 @@ class ReferenceKernels:
         values, gradient, first, second = (
             table[:, : len(step.rates)] for table in (values, gradient, first, second)
         )
-        first.lerp_(gradient, 1 - step.beta1)
-        second.lerp_(gradient.square(), 1 - step.beta2)
+        moving = ((gradient != 0) | (not step.sparse)).to(values.dtype)
+        first.lerp_(gradient, moving * (1 - step.beta1))
+        second.lerp_(gradient.square(), moving * (1 - step.beta2))
         mean = first / (1 - step.beta1**step.count)
         deviation = (second / (1 - step.beta2**step.count)).sqrt()
-        values -= values.new_tensor(step.rates) * mean / (deviation + step.epsilon)
+        values -= moving * values.new_tensor(step.rates) * mean / (deviation + step.epsilon)
         gradient.zero_()
 
     def shrink_backward(
@@ -122,25 +124,9 @@ def _covariances(splats: Tensor) -> Tensor:
 
 def _view_colors(splats: Tensor, camera: Camera, degree: int) -> Tensor:
     offsets = splats[:, layout.MEAN] - splats.new_tensor(camera.center)
-    x, y, z = (offsets / offsets.square().sum(1, keepdim=True).clamp(min=1e-24).sqrt()).unbind(1)
-    terms = [  # (4 pi times the squared norm, the polynomial on the unit sphere)
-        (1, torch.ones_like(x)),
-        *((3, polynomial) for polynomial in (-y, z, -x)),
-        (15, x * y),
-        (15, -y * z),
-        (5 / 4, 3 * z * z - 1),
-        (15, -x * z),
-        (15 / 4, x * x - y * y),
-        (35 / 8, y * (y * y - 3 * x * x)),
-        (105, x * y * z),
-        (21 / 8, y * (1 - 5 * z * z)),
-        (7 / 4, z * (5 * z * z - 3)),
-        (21 / 8, x * (1 - 5 * z * z)),
-        (105 / 4, z * (x * x - y * y)),
-        (35 / 8, x * (3 * y * y - x * x)),
-    ][: layout.coefficients(degree)]
-    basis = torch.stack([math.sqrt(norm / (4 * math.pi)) * term for norm, term in terms], 1)
-    harmonics = splats[:, layout.HARMONICS : layout.columns(degree)].view(-1, len(terms), 3)
+    directions = offsets / offsets.square().sum(1, keepdim=True).clamp(min=1e-24).sqrt()
+    basis = harmonic_basis(directions.T, degree).T
+    harmonics = splats[:, layout.HARMONICS : layout.columns(degree)].view(-1, basis.shape[1], 3)
     return (0.5 + (basis[:, :, None] * harmonics).sum(1)).relu()
 
 

@@ -39,6 +39,19 @@ def test_adam_is_torchs_on_the_active_columns(kernels):
         assert not gradient[:, :32].any()
 
 
+def test_sparse_adam_leaves_numbers_without_a_gradient(kernels):
+    state = torch.rand(4, 50, 32, generator=torch.Generator().manual_seed(0))
+    state[1] *= state[0] > 0.7
+    state[1, ::3] = 0
+    idle, before, expected = state[1] == 0, state.clone(), state.double()
+    step = AdamStep(3, [0.1] * 32, sparse=True)
+    kernels.adam(*state, step)
+    REFERENCE.adam(*expected, step)
+    torch.testing.assert_close(state, expected.float())
+    assert torch.equal(state[:, idle], before[:, idle])
+    assert (state[0] != before[0])[~idle].all()
+
+
 def test_adam_leaves_splats_that_never_had_a_gradient(kernels):
     splats = random_splats(5)
     kernels.adam(splats, *torch.zeros(3, 5, 64), AdamStep(1, [0.1] * 64))

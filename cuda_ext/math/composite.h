@@ -1,0 +1,32 @@
+// Volume rendering, one sample at a time.
+#pragma once
+
+namespace nc {
+
+namespace ray {
+enum { kColor = 0, kOpacity = 3, kDepth, kDistortion, kColumns };
+}
+
+// 1 - exp(-thickness), by its series where the subtraction would cancel.
+template <class T>
+NC_INLINE T absorbed(T thickness) {
+  const T series =
+      thickness * (1.0f - thickness * (0.5f - thickness * (1.0f / 6 - thickness * (1.0f / 24))));
+  return select(thickness < 0.05f, series, 1.0f - exponential(-thickness));
+}
+
+// What a sample adds to its ray's distortion, given the sums of weight and weight * middle over the
+// samples in front of it.
+template <class T>
+NC_INLINE T distortion_term(T weight, T middle, T length, T weight_before, T moment_before) {
+  return weight * (2.0f * (middle * weight_before - moment_before) + weight * length * (1.0f / 3));
+}
+
+// The derivative of the distortion with respect to a sample's weight. The last two arguments are
+// the sums in front of it less those behind it.
+template <class T>
+NC_INLINE T distortion_slope(T weight, T middle, T length, T weight_balance, T moment_balance) {
+  return 2.0f * (middle * weight_balance - moment_balance) + weight * length * (2.0f / 3);
+}
+
+}  // namespace nc
