@@ -13,6 +13,9 @@ def prefetch(
     make: Callable[[Job], Item], jobs: Iterable[Job], ahead: int, threads: int = 1
 ) -> Generator[Item, None, None]:
     """`map`, with up to `ahead` more items made or under way. An error is raised in its turn."""
+    if ahead == 0:
+        yield from map(make, jobs)
+        return
     pending: deque[Future[Item]] = deque()
     with ThreadPoolExecutor(threads, thread_name_prefix="prefetch") as pool:
         try:

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -24,12 +26,17 @@ from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.view import View
 from nerfcore.store.records import Record, file_digest
 
+_OPEN_FILES = 128
+
 
 class Cache:
     """A scene's cameras, split and points, and its views on demand. Views are numbered by name."""
 
     def __init__(self, scene: SceneFolder) -> None:
         self._scene = scene
+        # Opening takes far longer than reading a band.
+        self._shard = lru_cache(_OPEN_FILES)(_open)
+        self._datasets = lru_cache(_OPEN_FILES)(self._open_datasets)
         manifest = CACHE.read(scene.manifest)
         self.digest: str = manifest["digest"]
         self.protocol: Record = manifest["protocol"]
@@ -41,6 +48,7 @@ class Cache:
         self.points: Float64 = index["points"]
         self.colors: Bytes = index["colors"]
         self.has_alpha = bool((index["channels"] == 4).any())
+        self.has_times = "time" in index
         cameras = [self._camera(view) for view in range(len(self.names))]
         self.bounds = scene_bounds([cameras[view] for view in self.training], self.points)
         self.cameras = [replace(camera, near=self.bounds.near) for camera in cameras]
@@ -59,10 +67,8 @@ class Cache:
         stored = slice(bands.start * BAND_ROWS, bands.stop * BAND_ROWS)
         path = self._scene.cache / shard_name(self._index["shard"][view])
         try:
-            with _open(path) as file:
-                group = file[group_name(view)]
-                pixels = group["pixels"][stored]
-                valid = group["valid"][stored] if "valid" in group else None
+            all_pixels, all_valid = self._datasets(path, view)
+            pixels, valid = all_pixels[stored], None if all_valid is None else all_valid[stored]
         except (OSError, KeyError, RuntimeError, ValueError) as error:
             raise self._invalidate(path, error) from error
         expected = self._index["checksums"][self._first_band[view] :][bands.start : bands.stop]
@@ -78,11 +84,16 @@ class Cache:
             int(self._index["valid_count"][view]),
         )
 
+    def _open_datasets(self, path: Path, view: int) -> tuple[Any, Any]:
+        group = self._shard(path)[group_name(view)]
+        return group["pixels"], group.get("valid")
+
     def _camera(self, view: int) -> Camera:
         width, height = self._index["size"][view].tolist()
         fx, fy, cx, cy = self._index["intrinsics"][view].tolist()
         pose = self._index["rotation"][view], self._index["translation"][view]
-        return Camera(width, height, fx, fy, cx, cy, *pose)
+        time = float(self._index["time"][view]) if self.has_times else None
+        return Camera(width, height, fx, fy, cx, cy, *pose, time=time)
 
     def _read_index(self, sha256: str) -> Record:
         path = self._scene.cache / INDEX_NAME

@@ -2,22 +2,15 @@
 
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from functools import lru_cache
-
-import numpy as np
 
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
 from nerfcore.geometry.view import View
+from nerfcore.schedule import shuffled
 
 # The batch in use, the one being loaded, and the last one, until its user lets go of it.
 _BATCHES_ALIVE = 3
-
-
-@lru_cache(maxsize=4)
-def _epoch_order(seed: int, epoch: int, count: int) -> list[int]:
-    return list(map(int, np.random.default_rng([seed, 0, epoch]).permutation(count)))
 
 
 class ViewSampler:
@@ -42,8 +35,7 @@ class ViewSampler:
 
     def view_at(self, step: int) -> int:
         training = self._cache.training
-        epoch, place = divmod(step, len(training))
-        return training[_epoch_order(self._seed, epoch, len(training))[place]]
+        return training[shuffled(self._seed, len(training), step)]
 
     def batches(self, schedule: Iterable[range]) -> Generator[list[View], None, None]:
         """The views of each range of steps. The next batch loads while this one is used."""

@@ -113,4 +113,4 @@ def _index_row(picture: Picture, shard: int) -> Record:
         "translation": camera.translation.tolist(),
         "valid_count": camera.width * camera.height if valid is None else int((valid > 0).sum()),
         "checksums": band_checksums(picture.pixels, valid),
-    }
+    } | ({} if camera.time is None else {"time": camera.time})

@@ -1,4 +1,4 @@
-"""Reading the transforms_*.json of the NeRF synthetic set."""
+"""Reading the transforms_*.json of the NeRF and D-NeRF synthetic sets."""
 
 import math
 import posixpath
@@ -37,6 +37,7 @@ class _Intrinsics(BaseModel):
 
 class _Frame(_Intrinsics):
     file_path: str
+    time: float | None = None
     transform_matrix: list[_Row] = Field(min_length=3, max_length=4)  # camera to world
 
 
@@ -50,7 +51,7 @@ def read_blender(capture: Path, inventory: Inventory) -> PosedScene:
     training_file, *scoring_files = inventory.pose_files
     model, cameras = pycolmap.Reconstruction(), dict[tuple[float, ...], int]()
     listed: dict[str, str] = {}  # a photo's file of poses
-    missing = {}
+    missing, times = {}, {}
     for file in [training_file, *scoring_files[-1:]]:
         transforms = _parse(capture / file)
         for frame in transforms.frames:
@@ -65,6 +66,8 @@ def read_blender(capture: Path, inventory: Inventory) -> PosedScene:
                     "List each photo once: a view that is trained on cannot be held out",
                 )
             listed[name] = file
+            if frame.time is not None:
+                times[name] = frame.time
             intrinsics = _pinhole(capture / file, transforms, frame, photos[name])
             if intrinsics not in cameras:
                 cameras[intrinsics] = _add_camera(model, intrinsics)
@@ -75,7 +78,17 @@ def read_blender(capture: Path, inventory: Inventory) -> PosedScene:
         if file not in listed.values():
             raise InputError(capture / file, "lists no photo that exists", "Check its `file_path`s")
     held_out = sorted(name for name, file in listed.items() if file != training_file)
-    return PosedScene(model, "blender", missing, [], held_out or None)
+    if times and (timeless := next((name for name in listed if name not in times), None)):
+        raise InputError(
+            capture / listed[timeless], f"gives {timeless} no `time`", "Give all frames one"
+        )
+    details = {"times": _from_0_to_1(times)} if times else {}
+    return PosedScene(model, "blender", missing, [], held_out or None, details)
+
+
+def _from_0_to_1(times: dict[str, float]) -> dict[str, float]:
+    first, last = min(times.values()), max(times.values())
+    return {name: (time - first) / (last - first or 1) for name, time in times.items()}
 
 
 def _parse(path: Path) -> _Transforms:

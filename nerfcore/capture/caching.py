@@ -56,7 +56,16 @@ def build_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, thre
             pixels = np.dstack([pixels, np.full(pixels.shape[:2], 255, np.uint8)])
         pose = image.cam_from_world().matrix()
         (fx, fy), (cx, cy) = lens.focal.tolist(), lens.principal.tolist()
-        camera = Camera(*lens.size, fx, fy, cx, cy, pose[:, :3], pose[:, 3])
+        camera = Camera(
+            *lens.size,
+            fx,
+            fy,
+            cx,
+            cy,
+            pose[:, :3],
+            pose[:, 3],
+            time=poses.get("times", {}).get(name),
+        )
         return Picture(name, camera, name in held_out, pixels, lens.valid)
 
     protocol = {

@@ -63,7 +63,9 @@ class _Summary:
         self._recent = [*self._recent[-100:], (time.monotonic(), progress.step)]
         (start, first), (now, step) = self._recent[0], self._recent[-1]
         parts = [f"loss {self._loss:.4f}"]
-        parts += [f"{count:,} {unit}" for unit, count in progress.counts.items()]
+        parts += [
+            f"{count:,} {unit}" for unit, count in progress.counts.items() if unit != "parameters"
+        ]
         if step > first:
             left = (progress.steps - step) * (now - start) / (step - first)
             parts.append(f"{timedelta(seconds=round(left))} left")

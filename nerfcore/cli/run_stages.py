@@ -9,7 +9,7 @@ import typer
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
-from nerfcore.config.run import parse_run
+from nerfcore.config.presets import parse_run
 from nerfcore.errors import InputError
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Capture, Log, SceneDir, Threads, parse_assignments
 from nerfcore.config.folders import SceneFolder
-from nerfcore.config.scene import SceneSettings
+from nerfcore.config.scene import Scene, SceneSettings
 from nerfcore.store.atomic import atomic_path
 
 
@@ -13,16 +13,20 @@ def _settings(assignments: Assignments) -> SceneSettings:
     return SceneSettings.parse(parse_assignments(assignments), "--set")
 
 
-def builtin(scene: SceneDir, threads: Threads = None, log: Log = None) -> None:
-    """Photograph the built-in scene, into the scene's capture/ folder."""
-    from nerfcore.capture.builtin import write_photos
+def builtin(
+    scene: SceneDir, keys: Assignments = None, threads: Threads = None, log: Log = None
+) -> None:
+    """Photograph a built-in scene, into the scene's capture/ folder."""
+    from nerfcore.capture.builtin import write_moving_capture, write_photos
 
+    name = Scene.parse({"builtin": "still-life"} | parse_assignments(keys), "--set").builtin
+    write = write_moving_capture if name == "moving" else write_photos
     with (
         job(scene, log, threads) as this,
         atomic_path(SceneFolder(scene).builtin_capture) as folder,
     ):
         folder.mkdir()
-        write_photos(folder, threads=this.threads)
+        write(folder, threads=this.threads)
 
 
 def ingest(

@@ -10,7 +10,7 @@ import typer
 from nerfcore.cli.options import Assignments, parse_assignments
 from nerfcore.config.base import unknown
 from nerfcore.config.folders import StudyFolder
-from nerfcore.config.run import SplatRun
+from nerfcore.config.presets import MODELS
 from nerfcore.config.scene import SceneSettings
 from nerfcore.config.study import parse_study, read_config
 from nerfcore.errors import InputError
@@ -29,7 +29,7 @@ def run(
 ) -> None:
     """Run a whole study. Options that are not listed here go to Snakemake.
 
-    A capture gets one run, `splat`, with `preset: quick`; --set changes its scene and run keys.
+    A capture gets one `quick` run, named after its model. --set changes its scene and run keys.
     """
     if path.is_dir():
         config, source = _capture_config(path, parse_assignments(keys)), "--set"
@@ -55,10 +55,14 @@ def run(
 
 def _capture_config(capture: Path, settings: dict[str, Any]) -> dict[str, Any]:
     scene: dict[str, Any] = {"path": str(capture)}
-    splat: dict[str, Any] = {"model": "splat", "preset": "quick"}
+    run: dict[str, Any] = {"model": "splat", "preset": "quick"}
+    known = [
+        *SceneSettings.model_fields,
+        *(k for kind in MODELS.values() for k in kind.model_fields),
+    ]
     for key, value in settings.items():
-        if key not in (known := SceneSettings.model_fields | SplatRun.model_fields):
+        if key not in known:
             raise unknown("--set", "key", key, known)
-        (scene if key in SceneSettings.model_fields else splat)[key] = value
+        (scene if key in SceneSettings.model_fields else run)[key] = value
     name = capture.resolve().name.lstrip(".").translate(str.maketrans("{}", "()")) or "scene"
-    return {"scenes": {name: scene}, "runs": {"splat": splat}}
+    return {"scenes": {name: scene}, "runs": {run["model"]: run}}

@@ -23,11 +23,17 @@ class RunFolder:
         self.root = root
         self.checkpoints = root / "checkpoints"
         self.splats = root / "model.ply"
+        self.field = root / "model.safetensors"
+        self.tensorboard = root / "tensorboard"
+        self.trace = root / "trace.json"
         self.training = root / "train.json"
         self.renders = root / "renders"
         self.truth = root / "truth"
         self.masks = root / "masks"
         self.metrics = root / "metrics.json"
+
+    def model(self, kind: str) -> Path:
+        return self.splats if kind == "splat" else self.field
 
 
 class StudyFolder:

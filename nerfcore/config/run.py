@@ -1,19 +1,23 @@
-"""A run's keys. The defaults are the `full` preset: the published recipe."""
+"""The keys of every run, and those of splats. The defaults are the published recipe."""
 
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from nerfcore.config.base import Settings, as_mapping
+from nerfcore.config.base import Settings
 
 
 class Run(Settings):
     """The keys of every model family."""
 
     # They change how a result is reached but not the result, so checkpoints outlive them.
-    OPERATIONAL: ClassVar = frozenset({"scenes", "device", "checkpoint_every", "cache_memory_mb"})
+    OPERATIONAL: ClassVar = frozenset(
+        {"scenes", "device", "checkpoint_every", "cache_memory_mb", "tensorboard", "profile"}
+    )
 
-    model: Literal["splat"] = Field("splat", description="The model family")
+    model: Literal["splat", "hashgrid", "voxels", "mlp", "dynamic"] = Field(
+        "splat", description="What is trained"
+    )
     preset: Literal["full", "quick"] = Field("full", description="Other keys override it")
     scenes: tuple[str, ...] | None = Field(
         None, min_length=1, description="The scenes to run on; all, if left out"
@@ -27,10 +31,18 @@ class Run(Settings):
     steps: int = Field(
         30_000,
         ge=1,
-        description="Training views, whatever the batch size. Schedules stretch to fit",
+        description="For splats, views, whatever the batch size. Schedules stretch to fit",
     )
     checkpoint_every: int = Field(1000, ge=1, description="Steps between checkpoints")
     cache_memory_mb: int = Field(2048, ge=1, description="Most MiB of pixels held in memory")
+    progressive_resolution: int = Field(
+        0, ge=0, le=8, description="Start this many halvings coarser, and double up to steps / 3"
+    )
+    init_from: str | None = Field(
+        None, min_length=1, description="Start from this run's model on the scene, or this file"
+    )
+    tensorboard: bool = Field(False, description="Log to the run's `tensorboard/`")
+    profile: bool = Field(False, description="Write a torch.profiler trace to `trace.json`")
 
     @field_validator("nodes", "ranks_per_node", "segments")
     @classmethod
@@ -80,30 +92,3 @@ class SplatRun(Run):
     opacity_lr: float = Field(0.05, ge=0, description="Of opacity logits")
     color_lr: float = Field(2.5e-3, ge=0, description="Of the constant harmonic")
     sh_lr: float = Field(1.25e-4, ge=0, description="Of the higher harmonics")
-
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "full": {},
-    "quick": {
-        "steps": 6000,
-        "max_gaussians": 100_000,
-        "random_points": 30_000,
-        "densify_until": 0.7,
-        "densify_gradient": "absolute",
-        "densify_threshold": 4e-4,
-        "densify_paced": True,
-        "opacity_resets": 0,
-        "position_lr": 2.5e-4,
-        "position_lr_final": 5e-6,
-        "scale_lr": 0.015,
-        "rotation_lr": 0.004,
-        "opacity_lr": 0.03,
-        "color_lr": 0.01,
-        "sh_lr": 5e-4,
-    },
-}
-
-
-def parse_run(given: object, where: str) -> SplatRun:
-    keys = as_mapping(given, where)
-    return SplatRun.parse(PRESETS.get(str(keys.get("preset")), {}) | keys, where)

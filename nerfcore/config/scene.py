@@ -26,8 +26,9 @@ class SceneSettings(Settings):
 
 class Scene(SceneSettings):
     path: str | None = Field(None, min_length=1, description="The capture's folder")
-    builtin: Literal["still-life"] | None = Field(
-        None, description="In place of `path`: photograph the built-in scene"
+    builtin: Literal["still-life", "moving"] | None = Field(
+        None,
+        description="In place of `path`: photograph a built-in scene, `still-life` or `moving`",
     )
 
     @model_validator(mode="after")

@@ -11,7 +11,8 @@ import yaml
 from pydantic import Field
 
 from nerfcore.config.base import Settings, as_mapping, unknown
-from nerfcore.config.run import SplatRun, parse_run
+from nerfcore.config.presets import parse_run
+from nerfcore.config.run import Run
 from nerfcore.config.scene import Scene
 from nerfcore.errors import InputError
 
@@ -28,7 +29,7 @@ class _TopLevel(Settings):
 class Study:
     output: Path
     scenes: dict[str, Scene]
-    runs: dict[str, SplatRun]
+    runs: dict[str, Run]
 
     def pairs(self) -> list[tuple[str, str]]:
         """Each (scene, run) that is to be trained, in the order of the config."""
@@ -52,10 +53,33 @@ def parse_study(given: object, source: str) -> Study:
         for scene in run.scenes or ():
             if scene not in scenes:
                 raise unknown(f"{source}, runs.{name}", "scene", scene, scenes)
+    for name in runs:
+        _check_ancestry(name, runs, list(scenes), f"{source}, runs.{name}")
     output = as_argument(top.output)
     if blocking := next((p for p in (output, *output.parents) if os.path.isfile(p)), None):  # noqa: PTH113
         raise InputError(blocking, "is a file, where the outputs need a folder", "Choose another")
     return Study(output, scenes, runs)
+
+
+def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: str) -> None:
+    """Follow `init_from` through the runs that it names."""
+    chain = [name]
+    while (parent := runs[chain[-1]].init_from) in runs:
+        child, chain = runs[chain[-1]], [*chain, str(parent)]
+        if chain[-1] in chain[:-1]:
+            raise InputError(
+                where, f"`init_from` goes round: {' from '.join(chain)}", "Break the loop"
+            )
+        if child.model != runs[chain[-1]].model:
+            raise InputError(
+                where, f"`init_from` names `{parent}`, another `model`", "Use the same"
+            )
+        if lacking := set(child.scenes or scenes) - set(runs[chain[-1]].scenes or scenes):
+            raise InputError(
+                where, f"`{parent}` does not run on `{min(lacking)}`", "Add that to its `scenes`"
+            )
+    if parent and len(chain) == 1 and not os.path.isfile(as_argument(parent)):  # noqa: PTH113
+        raise unknown(where, "run or model file", parent, runs)
 
 
 def as_argument(text: str) -> Path:

@@ -3,7 +3,9 @@
 import hashlib
 import logging
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path, PurePosixPath
 from statistics import fmean
 
@@ -16,11 +18,12 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.evaluate.metrics import SSIM_METHOD, Picture, Valid, psnr, ssim
+from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
 from nerfcore.kernels.backends import load_kernels
-from nerfcore.splat.model import Splats
+from nerfcore.kernels.interface import Color, Kernels
+from nerfcore.models import load_field, load_splats
 from nerfcore.store.atomic import atomic_path, remove
-from nerfcore.store.ply import read_ply
 from nerfcore.store.records import Record, file_digest
 from nerfcore.store.results import METRICS, TRAINING
 
@@ -30,11 +33,9 @@ log = logging.getLogger(__name__)
 def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -> None:
     kernels = load_kernels(device, threads)
     cache = Cache(scene)
-    _refuse_seen_views(cache, folder)
-    arrays = vars(read_ply(folder.splats))
-    splats = Splats.from_parts(
-        **{name: torch.from_numpy(values).to(kernels.device) for name, values in arrays.items()}
-    )
+    model = folder.field if folder.field.exists() else folder.splats
+    _refuse_seen_views(cache, folder.training, model)
+    draw = _renderer(model, kernels)
     shade = 1.0 if cache.has_alpha else 0.0
 
     views: list[Record] = []
@@ -48,7 +49,7 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
         for number, file in zip(cache.held_out, files, strict=True):
             view = cache.read(number)
             truth, valid = _truth(view, shade)
-            image = splats.render(kernels, view.camera, (shade, shade, shade))
+            image = draw(view.camera, (shade, shade, shade))
             render = (image.clamp(0, 1) * 255).round().byte().cpu().numpy() * valid[..., None]
             _save(render, renders / file)
             _save(truth, truths / file)
@@ -70,7 +71,7 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
         "lpips": None,
         "views": views,
         "protocol": protocol,
-        "model_sha256": file_digest(folder.splats),
+        "model_sha256": file_digest(model),
         "cache_digest": cache.digest,
         "nerfcore": nerfcore.__version__,
     }
@@ -78,11 +79,17 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
     log.info("%d views: PSNR %.2f dB, SSIM %.4f", len(views), means["psnr"], means["ssim"])
 
 
-def _refuse_seen_views(cache: Cache, folder: RunFolder) -> None:
+def _renderer(model: Path, kernels: Kernels) -> Callable[[Camera, Color], torch.Tensor]:
+    if model.suffix == ".ply":
+        return partial(load_splats(model, kernels.device).render, kernels)
+    return load_field(model, kernels.device).render
+
+
+def _refuse_seen_views(cache: Cache, training: Path, model: Path) -> None:
     """Another cache may have another split or frame, and its score would mean nothing."""
-    if folder.training.exists() and TRAINING.read(folder.training)["cache_digest"] != cache.digest:
+    if training.exists() and TRAINING.read(training)["cache_digest"] != cache.digest:
         raise InputError(
-            folder.splats,
+            model,
             "was trained on another cache, whose poses or held-out views may differ",
             "Train it again on this scene",
         )

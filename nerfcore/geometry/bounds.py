@@ -27,14 +27,20 @@ def scene_bounds(cameras: Sequence[Camera], points: Float64) -> Bounds:
     centers = np.array([camera.center for camera in cameras])
     spread = float(np.linalg.norm(centers - centers.mean(axis=0), axis=1).max())
     center = np.median(points, axis=0) if len(points) else _focus(cameras, centers, spread)
-    seen = _distances_seen(cameras, points)
+    seen = distances_seen(cameras, points)
     depth = float(np.median(seen if len(seen) else np.linalg.norm(centers - center, axis=1))) or 1.0
     # The cameras' spread is the published measure, and suits an orbit. Alone, it would freeze a
     # scene that was shot from nearly one spot, and blur a survey that is far wider than it is deep.
     return Bounds(center, depth, extent=min(max(1.1 * spread, depth / 4), 1.5 * depth))
 
 
-def _distances_seen(cameras: Sequence[Camera], points: Float64) -> Float64:
+def framed_radius(cameras: Sequence[Camera], bounds: Bounds) -> float:
+    """Half the side of the cube that the cameras frame."""
+    half_view = np.median([max(c.width / c.fx, c.height / c.fy) / 2 for c in cameras])
+    return float(half_view) * bounds.depth
+
+
+def distances_seen(cameras: Sequence[Camera], points: Float64) -> Float64:
     points = points[:: len(points) // _SAMPLED_POINTS + 1]
     distances = []
     for camera in cameras[:: len(cameras) // _SAMPLED_CAMERAS + 1]:

@@ -24,6 +24,7 @@ class Camera:
     rotation: Float64  # (3, 3)
     translation: Float64  # (3,)
     near: float = 0.2  # nothing closer is drawn
+    time: float | None = None  # from 0 to 1, in a scene that moves
 
     @property
     def center(self) -> Float64:

@@ -1,8 +1,10 @@
 """A photo with its camera."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+from PIL import Image
 
 from nerfcore.geometry.camera import Camera
 
@@ -16,3 +18,23 @@ class View:
     # (rows, width) uint8. Zero means that the pixel is unknown and must be ignored.
     valid: torch.Tensor | None
     valid_count: int  # of pixels, in the whole image
+
+    def reduced(self, factor: int) -> "View":
+        """With each square of pixels averaged into one, less the rows and columns left over."""
+        c = self.camera
+        factor = min(factor, c.width, c.height)
+        if factor == 1:
+            return self
+        width, height = c.width // factor, c.height // factor
+        fx, fy, cx, cy = (length / factor for length in (c.fx, c.fy, c.cx, c.cy))
+        camera = replace(c, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
+
+        def averaged(picture: torch.Tensor) -> torch.Tensor:
+            whole = 0, 0, width * factor, height * factor
+            return torch.from_numpy(
+                np.array(Image.fromarray(picture.numpy()).reduce(factor, whole))
+            )
+
+        valid = None if self.valid is None else (averaged(255 * self.valid) == 255).byte()
+        count = width * height if valid is None else int(valid.sum())
+        return View(self.name, camera, averaged(self.pixels), valid, count)

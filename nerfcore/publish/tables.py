@@ -20,6 +20,8 @@ class Column:
     digits: int | None = None  # None for text
 
     def show(self, row: Record) -> str:
+        if row[self.key] is None:
+            return "-"
         return str(row[self.key]) if self.digits is None else f"{row[self.key]:.{self.digits}f}"
 
 
@@ -32,6 +34,7 @@ COLUMNS = (
     Column("steps", "Steps", 0),
     Column("splats", "Splats", 0),
     Column("train_seconds", "Training (s)", 1),
+    Column("parameters", "Parameters", 0),
 )
 
 _LATEX_TEXT = str.maketrans(
@@ -67,8 +70,9 @@ def _row(study: StudyFolder, scene: str, run: str) -> Record:
         "ssim": metrics["ssim"],
         "views": len(metrics["views"]),
         "steps": training["steps"],
-        "splats": training["counts"]["splats"],
+        "splats": training["counts"].get("splats"),
         "train_seconds": round(training["seconds"], 3),
+        "parameters": training["counts"].get("parameters"),
     }
 
 

@@ -10,12 +10,13 @@ from nerfcore.errors import TrainingError
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Color, Kernels, Target
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.schedule import Draw, generator
 from nerfcore.splat.densify.base import Densifier
 from nerfcore.splat.densify.classic import ClassicDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier
 from nerfcore.splat.model import Splats
 from nerfcore.splat.optimizer import SplatOptimizer
-from nerfcore.splat.schedule import Draw, active_degree, generator
+from nerfcore.splat.schedule import active_degree
 
 _DENSIFIERS = {"none": Densifier, "classic": ClassicDensifier, "mcmc": McmcDensifier}
 
@@ -75,7 +76,7 @@ class SplatFit:
         """Random behind alpha, or splats of the background's colour could float there unseen."""
         if view.pixels.shape[2] == 3:
             return 0.0, 0.0, 0.0
-        red, green, blue = generator(self._run, Draw.BACKGROUND, step).random(3).tolist()
+        red, green, blue = generator(self._run.seed, Draw.BACKGROUND, step).random(3).tolist()
         return red, green, blue
 
     def faults(self) -> list[str]:

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
+from torch.nn.functional import pad
 
 from nerfcore.config.run import SplatRun
-from nerfcore.geometry.bounds import Bounds
+from nerfcore.geometry.bounds import Bounds, framed_radius
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.kernels import layout
+from nerfcore.schedule import Draw, generator
 from nerfcore.splat.model import Splats
-from nerfcore.splat.schedule import Draw, generator
 
 _FEWEST_POINTS = 16
 
@@ -25,10 +26,11 @@ def starting_splats(
     cameras: Sequence[Camera],
     bounds: Bounds,
 ) -> Splats:
-    random = generator(run, Draw.START)
+    random = generator(run.seed, Draw.START)
     if len(points) < _FEWEST_POINTS:
         count = min(run.random_points, run.max_gaussians)
-        points = _random_points(count, cameras, bounds, random)
+        reach = framed_radius(cameras, bounds)
+        points = random.uniform(bounds.center - reach, bounds.center + reach, (count, 3))
         colors = np.full((count, 3), 128, np.uint8)
     elif len(points) > run.max_gaussians:
         kept = np.sort(random.choice(len(points), run.max_gaussians, replace=False))
@@ -47,17 +49,19 @@ def starting_splats(
     )
 
 
+def adopted_splats(run: SplatRun, source: Splats) -> Splats:
+    """Another model's splats at this run's degree; over the cap, the most opaque of them."""
+    order = source.opacity_logits.argsort(descending=True, stable=True)
+    parts = {
+        name: part[order[: run.max_gaussians].sort().values]
+        for name, part in source.parts().items()
+    }
+    missing = layout.coefficients(run.sh_degree) - layout.coefficients(source.degree)
+    return Splats.from_parts(**parts | {"harmonics": pad(parts["harmonics"], (0, 0, 0, missing))})
+
+
 def _spacing(points: Float64, bounds: Bounds) -> Float64:
     """The RMS distance to the three nearest neighbours."""
     distances = KDTree(points).query(points, k=[2, 3, 4])[0]
     spacing = np.sqrt(np.square(distances).mean(axis=1))  # infinite without three neighbours
     return np.asarray(spacing.clip(5e-5 * bounds.depth, bounds.depth))
-
-
-def _random_points(
-    count: int, cameras: Sequence[Camera], bounds: Bounds, random: np.random.Generator
-) -> Float64:
-    """Uniform in the cube that the cameras frame."""
-    half_view = np.median([max(c.width / c.fx, c.height / c.fy) / 2 for c in cameras])
-    reach = float(half_view) * bounds.depth
-    return random.uniform(bounds.center - reach, bounds.center + reach, (count, 3))

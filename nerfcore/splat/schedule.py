@@ -1,32 +1,11 @@
 """When things happen. Steps count views, so that the batch size moves nothing."""
 
-from enum import IntEnum
-
-import numpy as np
-
 from nerfcore.config.run import SplatRun
-
-
-class Draw(IntEnum):
-    """What a random number is for. Values are part of a seed's meaning: only add to them."""
-
-    START = 1
-    BACKGROUND = 2
-    DENSIFY = 3
-    NOISE = 4
-
-
-def generator(run: SplatRun, draw: Draw, step: int = 0) -> np.random.Generator:
-    return np.random.default_rng([run.seed, draw, step])
-
-
-def passes(steps: range, period: int) -> bool:
-    """Whether these steps take the count of finished ones to or past a multiple of `period`."""
-    return steps.stop // period > steps.start // period
+from nerfcore.schedule import passes
 
 
 def active_degree(run: SplatRun, step: int) -> int:
-    return min(run.sh_degree, 30 * step // run.steps)
+    return run.sh_degree if run.init_from else min(run.sh_degree, 30 * step // run.steps)
 
 
 def position_rate(run: SplatRun, step: int) -> float:

@@ -36,12 +36,14 @@ class Format:
 
     def read(self, path: Path) -> Record:
         try:
-            record: Record = json.loads(path.read_bytes())
-            name, version = record["format"], int(record["version"])
+            return self.checked(path, json.loads(path.read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
             raise self.missing(path) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise self.damaged(path, str(error)) from error
+
+    def checked(self, path: Path, record: Record) -> Record:
+        name, version = record["format"], int(record["version"])
         if name != f"nerfcore.{self.name}":
             raise self.damaged(path, f"it holds {name}")
         self.check_version(path, version)

@@ -90,14 +90,26 @@ class Plan:
 
     def scenes_matching(self, posed: bool | None = None) -> str:
         """A regular expression for the scenes that come with poses, without them, or all."""
-        return _any_of(
-            name
-            for name, survey in self._surveys.items()
-            if posed in (None, survey is not None and survey.kind != "photos")
-        )
+        return _any_of(name for name in self._surveys if posed in (None, self._has_poses(name)))
 
-    def runs_matching(self) -> str:
-        return _any_of(self.study.runs)
+    def _has_poses(self, scene: str) -> bool:
+        survey = self._surveys[scene]
+        return survey.kind != "photos" if survey else self.study.scenes[scene].builtin == "moving"
+
+    def runs_matching(self, splats: bool | None = None) -> str:
+        """A regular expression for the runs of splats, those of fields, or all."""
+        runs = self.study.runs.items()
+        return _any_of(name for name, run in runs if splats in (None, run.model == "splat"))
+
+    def model(self, scene: str, run: str) -> Path:
+        return self.folder.run(scene, run).model(self.study.runs[run].model)
+
+    def start_model(self, scene: str, run: str) -> list[Path]:
+        """The file that `init_from` names, if it is set."""
+        source = self.study.runs[run].init_from
+        if source is None:
+            return []
+        return [self.model(scene, source) if source in self.study.runs else as_argument(source)]
 
     def scene_stamp(self, stage: str, scene: str) -> str:
         content: dict[str, Any] = {"settings": self.study.scenes[scene].changed(_SCENE_KEYS[stage])}
@@ -108,7 +120,12 @@ class Plan:
     def run_stamp(self, scene: str, run: str) -> str:
         settings = self.study.runs[run].changed()
         settings.pop("scenes", None)
-        return self._stamps.input(self.folder.stamp("train", scene, run), {"settings": settings})
+        content: dict[str, Any] = {"settings": settings}
+        if settings.get("init_from") not in (None, *self.study.runs):
+            # A file that is replaced by an older one has changed too.
+            stat = self.start_model(scene, run)[0].stat()
+            content["start"] = [stat.st_size, stat.st_mtime_ns]
+        return self._stamps.input(self.folder.stamp("train", scene, run), content)
 
     def tables_stamp(self) -> str:
         return self._stamps.input(self.folder.stamp("tables"), {"rows": self.rows()})
@@ -119,9 +136,11 @@ class Plan:
     def scene_flags(self, stage: str, scene: str) -> str:
         return _flags(self.study.scenes[scene].changed(_SCENE_KEYS[stage]))
 
-    def run_flags(self, run: str) -> str:
-        settings = self.study.runs[run]
-        return _flags(settings.model_dump(exclude_unset=True, exclude={"scenes"}))
+    def run_flags(self, scene: str, run: str) -> str:
+        settings = self.study.runs[run].model_dump(exclude_unset=True, exclude={"scenes"})
+        for path in self.start_model(scene, run):
+            settings["init_from"] = str(path)
+        return _flags(settings)
 
     def start(self) -> None:
         """Called once, just before the first job. The lock lasts as long as this process."""

@@ -2,10 +2,11 @@
 
 import logging
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NoReturn, Protocol, TypeVar
+from pathlib import Path
+from typing import Generic, NoReturn, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from nerfcore.config.run import Run
 from nerfcore.errors import StoppedEarly, TrainingError
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.store.checkpoints import Checkpoint, Checkpoints
+from nerfcore.store.records import Record
 from nerfcore.train.process import StopRequest, peak_memory_bytes
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,9 @@ class Trainer(Protocol[Batch]):
 
     steps_per_update: int
 
+    def identity(self) -> Record:
+        """What else decides the result, beside the settings and the cache."""
+
     def batches(self, schedule: Iterator[range]) -> Generator[Batch, None, None]:
         """The input for each range of steps."""
 
@@ -36,7 +41,7 @@ class Trainer(Protocol[Batch]):
         """Train on it, and return the loss."""
 
     def counts(self) -> dict[str, int]:
-        """The size of the model, by unit."""
+        """The size of the model, and of its last batch if that varies, by unit."""
 
     def describe(self, steps: range) -> str:
         """What these steps trained on."""
@@ -48,6 +53,8 @@ class Trainer(Protocol[Batch]):
 
     def restore(self, state: dict[str, Tensor]) -> None: ...
 
+    def export(self, path: Path) -> None: ...
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -55,34 +62,40 @@ class Progress:
     steps: int
     loss: float
     counts: dict[str, int]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    resumed_from: int | None
     phases: dict[str, float]
-    peak_memory_bytes: int
 
 
-class Loop:
+Watcher = Callable[[Progress], None]
+
+
+class Loop(Generic[Batch]):
     def __init__(
         self,
+        trainer: Trainer[Batch],
         run: Run,
         checkpoints: Checkpoints,
         clock: Stopwatch,
-        report: Callable[[Progress], None],
+        checkpoint: Checkpoint | None,
     ) -> None:
-        self._run, self._checkpoints, self._clock, self._report = run, checkpoints, clock, report
-        self._earlier_peak = 0
+        self._trainer, self._run, self._checkpoints, self._clock = trainer, run, checkpoints, clock
+        self.resumed_from: int | None = None
+        self._earlier: Record = {"phases": {}, "peak_memory_bytes": 0}
+        if checkpoint:
+            log.info("resuming from step %d", checkpoint.step)
+            trainer.restore(checkpoint.tensors)
+            self.resumed_from, self._earlier = checkpoint.step, checkpoint.record
 
-    def train(self, trainer: Trainer[Batch], stop: StopRequest) -> Outcome:
-        resumed_from = self._resume(trainer)
+    @property
+    def peak_memory_bytes(self) -> int:
+        return max(int(self._earlier["peak_memory_bytes"]), peak_memory_bytes())
+
+    def train(self, stop: StopRequest, watchers: Sequence[Watcher]) -> None:
+        trainer, first = self._trainer, self.resumed_from or 0
+        self._clock.restart(self._earlier["phases"])
         total, size, every = self._run.steps, trainer.steps_per_update, self._run.checkpoint_every
 
         def schedule() -> Iterator[range]:
-            return (
-                range(at, min(at + size, total)) for at in range(resumed_from or 0, total, size)
-            )
+            return (range(at, min(at + size, total)) for at in range(first, total, size))
 
         unchecked: dict[range, Tensor] = {}
         with closing(trainer.batches(schedule())) as batches:
@@ -93,53 +106,40 @@ class Loop:
                 stopping = None if last else stop.signal
                 saving = last or stopping or done // every > steps.start // every
                 if saving or len(unchecked) == _UPDATES_PER_CHECK:
-                    loss = self._mean_if_finite(trainer, unchecked)
-                    self._report(Progress(done, total, loss, trainer.counts()))
+                    loss = self._mean_if_finite(unchecked)
+                    progress = Progress(done, total, loss, trainer.counts(), self._clock.phases)
+                    for watch in watchers:
+                        watch(progress)
                     unchecked.clear()
                     self._clock.lap("progress")
                 if saving:
-                    self._save(trainer, done)
+                    self._save(done)
                 if stopping:
                     raise StoppedEarly(
                         f"Stopped by {stopping} after step {done} of {total}, which is saved in "
                         f"{self._checkpoints.newest}. Run the same command to go on."
                     )
-        return Outcome(resumed_from, dict(self._clock.phases), self._peak_memory())
 
-    def _resume(self, trainer: Trainer[Batch]) -> int | None:
-        checkpoint = self._checkpoints.load_newest()
-        if checkpoint is None:
-            self._clock.restart({})
-            return None
-        log.info("resuming from step %d", checkpoint.step)
-        trainer.restore(checkpoint.tensors)
-        self._earlier_peak = checkpoint.record["peak_memory_bytes"]
-        self._clock.restart(checkpoint.record["phases"])
-        return checkpoint.step
-
-    def _save(self, trainer: Trainer[Batch], done: int) -> None:
-        if trainer.faults():
-            self._diagnose(trainer, f"The model is no longer finite after step {done}")
-        record = {"phases": self._clock.phases, "peak_memory_bytes": self._peak_memory()}
-        self._checkpoints.save(Checkpoint(done, trainer.state(), record))
+    def _save(self, done: int) -> None:
+        if self._trainer.faults():
+            self._diagnose(f"The model is no longer finite after step {done}")
+        record = {"phases": self._clock.phases, "peak_memory_bytes": self.peak_memory_bytes}
+        self._checkpoints.save(Checkpoint(done, self._trainer.state(), record))
         self._clock.lap("checkpoint")
 
-    def _mean_if_finite(self, trainer: Trainer[Batch], losses: dict[range, Tensor]) -> float:
+    def _mean_if_finite(self, losses: dict[range, Tensor]) -> float:
         values: list[float] = torch.stack(list(losses.values())).tolist()
         for steps, value in zip(losses, values, strict=True):
             if not math.isfinite(value):
-                what = trainer.describe(steps)
-                self._diagnose(trainer, f"The loss became {value} at step {steps.stop}, on {what}")
+                what = self._trainer.describe(steps)
+                self._diagnose(f"The loss became {value} at step {steps.stop}, on {what}")
         return sum(values) / len(values)
 
-    def _diagnose(self, trainer: Trainer[Batch], event: str) -> NoReturn:
-        faults, good = trainer.faults(), self._checkpoints.newest
+    def _diagnose(self, event: str) -> NoReturn:
+        faults, good = self._trainer.faults(), self._checkpoints.newest
         raise TrainingError(
             f"{event}. "
             + (f"Not finite: {', '.join(faults)}. " if faults else "")
             + (f"The last good state is {good}. " if good else "No checkpoint came before. ")
             + "Lower the learning rates, or check the scene's poses."
         )
-
-    def _peak_memory(self) -> int:
-        return max(self._earlier_peak, peak_memory_bytes())

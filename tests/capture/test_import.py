@@ -1,5 +1,6 @@
 import json
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -58,6 +59,21 @@ def test_blender_poses_split_and_alpha_arrive(alpha_scene):
         assert_true_camera(camera, shots()[int(name.split("_")[1][:-4])][0])
     assert cache.read(0).pixels[0, 0, 3] == 0
     assert cache.read(0).pixels[24, 32, 3] == 255
+
+
+def test_times_arrive_scaled_to_the_clip_and_may_not_have_gaps(tmp_path):
+    capture = blender_capture(tmp_path / "capture")
+    for path in sorted(capture.glob("*.json")):
+        with (
+            pytest.raises(InputError, match="no `time`") if "train" in path.name else nullcontext()
+        ):
+            imported(capture, tmp_path / "scene")
+        transforms = json.loads(path.read_text())
+        for frame in transforms["frames"]:
+            frame["time"] = 100 + int(frame["file_path"].split("_")[1])
+        path.write_text(json.dumps(transforms))
+    cache = Cache(imported(capture, tmp_path / "scene"))
+    assert cache.cameras[cache.names.index("train/r_4.png")].time == 4 / 16
 
 
 def test_the_largest_model_is_used_and_gaps_are_accounted_for(tmp_path):
@@ -169,6 +185,7 @@ def test_a_faulty_colmap_capture_is_explained(tmp_path, damage, message):
         (lambda t: t.pop("camera_angle_x"), "no field of view"),
         (lambda t: t.update(camera_angle_x=40), "wrong at camera_angle_x"),
         (lambda t: t.update(k1=0.1), "lens distortion"),
+        (lambda t: t["frames"][0].update(time="noon"), r"frames\.0\.time"),
         (lambda t: t.update(frames=[]), "lists no photo"),
         (lambda t: t["frames"][1].update(file_path="train/r_0"), "cannot be held out"),
         (

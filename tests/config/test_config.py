@@ -1,9 +1,10 @@
+import itertools
 import re
 
 import pytest
 import yaml
 
-from nerfcore.config.run import PRESETS, SplatRun, parse_run
+from nerfcore.config.presets import MODELS, parse_run, preset
 from nerfcore.config.scene import Scene
 from nerfcore.config.study import parse_study, read_config
 from nerfcore.errors import InputError
@@ -24,7 +25,7 @@ def test_runs_cover_every_scene_unless_they_list_some():
 
 def test_keys_override_their_preset():
     run = study(run={"preset": "quick", "steps": 5}).runs["a"]
-    assert (run.steps, run.max_gaussians) == (5, PRESETS["quick"]["max_gaussians"])
+    assert (run.steps, run.max_gaussians) == (5, preset("quick", "splat")["max_gaussians"])
     assert study().runs["a"].steps == 30_000
 
 
@@ -53,6 +54,13 @@ def test_only_what_decides_the_model_is_in_its_identity():
         ({"scenes": {"../up": {"path": "x"}}}, "cannot name a folder"),
         ({"runs": {"{a}": {}}}, "cannot name a folder"),
         ({"output": "{a}"}, "braces in `output`"),
+        ({"run": {"model": "hashgird"}}, "unknown model `hashgird`.*`hashgrid`"),
+        ({"run": {"precision": "bf16"}}, "`precision` does not apply to `model: splat`"),
+        ({"run": {"model": "voxels", "precision": "bf16"}}, "no network"),
+        ({"run": {"model": "voxels", "voxel_resolution": 101}}, "a whole number"),
+        ({"run": {"init_from": "aa"}}, "unknown run or model file `aa`"),
+        ({"runs": {"a": {"init_from": "b"}, "b": {"init_from": "a"}}}, "a from b from a"),
+        ({"runs": {"a": {"init_from": "b"}, "b": {"model": "mlp"}}}, "another `model`"),
         ({"runs": {}}, "runs: there are none"),
     ],
 )
@@ -77,14 +85,20 @@ def test_faulty_files_are_explained(tmp_path, text, message):
 
 def test_the_reference_page_gives_every_key_with_its_default():
     page = (REPOSITORY / "docs/configuration.md").read_text()
-    rows = {key: cells for key, *cells in re.findall(r"^\| `(\w+)` \|(.*?)\|(.*?)\|", page, re.M)}
+    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", page, re.M)
 
     def value(cell):
         text = cell.strip(" `").replace(",", "")
         return float(text) if text[:1].isdigit() else yaml.safe_load(text)
 
-    fields = Scene.model_fields | SplatRun.model_fields
-    assert rows.keys() == fields.keys()
-    assert {key: value(rows[key][0]) for key in rows} == {k: f.default for k, f in fields.items()}
-    quick = {key: value(rows[key][1]) for key in SplatRun.model_fields if rows[key][1].strip()}
-    assert quick == PRESETS["quick"]
+    kinds = Scene, *MODELS.values()
+    defaults = {(key, field.default) for kind in kinds for key, field in kind.model_fields.items()}
+    assert {(key, value(default)) for key, default in rows} == defaults
+    listed = re.findall(r"^\| (\w+), (full|quick) \| `(.*)` \|$", page, re.M)
+    documented = {
+        (m, name): parse_run(yaml.safe_load(f"{{model: {m}, {keys}}}"), "")
+        for m, name, keys in listed
+    }
+    for model, name in itertools.product(MODELS, ("full", "quick")):
+        actual = parse_run({"model": model, "preset": name}, "").identity()
+        assert actual == documented.get((model, name), MODELS[model](model=model)).identity()

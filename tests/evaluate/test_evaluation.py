@@ -9,7 +9,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from nerfcore.capture.colmap import pycolmap
 from nerfcore.config.folders import RunFolder, StudyFolder
-from nerfcore.config.run import parse_run
+from nerfcore.config.presets import parse_run
 from nerfcore.errors import InputError
 from nerfcore.evaluate.metrics import psnr, ssim
 from nerfcore.evaluate.stage import _file_names, evaluate
@@ -120,6 +120,6 @@ def test_names_stay_text_in_every_table(tmp_path):
     write_tables(study, [])
     csv, markdown, latex = (path.read_text().splitlines() for path in study.table_files.values())
     assert csv[0].startswith("scene,run,psnr,ssim,")
-    assert csv[1] == '"a_b, ""50%"" | $x",r,30.126,0.9,2,5,7,1.5'
+    assert csv[1] == '"a_b, ""50%"" | $x",r,30.126,0.9,2,5,7,1.5,'
     assert markdown[2].startswith(r'| a_b, "50%" \| \$x | r   |     30.13 | 0.900 |')
-    assert r'a\_b, "50\%" \textbar{} \$x & r & 30.13 & 0.900 & 2 & 5 & 7 & 1.5 \\' in latex
+    assert r'a\_b, "50\%" \textbar{} \$x & r & 30.13 & 0.900 & 2 & 5 & 7 & 1.5 & - \\' in latex

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from nerfcore.config.run import SplatRun
 from nerfcore.kernels import layout
 from nerfcore.kernels.cpu import CpuKernels
+from nerfcore.schedule import passes
 from nerfcore.splat.densify.classic import ClassicDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier, shared_among
 from nerfcore.splat.model import Splats
 from nerfcore.splat.optimizer import SplatOptimizer
-from nerfcore.splat.schedule import DensifyWindow, active_degree, passes, position_rate
+from nerfcore.splat.schedule import DensifyWindow, active_degree, position_rate
 
 from support.splats import random_splats, tilted_camera
 

@@ -1,43 +1,15 @@
-import json
 import shutil
 
 import pytest
 import torch
 
 from nerfcore.config.folders import RunFolder
-from nerfcore.config.run import parse_run
 from nerfcore.errors import TrainingError
-from nerfcore.evaluate.stage import evaluate
 from nerfcore.store.ply import read_ply
 from nerfcore.train.splats import SplatTrainer
-from nerfcore.train.stage import train
 
 from support.captures import colmap_capture, imported
-
-SMALL = {"preset": "quick", "steps": 200, "max_gaussians": 1500, "checkpoint_every": 45}
-
-
-class Crash(Exception):
-    pass
-
-
-def trained(scene, folder, threads=2, report=lambda _: None, **keys):
-    folder = RunFolder(folder)
-    train(scene, folder, parse_run(SMALL | keys, "test"), threads, report)
-    return folder
-
-
-def crashed(scene, folder, after, **keys):
-    def crash(progress):
-        if progress.step > after:
-            raise Crash
-
-    with pytest.raises(Crash):
-        trained(scene, folder, report=crash, **keys)
-
-
-def record(folder):
-    return json.loads(folder.training.read_text())
+from support.training import crashed, record, scored, trained
 
 
 @pytest.mark.parametrize(
@@ -53,8 +25,7 @@ def test_each_recipe_learns_the_scene_within_the_cap(scene, tmp_path, keys, floo
     counts = []
     keys |= {"steps": 1000, "checkpoint_every": 1000}
     folder = trained(scene, tmp_path, report=lambda p: counts.append(p.counts["splats"]), **keys)
-    evaluate(scene, folder, "cpu", 2)
-    assert json.loads(folder.metrics.read_text())["psnr"] > floor
+    assert scored(scene, folder) > floor
     assert len(read_ply(folder.splats).means) == counts[-1]
     assert max(counts) <= 1500
     assert (set(counts) == {600}) if keys["densify"] == "none" else counts[-1] > 1000

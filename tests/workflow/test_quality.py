@@ -20,8 +20,8 @@ def studied(name, folder, *keys):
     return StudyFolder(folder / "results")
 
 
-def psnr(study, scene):
-    return json.loads(study.run(scene, "splat").metrics.read_text())["psnr"]
+def psnr(study, scene, run="splat"):
+    return json.loads(study.run(scene, run).metrics.read_text())["psnr"]
 
 
 def centers(study, scene):
@@ -39,6 +39,23 @@ def test_the_demo(tmp_path):
 @pytest.mark.parametrize("name", ["fox-posed", "lego"])
 def test_the_quick_preset(tmp_path, name):
     assert psnr(studied(name, tmp_path), name) >= 30
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "floor"), [("fox-posed", "hashgrid", 26), ("lego", "voxels", 26)]
+)
+def test_fields_on_a_fifth_of_the_quick_steps(tmp_path, name, model, floor):
+    assert psnr(studied(name, tmp_path, f"model={model}", "steps=600"), name, model) >= floor
+
+
+def test_a_dynamic_field_beats_a_still_one_on_the_moving_scene(tmp_path):
+    keys = {"preset": "quick", "steps": 500, "target_samples": 16384}
+    runs = {model: keys | {"model": model} for model in ("dynamic", "hashgrid")}
+    config = {"scenes": {"moving": {"builtin": "moving"}}, "runs": runs}
+    (tmp_path / "my.json").write_text(json.dumps(config))
+    run([*NERFCORE, "run", "my.json"], cwd=tmp_path)
+    study = StudyFolder(tmp_path / "results")
+    assert psnr(study, "moving", "dynamic") >= psnr(study, "moving", "hashgrid") + 3
 
 
 @pytest.mark.parametrize(("name", "photos"), [("fox", 50), ("brighton", 18), ("fountain", 11)])

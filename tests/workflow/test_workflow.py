@@ -19,6 +19,7 @@ from nerfcore.store.locks import sole_writer
 
 from support.captures import account, blender_capture, colmap_capture, save, shots
 from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, run, the_error, wait_for
+from support.training import small
 
 ODD = "it's (a), $cene"
 TINY = {"preset": "quick", "steps": 60, "max_gaussians": 500}
@@ -129,6 +130,21 @@ def test_a_photo_more_or_less_reruns_its_scene(study, edit):
     shutil.copy2(photo, photo.with_stem("old")) if edit == "add" else photo.unlink()
     stages = {(rule, "photos") for rule in ("ingest", "features", "matches", "map", "cache")}
     assert jobs(snakemake(study, CONFIG, "-n")) == stages | run_jobs(("photos", "a"))
+
+
+def test_init_from_is_an_edge_and_fields_join_the_table(study):
+    field = small(model="hashgrid", steps=30, scenes=[ODD])
+    config = changed(
+        "runs", CONFIG["runs"] | {"later": field | {"init_from": "first"}, "first": field}
+    )
+    planned = {
+        (rule, ODD, run) for rule in ("train_field", "evaluate") for run in ("first", "later")
+    }
+    assert jobs(snakemake(study, config)) == planned | {("tables",)}
+    scores = {row["run"]: float(row["psnr"]) for row in rows(study)}
+    assert scores["later"] > scores["first"]
+    config["runs"]["first"] = field | {"seed": 1}
+    assert jobs(snakemake(study, config, "-n")) == planned | {("tables",)}
 
 
 def test_a_damaged_shard_is_rebuilt_by_the_next_run(study):

@@ -11,8 +11,9 @@ rule builtin:
         runtime=10,
     params:
         scene=scene_folder,
+        flags=scene_flags("builtin"),
     shell:
-        "{NERFCORE} builtin {params.scene:q} --threads {threads} --log {log:q}"
+        "{NERFCORE} builtin {params.scene:q} {params.flags} --threads {threads} --log {log:q}"
 
 
 rule ingest:

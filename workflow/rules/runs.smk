@@ -1,15 +1,18 @@
+from nerfcore.study.memory import training_memory_mb
+
+
 def run_settings(wildcards):
     return plan.study.runs[wildcards.run]
 
 
 def model_mb(wildcards):
-    # A splat is 256 bytes, six times over at the peak: gradient, moments, copies and its tiles.
-    return run_settings(wildcards).max_gaussians * 256 * 6 // 2**20
+    return training_memory_mb(run_settings(wildcards))
 
 
 rule train:
     input:
         lambda wildcards: plan.run_stamp(wildcards.scene, wildcards.run),
+        lambda wildcards: plan.start_model(wildcards.scene, wildcards.run),
         SCENE.manifest,
     # checkpoints/ is left out, because Snakemake deletes the outputs of a job that fails.
     output:
@@ -17,6 +20,8 @@ rule train:
         RUN.training,
     log:
         plan.folder.log("train", "{scene}", "{run}"),
+    wildcard_constraints:
+        run=plan.runs_matching(splats=True),
     threads: THREADS
     resources:
         mem_mb=lambda wildcards: 1000 + model_mb(wildcards) + run_settings(wildcards).cache_memory_mb,
@@ -24,15 +29,23 @@ rule train:
     params:
         scene=scene_folder,
         run=run_folder,
-        flags=lambda wildcards: plan.run_flags(wildcards.run),
+        flags=lambda wildcards: plan.run_flags(wildcards.scene, wildcards.run),
     shell:
         "{NERFCORE} train {params.scene:q} {params.run:q} {params.flags}"
         " --threads {threads} --log {log:q}"
 
 
+use rule train as train_field with:
+    output:
+        RUN.field,
+        RUN.training,
+    wildcard_constraints:
+        run=plan.runs_matching(splats=False),
+
+
 rule evaluate:
     input:
-        RUN.splats,
+        lambda wildcards: plan.model(wildcards.scene, wildcards.run),
         RUN.training,
         SCENE.manifest,
     output:

@@ -9,10 +9,11 @@ from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Kernels
-from nerfcore.kernels.rotations import rotation_matrices
+from nerfcore.kernels.torch_maths import rotation_matrices
+from nerfcore.schedule import Draw, generator, passes
 from nerfcore.splat.densify.base import Densifier
 from nerfcore.splat.optimizer import SplatOptimizer
-from nerfcore.splat.schedule import DensifyWindow, Draw, generator, passes
+from nerfcore.splat.schedule import DensifyWindow
 
 _PRUNE_OPACITY = 0.005
 _RESET_OPACITY = 0.01
@@ -84,7 +85,7 @@ class ClassicDensifier(Densifier):
         """Turn copies of split splats into smaller ones, drawn from their parents."""
         splats = self.optimizer.splats
         rows = slice(len(splats) - count, None)
-        draws = generator(self.run, Draw.DENSIFY, steps.start).standard_normal((count, 3))
+        draws = generator(self.run.seed, Draw.DENSIFY, steps.start).standard_normal((count, 3))
         local = splats.table.new_tensor(draws) * splats.log_scales[rows].exp()
         splats.means[rows] += (rotation_matrices(splats.rotations[rows]) * local[:, None]).sum(2)
         splats.log_scales[rows] -= math.log(_SPLIT_SHRINK)

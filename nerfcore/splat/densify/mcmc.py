@@ -10,9 +10,10 @@ from torch import Tensor
 
 from nerfcore.config.run import SplatRun
 from nerfcore.kernels.interface import Kernels
+from nerfcore.schedule import Draw, generator
 from nerfcore.splat.densify.base import Densifier
 from nerfcore.splat.optimizer import SplatOptimizer
-from nerfcore.splat.schedule import DensifyWindow, Draw, generator, position_rate
+from nerfcore.splat.schedule import DensifyWindow, position_rate
 
 _DEAD_OPACITY = 0.005
 _GROWTH = 1.05  # for every 100 of 30,000 steps
@@ -42,7 +43,7 @@ class McmcDensifier(Densifier):
         if self._window.is_due(steps):
             self._relocate_and_grow(steps)
         strength = _NOISE * position_rate(self.run, steps.start) * len(steps) ** 0.5 / self.extent
-        key = int(generator(self.run, Draw.NOISE, steps.start).integers(2**32))
+        key = int(generator(self.run.seed, Draw.NOISE, steps.start).integers(2**32))
         self.kernels.perturb(self.optimizer.splats.table, strength, key)
 
     def _relocate_and_grow(self, steps: range) -> None:
@@ -54,7 +55,7 @@ class McmcDensifier(Densifier):
         if len(alive) in (0, total):
             return
         odds = opacities[alive].cumsum(0)
-        draws = generator(self.run, Draw.DENSIFY, steps.start).random(total - len(alive))
+        draws = generator(self.run.seed, Draw.DENSIFY, steps.start).random(total - len(alive))
         copied = alive[torch.searchsorted(odds, odds.new_tensor(draws) * odds[-1]).sort().values]
 
         sources, extra = torch.unique_consecutive(copied, return_counts=True)

@@ -1,0 +1,60 @@
+"""Drawing each step's rays, ahead of the training or in step with it."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+
+import numpy as np
+import torch
+
+from nerfcore.cache.pool import PixelPool
+from nerfcore.cache.prefetch import prefetch
+from nerfcore.cache.reader import Cache
+from nerfcore.cache.transfer import Transfer
+from nerfcore.geometry.rays import Indices, RayBlock, RayCaster
+from nerfcore.geometry.space import Space
+from nerfcore.schedule import Draw, generator
+
+_BLOCKS_AHEAD = 4
+_MOST_DRAWS = 32  # a pool that is nearly all masked gives a short block, and not an endless search
+
+
+class RaySampler:
+    """Blocks of rays through valid training pixels, as a function of the seed and the step."""
+
+    def __init__(self, cache: Cache, space: Space, seed: int, rays: int, budget_bytes: int) -> None:
+        self.pool = PixelPool(cache, seed, rays, budget_bytes)
+        self._caster, self._seed, self._rays = RayCaster(cache.cameras, space), seed, rays
+
+    def blocks(
+        self, steps: Iterable[int], device: torch.device, pipelined: bool
+    ) -> Generator[RayBlock, None, None]:
+        transfer = Transfer(device)
+        ahead = _BLOCKS_AHEAD if pipelined else 0
+        with closing(
+            prefetch(lambda step: transfer.send(self.block(step).table), steps, ahead)
+        ) as sent:
+            for parcel in sent:
+                yield RayBlock(transfer.receive(parcel))
+
+    def block(self, step: int) -> RayBlock:
+        pool, random = self.pool, generator(self._seed, Draw.RAYS, step)
+        pool.move_to(step)
+        places = self._valid_places(random)
+        slots, y, x = np.unravel_index(places, pool.pixels.shape[:3])
+        pixels = pool.pixels.reshape(-1, pool.pixels.shape[3]).take(places, axis=0)
+        *rgb_and_alpha, _ = pixels.T.astype(np.float32, order="C") / 255
+        colors, noise = np.stack(rgb_and_alpha[:3]), random.random((4, len(places)), np.float32)
+        for alpha in rgb_and_alpha[3:]:
+            colors = colors * alpha + noise[:3] * (1 - alpha)
+        rays = self._caster.columns(pool.views[slots], x, pool.tops[slots] + y)
+        return RayBlock(torch.from_numpy(np.concatenate([rays, colors, noise])).T)
+
+    def _valid_places(self, random: np.random.Generator) -> Indices:
+        valid = self.pool.pixels.reshape(-1, self.pool.pixels.shape[3])[:, -1]
+        places = np.empty(0, np.int64)
+        for _ in range(_MOST_DRAWS):
+            drawn = random.integers(len(valid), size=self._rays)
+            places = np.concatenate([places, drawn[valid[drawn] > 0]])
+            if len(places) >= self._rays:
+                break
+        return places[: self._rays]

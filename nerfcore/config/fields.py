@@ -1,0 +1,95 @@
+"""The keys of radiance fields. The defaults are the `full` preset: the published recipes."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from nerfcore.config.base import Settings
+from nerfcore.config.run import Run
+
+
+class FieldRun(Run):
+    OPERATIONAL: ClassVar = Run.OPERATIONAL | {"input_sampling"}
+    # A model to start from must agree in these, since they decide the shapes of its parts.
+    SHAPING: ClassVar = frozenset({"model", "sampler", "grid_resolution"})
+
+    steps: int = Field(20_000, ge=1, description="Batches. Schedules stretch to fit")
+    target_samples: int = Field(
+        1 << 18, ge=256, description="The batch's rays adapt to give this many samples"
+    )
+    batch_size: int | None = Field(None, ge=1, description="A fixed number of rays instead")
+    lr: float = Field(1e-2, gt=0, description="Cut to a third at 50%, 75% and 90% of the steps")
+    sampler: Literal["grid", "proposal", "dense"] = Field(
+        "grid", description="How samples are placed. `dense` marches without skipping"
+    )
+    grid_resolution: int = Field(128, ge=4, le=512, description="Occupancy cells a side and level")
+    march_steps: int = Field(1024, ge=8, le=65536, description="Along the main cube's diagonal")
+    early_stop: float = Field(
+        1e-4, ge=0, lt=1, description="The transmittance at which a marched ray ends"
+    )
+    alpha_threshold: float = Field(
+        1e-3, ge=0, lt=1, description="With `grid`, samples with a lower alpha are dropped"
+    )
+    ray_samples: int = Field(
+        48, ge=4, description="With `proposal`. The proposals take 16/3 and 2 times as many"
+    )
+    distortion_weight: float = Field(
+        2e-3, ge=0, description="Of the loss that compacts each ray, from half-way on"
+    )
+    input_sampling: Literal["pipelined", "synchronous"] = Field(
+        "pipelined", description="Whether batches are drawn ahead. Both give the same ones"
+    )
+    precision: Literal["fp32", "bf16", "fp16"] = Field(
+        "fp32", description="Of the networks in training. `fp16` scales the loss"
+    )
+    gradient_checkpointing: bool = Field(
+        False, description="Recompute the field in the backward pass, to save memory"
+    )
+
+    @property
+    def max_rays(self) -> int:
+        """Of a batch."""
+        per_ray = self.ray_samples if self.sampler == "proposal" else 4
+        return self.batch_size or max(16, self.target_samples // per_ray)
+
+
+class HashGridKeys(Settings):
+    hash_levels: int = Field(16, ge=1, le=64, description="Of two features each")
+    hash_log2_size: int = Field(19, ge=8, le=24, description="Entries a level, as a power of two")
+    hash_resolution: int = Field(4096, ge=16, le=65536, description="Of the finest level")
+
+
+class MlpKeys(Settings):
+    mlp_depth: int = Field(8, ge=1, description="Hidden layers")
+    mlp_width: int = Field(256, ge=2, description="Units a layer")
+
+
+class HashGridRun(HashGridKeys, FieldRun):
+    SHAPING: ClassVar = FieldRun.SHAPING.union(HashGridKeys.model_fields)
+
+
+class MlpRun(MlpKeys, FieldRun):
+    SHAPING: ClassVar = FieldRun.SHAPING.union(MlpKeys.model_fields)
+
+
+class DynamicRun(HashGridKeys, MlpKeys, FieldRun):
+    SHAPING: ClassVar = HashGridRun.SHAPING | MlpRun.SHAPING | {"canonical"}
+
+    canonical: Literal["hashgrid", "mlp"] = Field("hashgrid", description="The field that moves")
+    deformation_lr: float = Field(1e-3, gt=0, description="Of the deformation network")
+
+
+class VoxelRun(FieldRun):
+    voxel_resolution: int = Field(512, ge=4, le=1024, description="Voxels a side, at the end")
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        side, rest = divmod(self.voxel_resolution, 2**self.progressive_resolution)
+        if rest or not 2 <= side <= 256:
+            raise ValueError(
+                "The grid starts dense, at `voxel_resolution` halved `progressive_resolution` "
+                "times: make that a whole number from 2 to 256"
+            )
+        if self.precision != "fp32":
+            raise ValueError("Voxels have no network for `precision` to apply to: remove it")
+        return self

@@ -1,0 +1,93 @@
+"""From the keys that a user gave to a whole run: the model's class, and its preset."""
+
+from typing import Any
+
+from nerfcore.config.base import as_mapping, unknown
+from nerfcore.config.fields import DynamicRun, HashGridRun, MlpRun, VoxelRun
+from nerfcore.config.run import Run, SplatRun
+from nerfcore.errors import InputError
+
+Keys = dict[str, Any]
+
+MODELS: dict[str, type[Run]] = {
+    "splat": SplatRun,
+    "hashgrid": HashGridRun,
+    "voxels": VoxelRun,
+    "mlp": MlpRun,
+    "dynamic": DynamicRun,
+}
+
+_QUICK_FIELD: Keys = {
+    "steps": 3000,
+    "target_samples": 1 << 16,
+    "grid_resolution": 64,
+    "march_steps": 384,
+    "early_stop": 1e-3,
+    "alpha_threshold": 5e-3,
+    "ray_samples": 24,
+    "distortion_weight": 5e-3,
+}
+_QUICK_HASH: Keys = {"hash_levels": 12, "hash_log2_size": 17, "hash_resolution": 1024}
+_QUICK_MLP: Keys = {"mlp_depth": 4, "mlp_width": 128}
+
+_PRESETS: dict[str, dict[str, Keys]] = {
+    "full": {
+        "voxels": {"lr": 0.1, "progressive_resolution": 2},
+        "mlp": {"steps": 50_000, "target_samples": 1 << 16, "lr": 5e-4},
+        "dynamic": {"steps": 30_000, "progressive_resolution": 5},
+    },
+    "quick": {
+        "splat": {
+            "steps": 6000,
+            "max_gaussians": 100_000,
+            "random_points": 30_000,
+            "densify_until": 0.7,
+            "densify_gradient": "absolute",
+            "densify_threshold": 4e-4,
+            "densify_paced": True,
+            "opacity_resets": 0,
+            "position_lr": 2.5e-4,
+            "position_lr_final": 5e-6,
+            "scale_lr": 0.015,
+            "rotation_lr": 0.004,
+            "opacity_lr": 0.03,
+            "color_lr": 0.01,
+            "sh_lr": 5e-4,
+        },
+        "hashgrid": _QUICK_FIELD | _QUICK_HASH | {"progressive_resolution": 2},
+        "voxels": _QUICK_FIELD | {"lr": 0.2, "voxel_resolution": 256, "progressive_resolution": 2},
+        "mlp": _QUICK_FIELD
+        | _QUICK_MLP
+        | {"target_samples": 1 << 14, "march_steps": 256, "lr": 3e-3},
+        "dynamic": _QUICK_FIELD
+        | _QUICK_HASH
+        | _QUICK_MLP
+        | {"target_samples": 1 << 15, "progressive_resolution": 5},
+    },
+}
+# The rate that suits a hash table breaks a deep network.
+_CANONICAL_MLP = ("lr", "target_samples", "march_steps")
+
+
+def preset(name: str, model: str) -> Keys:
+    return _PRESETS.get(name, {}).get(model, {})
+
+
+def parse_run(given: object, where: str) -> Run:
+    keys = as_mapping(given, where)
+    model, name = str(keys.get("model", "splat")), str(keys.get("preset", "full"))
+    if model not in MODELS:
+        raise unknown(where, "model", model, MODELS)
+    for key in keys.keys() - MODELS[model].model_fields.keys():
+        if takers := [other for other, kind in MODELS.items() if key in kind.model_fields]:
+            raise InputError(
+                where,
+                f"`{key}` does not apply to `model: {model}`",
+                f"Remove it, or use one of {', '.join(takers)}",
+            )
+    defaults = preset(name, model)
+    if keys.get("canonical") == "mlp":
+        defaults = defaults | {k: v for k, v in preset(name, "mlp").items() if k in _CANONICAL_MLP}
+    if keys.get("init_from") and model != "voxels":  # it would throw the source's detail away
+        defaults = defaults | {"progressive_resolution": 0}
+    return MODELS[model].parse(defaults | keys, where)

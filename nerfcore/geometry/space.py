@@ -1,0 +1,74 @@
+"""The coordinates in which a field lives, found from the cameras and points."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nerfcore.geometry.bounds import Bounds, distances_seen, framed_radius
+from nerfcore.geometry.camera import Camera, Float64
+
+_FEWEST_POINTS = 16
+_MOST_LEVELS = 8
+
+
+@dataclass(frozen=True)
+class Space:
+    """The scene's point X is at (X - center) / radius, which puts its main part in the cube ±1."""
+
+    center: tuple[float, float, float]
+    radius: float
+    near: float  # in the field's units, as is the next
+    depth: float  # at which cameras usually see the scene
+    levels: int  # rays end at the cube ±2^(levels - 1)
+
+    @property
+    def bounded(self) -> bool:
+        return self.levels == 1
+
+
+def field_space(cameras: Sequence[Camera], points: Float64, bounds: Bounds, cut_out: bool) -> Space:
+    """`cut_out` says that alpha has removed everything but an object."""
+    centers = np.array([camera.center for camera in cameras])
+    center, radius = bounds.center, 1.05 * framed_radius(cameras, bounds)
+    near, beyond = 0.1 * bounds.depth, 2 * bounds.depth
+    if len(points) >= _FEWEST_POINTS:
+        trim, margin = (0.005, 1.25) if cut_out else (0.03, 1.05)
+        low, high = np.quantile(points, [trim, 1 - trim], axis=0)
+        if radius_of_points := margin * float((high - low).max()) / 2:
+            center, radius = (low + high) / 2, radius_of_points
+        # A distant background is left to the outer levels, or it would take the detail.
+        if not cut_out and radius > (reach := abs(centers - bounds.center).max()) > 0:
+            center, radius = bounds.center, float(reach)
+        beyond = 1.5 * float(np.quantile(abs(points - center).max(axis=1), 0.999))
+        if len(seen := distances_seen(cameras, points)):
+            near = 0.5 * float(np.quantile(seen, 0.01))
+    outermost = max(beyond, abs(centers - center).max()) / radius
+    levels = 1 if cut_out else min(max(1 + math.ceil(math.log2(outermost)), 2), _MOST_LEVELS)
+    x, y, z = center.tolist()
+    return Space((x, y, z), radius, near / radius, bounds.depth / radius, levels)
+
+
+def seen_by_any(
+    cameras: Sequence[Camera], space: Space, centers: Float64, radii: Float64
+) -> NDArray[np.bool_]:
+    """Which balls, in the field's coordinates, may reach into some camera's view."""
+    unseen = np.arange(len(centers))
+    for camera in cameras:
+        eye = (camera.center - space.center) / space.radius
+        sides = np.array(
+            [
+                [camera.fx, 0, camera.cx],
+                [-camera.fx, 0, camera.width - camera.cx],
+                [0, camera.fy, camera.cy],
+                [0, -camera.fy, camera.height - camera.cy],
+            ]
+        )
+        inward = sides / np.linalg.norm(sides, axis=1, keepdims=True) @ camera.rotation
+        outside = ((centers[unseen] - eye) @ inward.T).min(axis=1) < -radii[unseen]
+        unseen = unseen[outside]
+    seen = np.ones(len(centers), bool)
+    seen[unseen] = False
+    return seen

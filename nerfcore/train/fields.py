@@ -1,0 +1,91 @@
+"""Fields as the loop sees them."""
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from nerfcore.cache.ray_sampler import RaySampler
+from nerfcore.cache.reader import Cache
+from nerfcore.config.fields import DynamicRun, FieldRun, VoxelRun
+from nerfcore.errors import InputError
+from nerfcore.field.fit import FieldFit
+from nerfcore.field.model import FieldModel
+from nerfcore.field.voxels import VoxelField
+from nerfcore.geometry.rays import RayBlock
+from nerfcore.geometry.space import field_space, seen_by_any
+from nerfcore.kernels.interface import Kernels
+from nerfcore.kernels.timing import Stopwatch
+from nerfcore.models import load_field, save_field
+from nerfcore.store.records import Record
+
+
+class FieldTrainer(FieldFit):
+    steps_per_update = 1
+
+    def __init__(self, cache: Cache, run: FieldRun, kernels: Kernels, clock: Stopwatch) -> None:
+        if isinstance(run, DynamicRun) and not cache.has_times:
+            raise InputError(
+                "`model: dynamic`",
+                "this scene's photos have no times",
+                "Give each frame of its transforms_*.json a `time`, or choose a still model",
+            )
+        model = _continued(run, Path(run.init_from)) if run.init_from else _fresh(run, cache)
+        budget = run.cache_memory_mb << 20
+        self._sampler = RaySampler(cache, model.space, run.seed, run.max_rays, budget)
+        super().__init__(model.to(kernels.device), kernels, clock)
+
+    def identity(self) -> Record:
+        pool = self._sampler.pool
+        return {"pool": len(pool.pixels)} if pool.streams else {}
+
+    def batches(self, schedule: Iterator[range]) -> Generator[RayBlock, None, None]:
+        pipelined = self._run.input_sampling == "pipelined"
+        starts = (steps.start for steps in schedule)
+        return self._sampler.blocks(starts, self._kernels.device, pipelined)
+
+    def counts(self) -> dict[str, int]:
+        field = self.model.field
+        voxels = {"voxels": len(field.cells)} if isinstance(field, VoxelField) else {}
+        parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        return {"parameters": parameters, **voxels, **self.last_batch}
+
+    def describe(self, steps: range) -> str:
+        return "a batch of rays"
+
+    def export(self, path: Path) -> None:
+        self.model.coarsen(0)  # in case the run was too short to get there
+        save_field(path, self.model)
+
+
+def _fresh(run: FieldRun, cache: Cache) -> FieldModel:
+    cameras = [cache.cameras[view] for view in cache.training]
+    model = FieldModel(run, field_space(cameras, cache.points, cache.bounds, cache.has_alpha))
+
+    def seen(centers: Tensor, radii: Tensor) -> Tensor:
+        return torch.from_numpy(seen_by_any(cameras, model.space, centers.numpy(), radii.numpy()))
+
+    if run.sampler == "grid":
+        model.grid.keep_only(seen)
+    return model
+
+
+def _continued(run: FieldRun, path: Path) -> FieldModel:
+    source = load_field(path, torch.device("cpu"))
+    for key in sorted(run.SHAPING, key=lambda key: key != "model"):
+        if (theirs := getattr(source.run, key)) != getattr(run, key):
+            raise InputError(
+                path, f"has `{key}: {theirs}`, so this run cannot start from it", "Use the same"
+            )
+    if isinstance(run, VoxelRun) and isinstance(source.run, VoxelRun):
+        theirs = source.run.voxel_resolution
+        if run.voxel_resolution not in [theirs << doublings for doublings in range(9)]:
+            raise InputError(
+                path,
+                f"has {theirs} voxels a side",
+                "Set `voxel_resolution` to that, or to that times a power of two",
+            )
+    model = FieldModel(run, source.space)
+    model.load_state_dict(source.state_dict())
+    return model

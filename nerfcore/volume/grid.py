@@ -1,0 +1,157 @@
+"""Skipping empty and hidden space with a cached occupancy grid."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nerfcore.kernels.backends import kernels_for
+from nerfcore.kernels.fields import RAY_OPACITY, MarchGrid, MarchRays, Samples
+from nerfcore.volume.rendering import SigmaFn, checked_densities
+from nerfcore.volume.space import intersect_box
+
+_EXCLUDED = -1.0
+_OCCUPIED_THICKNESS = 0.01
+_POINTS_AT_ONCE = 1 << 16
+_FIRST_WAVE, _LARGEST_WAVE = 8, 64  # samples a ray
+
+
+class OccupancyGrid(nn.Module):
+    """Nested binary grids: level l is `box` grown 2^l times about its centre.
+
+    A box is its lowest x, y and z, and then its highest. Until the first `update`, all is occupied.
+    """
+
+    thickness: Tensor  # (levels, z, y, x): a fading maximum of density times step
+    occupied: Tensor
+    mean_thickness: Tensor
+
+    def __init__(self, box: Sequence[float], resolution: int = 128, levels: int = 1) -> None:
+        super().__init__()
+        if len(box) != 6 or not all(box[i] < box[3 + i] for i in range(3)):
+            raise ValueError(f"a box is three lower bounds and then three higher ones, not {box}")
+        self.box, self.resolution, self.levels = tuple(map(float, box)), resolution, levels
+        shape = levels, resolution, resolution, resolution
+        self.register_buffer("thickness", torch.zeros(shape))
+        self.register_buffer("occupied", torch.ones(shape, dtype=torch.bool))
+        self.register_buffer("mean_thickness", torch.zeros(()))
+        inner = slice(-(-resolution // 4), 3 * resolution // 4)
+        self.thickness[1:, inner, inner, inner] = _EXCLUDED  # a finer level answers for these
+
+    @property
+    def outer_box(self) -> tuple[float, ...]:
+        growth = (2 ** (self.levels - 1) - 1) / 2
+        return tuple(side + growth * (side - self.box[i - 3]) for i, side in enumerate(self.box))
+
+    @torch.no_grad()
+    def update(
+        self,
+        density_fn: Callable[[Tensor], Tensor],
+        step_size: float,
+        *,
+        seed: int,
+        everywhere: bool = False,
+        decay: float = 0.95,
+    ) -> None:
+        """Refresh cells from `density_fn`, which takes points (N, 3) and gives densities (N,).
+
+        Unless `everywhere`, it visits a quarter of the cells and at most as many occupied ones.
+        `seed` decides which, and where in each: give another every time, such as the step.
+        """
+        random, thickness = np.random.default_rng(seed), self.thickness.view(-1)
+        allowed = thickness >= 0
+        chosen = allowed
+        if not everywhere:
+            occupied = self.occupied.view(-1) & allowed
+            odds = min(1.0, int(allowed.sum()) / 4 / max(int(occupied.sum()), 1))
+            draws = torch.from_numpy(random.random(len(thickness), np.float32)).to(thickness)
+            chosen = (allowed & (draws >= 0.75)) | (occupied & (draws < odds))
+        for cells in torch.split(chosen.nonzero()[:, 0], _POINTS_AT_ONCE):
+            within = torch.from_numpy(random.random((len(cells), 3), np.float32)).to(thickness)
+            points, growth = self._points_in(cells, within)
+            found = density_fn(points).float() * (step_size * growth)
+            thickness[cells] = torch.fmax(decay * thickness[cells], found)
+        self.mean_thickness.copy_(thickness.clamp(min=0).sum() / allowed.sum().clamp(min=1))
+        # The mean keeps a young field, which is faint everywhere, from being skipped altogether.
+        threshold = (0.99 * self.mean_thickness).clamp(max=_OCCUPIED_THICKNESS)
+        torch.gt(self.thickness, threshold, out=self.occupied)
+
+    @torch.no_grad()
+    def keep_only(self, wanted_fn: Callable[[Tensor, Tensor], Tensor]) -> None:
+        """Empty for good the places that `wanted_fn` rejects, such as those that no camera sees.
+
+        It takes the centres (N, 3) and radii (N,) of balls, and says which may hold something.
+        """
+        block = -(-self.resolution // 32)  # cells a side that are judged together
+        numbers = torch.arange(self.thickness.numel(), device=self.thickness.device)
+        firsts = numbers.view_as(self.thickness)[:, ::block, ::block, ::block]
+        centers, growth = self._points_in(firsts.flatten(), self.thickness.new_tensor(block / 2))
+        diagonal = float(np.linalg.norm(np.subtract(self.box[3:], self.box[:3])))
+        wanted = wanted_fn(centers, growth * (diagonal * block / self.resolution / 2))
+        wanted = wanted.view_as(firsts)
+        for axis in (1, 2, 3):
+            wanted = wanted.repeat_interleave(block, axis).narrow(axis, 0, self.resolution)
+        self.thickness[~wanted] = _EXCLUDED
+        self.occupied &= wanted
+
+    @torch.no_grad()
+    def sample(
+        self,
+        origins: Tensor,
+        directions: Tensor,
+        sigma_fn: SigmaFn | None = None,
+        *,
+        step_size: float,
+        cone_angle: float = 0.0,
+        near: float = 0.0,
+        far: float = float("inf"),
+        early_stop: float = 1e-4,
+        alpha_threshold: float = 0.0,
+        jitter: Tensor | None = None,
+    ) -> Samples:
+        """March rays (R, 3), whose directions have unit length, through the occupied cells.
+
+        A step is `step_size`, or `cone_angle` times the distance if that is longer. `jitter` (R,)
+        in [0, 1) shifts each ray's steps. With `sigma_fn`, a ray stops once its transmittance is
+        below `early_stop`, and samples whose alpha is below `alpha_threshold` are dropped. Rays
+        advance in short waves, so the field is hardly asked about what lies behind a surface.
+        """
+        origins, directions = origins.float(), directions.float()
+        kernels, count = kernels_for(origins), len(origins)
+        enter, leave = intersect_box(origins, directions, self.outer_box, near)
+        jitter = torch.zeros_like(enter) if jitter is None else jitter.float()
+        cursor = enter.new_zeros(count, dtype=torch.int32)
+        rays = MarchRays(origins, directions, enter, leave.clamp(max=far), jitter, cursor)
+        grid = MarchGrid(self.occupied, self.box, step_size, cone_angle)
+        faintest = (self.mean_thickness / 4).clamp(max=alpha_threshold)  # spares a young field
+
+        waves: list[list[Tensor]] = []
+        limit, light = _FIRST_WAVE, torch.ones_like(enter)
+        while not waves or (cursor >= 0).any():
+            wave = kernels.march(rays, grid, limit)
+            parts = [wave.t_starts, wave.t_ends, wave.ray_indices]
+            if sigma_fn is not None and len(wave):
+                result = kernels.composite(wave, checked_densities(wave, sigma_fn(*parts)), None)
+                hidden = result.transmittance * light[wave.ray_indices] < early_stop
+                faint = result.weights < faintest * result.transmittance
+                kept = (~(hidden | faint)).nonzero()[:, 0]
+                parts = [part.index_select(0, kept) for part in parts]
+                light *= (1 - result.sums[:, RAY_OPACITY]).clamp(min=0)
+                cursor.masked_fill_(light < early_stop, -1)
+            waves.append(parts)
+            limit = min(limit + limit // 2, _LARGEST_WAVE)
+
+        starts, ends, indices = (torch.cat(parts) for parts in zip(*waves, strict=True))
+        indices, order = indices.sort(stable=True)
+        offsets = torch.searchsorted(indices, torch.arange(count + 1, device=indices.device))
+        return Samples(starts.index_select(0, order), ends.index_select(0, order), indices, offsets)
+
+    def _points_in(self, cells: Tensor, within: Tensor) -> tuple[Tensor, Tensor]:
+        """Points at `within` cell widths from the cells' low corners, and their levels' growth."""
+        side = self.resolution
+        corner = torch.stack([cells % side, cells // side % side, cells // side**2 % side], 1)
+        growth = (cells // side**3).to(within.dtype).exp2()
+        low, high = within.new_tensor(self.box).view(2, 3)
+        offsets = ((corner + within) / side - 0.5) * growth[:, None]
+        return (low + high) / 2 + offsets * (high - low), growth

@@ -1,0 +1,99 @@
+"""The training settings that both families share."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from nerfcore.cache.reader import Cache
+from nerfcore.errors import InputError
+from nerfcore.splat.fit import SplatFit
+from nerfcore.store.ply import read_ply
+from nerfcore.train.monitors import GpuLoad
+
+from support.training import crashed, record, scored, trained
+
+
+@pytest.mark.parametrize("model", ["splat", "hashgrid", "voxels"])
+def test_init_from_gives_a_head_start_and_follows_its_file(moving_scene, tmp_path, model):
+    scene = moving_scene
+    source = trained(scene, tmp_path / "source", model=model, steps=200).model(model)
+    fresh = trained(scene, tmp_path / "fresh", model=model, steps=10)
+    keys = {"model": model, "steps": 10, "init_from": str(source)}
+    assert scored(scene, trained(scene, tmp_path / "run", **keys)) > scored(scene, fresh) + 2
+    assert record(trained(scene, tmp_path / "run", **keys))["resumed_from"] == 10
+    source.write_bytes(fresh.model(model).read_bytes())
+    assert record(trained(scene, tmp_path / "run", **keys))["resumed_from"] is None
+
+
+def test_adopted_splats_take_the_runs_degree_and_cap(scene, tmp_path):
+    source = trained(scene, tmp_path / "source", sh_degree=1).splats
+    keys = {"init_from": str(source), "steps": 1, "max_gaussians": 100, "opacity_lr": 0}
+    adopted = read_ply(trained(scene, tmp_path / "run", **keys).splats)
+    assert adopted.harmonics.shape == (100, 16, 3)
+    assert sorted(adopted.opacity_logits) == sorted(read_ply(source).opacity_logits)[-100:]
+
+
+def test_a_field_of_another_shape_is_explained(scene, tmp_path):
+    source = str(trained(scene, tmp_path / "source", model="hashgrid", steps=1).field)
+    with pytest.raises(InputError, match="has `hash_levels: 6`"):
+        trained(scene, tmp_path, model="hashgrid", hash_levels=7, init_from=source)
+    with pytest.raises(InputError, match="has `model: hashgrid`"):
+        trained(scene, tmp_path, model="mlp", init_from=source)
+
+
+def test_splats_see_coarse_views_first(scene, tmp_path, monkeypatch):
+    widths, update = [], SplatFit.update
+
+    def watched(fit, steps, views):
+        widths.append(views[0].camera.width)
+        return update(fit, steps, views)
+
+    monkeypatch.setattr(SplatFit, "update", watched)
+    trained(scene, tmp_path, steps=60, progressive_resolution=2)
+    assert widths == [16] * 10 + [32] * 10 + [64] * 40
+
+
+def test_a_reduced_view_still_fits_its_camera(scene):
+    cache = Cache(scene)
+    view = cache.read(1)
+    reduced = view.reduced(5)
+    means = view.pixels[:45, :60].float().view(9, 5, 12, 5, 3).mean((1, 3))
+    assert (reduced.pixels - means).abs().max() <= 0.6
+    places = [v.camera.project(cache.points)[0] for v in (view, reduced)]
+    np.testing.assert_allclose(places[0] / 5, places[1], atol=1e-9)
+
+
+@pytest.mark.parametrize(("model", "kernel"), [("splat", "rasterize"), ("hashgrid", "hash_encode")])
+def test_watching_a_run_changes_nothing(scene, tmp_path, model, kernel):
+    keys = {"model": model, "steps": 120}
+    plain = trained(scene, tmp_path / "plain", **keys)
+    crashed(scene, tmp_path / "run", after=70, tensorboard=True, **keys)
+    folder = trained(scene, tmp_path / "run", tensorboard=True, profile=True, **keys)
+    assert folder.model(model).read_bytes() == plain.model(model).read_bytes()
+
+    losses = EventAccumulator(str(folder.tensorboard)).Reload().Scalars("loss")
+    steps = [event.step for event in losses]
+    assert steps == sorted(set(steps))
+    assert (steps[0], steps[-1]) == (10, 120)
+    assert losses[-1].value < losses[0].value
+    events = json.loads(folder.trace.read_text())["traceEvents"]
+    assert any(kernel in event.get("name", "") for event in events)
+    assert record(folder)["gpu_utilization"] is None
+
+
+def test_asking_a_finished_run_for_a_trace_gets_one(scene, tmp_path):
+    trained(scene, tmp_path, steps=20)
+    assert trained(scene, tmp_path, steps=20, profile=True).trace.is_file()
+    assert record(trained(scene, tmp_path, steps=20, profile=True))["resumed_from"] == 20
+
+
+def test_a_gpus_load_is_averaged(monkeypatch):
+    readings = iter([40, 80])
+    monkeypatch.setattr(torch.cuda, "utilization", lambda _: next(readings))
+    load = GpuLoad(torch.device("cuda"))
+    for _ in range(3):  # the third reading fails
+        load.watch(None)
+    assert load.mean == pytest.approx(0.6)
