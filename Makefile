@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := $(wildcard cpu_ext/* cuda_ext/*/*)
 WORKFLOW := Snakefile $(wildcard workflow/rules/*.smk)
 
-.PHONY: setup demo test test-slow lint format bench
+.PHONY: setup demo test test-slow lint format bench bench-settings
 
 setup: .venv/.built
 
@@ -48,3 +48,8 @@ format: setup
 bench: setup
 	$(BIN)/python benchmarks/training_step.py \
 		$(if $(OPENSPLAT),--opensplat '$(OPENSPLAT)') $(if $(CAPTURE),--capture '$(CAPTURE)')
+	$(BIN)/python benchmarks/hash_encoding.py
+	$(BIN)/python benchmarks/input_sampling.py
+
+bench-settings: setup
+	$(BIN)/python benchmarks/settings.py

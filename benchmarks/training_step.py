@@ -5,7 +5,6 @@ on all cores, for the same number of steps. Start-up and the final save are left
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -14,17 +13,17 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from runs import prepare, real_capture, train
+
 from nerfcore.cache.reader import Cache
 from nerfcore.cli.options import allotted_threads
-from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
+from nerfcore.config.folders import SceneFolder
 from nerfcore.config.run import SplatRun
 from nerfcore.kernels.cpu import ISA_VARIABLE, instruction_sets
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.train.splats import SplatTrainer
 
-NERFCORE = [sys.executable, "-m", "nerfcore"]
-DATA = Path(os.environ.get("NERFCORE_DATA", Path(__file__).parents[2] / "shared/data"))
 STEPS = 100
 REPEATS = 3
 SETTINGS = {"densify": "none", "sh_degree": 0, "steps": STEPS}
@@ -38,29 +37,14 @@ class Timing:
     phases: dict[str, float] = field(default_factory=dict)
 
 
-def prepare(capture: Path | None, folder: Path) -> SceneFolder:
-    source = {"path": str(capture.resolve())} if capture else {"builtin": "still-life"}
-    config = {"scenes": {"scene": source | {"max_size": 100_000}}, "runs": {"unused": {}}}
-    (folder / "study.json").write_text(json.dumps(config | {"output": str(folder / "out")}))
-    scene = StudyFolder(folder / "out").scene("scene")
-    command = [*NERFCORE, "run", "study.json", str(scene.manifest), "--quiet", "all"]
-    subprocess.run(command, cwd=folder, check=True)
-    return scene
-
-
 def time_nerfcore(scene: SceneFolder, isa: str, threads: int) -> Timing:
     """The median of a few runs of the real command."""
     timings = []
     for _ in range(REPEATS):
         with tempfile.TemporaryDirectory() as folder:
-            flags = [f"--threads={threads}", *(f"--set={k}={v}" for k, v in SETTINGS.items())]
-            subprocess.run(
-                [*NERFCORE, "train", str(scene.root), folder, *flags],
-                env=os.environ | {ISA_VARIABLE: isa},
-                capture_output=True,
-                check=True,
+            record = train(
+                scene, Path(folder), SETTINGS, f"--threads={threads}", **{ISA_VARIABLE: isa}
             )
-            record = json.loads(RunFolder(Path(folder)).training.read_text())
         phases = {name: s / STEPS for name, s in record["phases"].items() if name != "checkpoint"}
         name = f"nerfcore, {isa}, {threads} thread{'s' * (threads > 1)}"
         timings.append(Timing(name, sum(phases.values()), record["peak_memory_bytes"], phases))
@@ -106,9 +90,7 @@ def main() -> None:
     parser.add_argument("--opensplat", type=Path, default=os.environ.get("OPENSPLAT"))
     parser.add_argument("--capture", type=Path, help="a COLMAP capture; default: fox-posed")
     arguments = parser.parse_args()
-    capture, program = arguments.capture, arguments.opensplat
-    if capture is None and (DATA / "fox-posed").is_dir():
-        capture = DATA / "fox-posed"
+    capture, program = arguments.capture or real_capture("fox-posed"), arguments.opensplat
     if program and not (capture and os.access(program, os.X_OK)):
         parser.error("OPENSPLAT must name that program, and CAPTURE a COLMAP capture for it")
     if not program:
