@@ -12,7 +12,7 @@ setup: .venv/.built
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"nerfcore needs Python 3.11 or newer: run make with PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(INSTALL) scikit-build-core nanobind cmake ninja
+	$(INSTALL) scikit-build-core nanobind cmake ninja "setuptools>=70.1"
 	@touch $@
 
 # Not in an isolated environment, so that the build tools are pinned and rebuilds are incremental.
