@@ -8,6 +8,7 @@ namespace nc {
 namespace {
 
 constexpr int kPointsPerTask = 4096;
+constexpr uint32_t kLargeLevel = 1 << 15;
 constexpr int kBlock = 64;  // points whose corners are found before any entry is touched
 
 typedef float Entry __attribute__((vector_size(8), aligned(4), may_alias));
@@ -25,8 +26,8 @@ struct Corners {
   alignas(64) float weight[8][kBlock];
   int count;
 
-  NC_INLINE Corners(Points points, HashLevel level, int64_t first, int64_t end)
-      : count(int(std::min<int64_t>(kBlock, end - first))) {
+  NC_INLINE void find(Points points, HashLevel level, int64_t first, int64_t end) {
+    count = int(std::clamp<int64_t>(end - first, 0, kBlock));
     const uint64_t side = level.cells + 1;
     const bool dense = side * side * side <= level.size;
     for (int at = 0; at < count; at += kLanes) {
@@ -41,6 +42,25 @@ struct Corners {
   }
 };
 
+// Calls visit(point, its block's corners, its place there). The entries of the next block are on
+// their way meanwhile, which halves the time on a table that outgrows the nearest caches.
+template <class Visit>
+NC_INLINE void for_each_point(Points points, HashLevel level, const Entry* entries, int64_t begin,
+                              int64_t end, const Visit& visit) {
+  Corners both[2], *current = both, *next = both + 1;
+  current->find(points, level, begin, end);
+  for (int64_t first = begin; first < end; first += kBlock, std::swap(current, next)) {
+    next->find(points, level, first + kBlock, end);
+    const int ahead = level.size >= kLargeLevel ? next->count : 0;
+    for (int i = 0; i < current->count; ++i) {
+      if (i < ahead)
+#pragma GCC unroll 8
+        for (int c = 0; c < 8; ++c) __builtin_prefetch(entries + next->index[c][i]);
+      visit(first + i, *current, i);
+    }
+  }
+}
+
 }  // namespace
 
 void hash_encode(Points points, const std::vector<HashLevel>& levels, const float* table,
@@ -53,18 +73,14 @@ void hash_encode(Points points, const std::vector<HashLevel>& levels, const floa
     float* second_row = first_row + points.count;
     const int64_t begin = task % ranges * kPointsPerTask;
     const int64_t end = std::min(points.count, begin + kPointsPerTask);
-    for (int64_t first = begin; first < end; first += kBlock) {
-      const Corners corners(points, level, first, end);
-      for (int i = 0; i < corners.count; ++i) {
-        Entry sum[2] = {};
+    for_each_point(points, level, entries, begin, end, [=](int64_t at, auto& corners, int i) {
+      Entry sum[2] = {};
 #pragma GCC unroll 8
-        for (int c = 0; c < 8; ++c)
-          sum[c & 1] += corners.weight[c][i] * entries[corners.index[c][i]];
-        const Entry both = sum[0] + sum[1];
-        first_row[first + i] = both[0];
-        second_row[first + i] = both[1];
-      }
-    }
+      for (int c = 0; c < 8; ++c) sum[c & 1] += corners.weight[c][i] * entries[corners.index[c][i]];
+      const Entry both = sum[0] + sum[1];
+      first_row[at] = both[0];
+      second_row[at] = both[1];
+    });
   });
 }
 
@@ -76,14 +92,12 @@ void hash_encode_backward(Points points, const std::vector<HashLevel>& levels,
     const HashLevel level = levels[number];
     Entry* entries = reinterpret_cast<Entry*>(d_table) + level.first;
     const float* first_row = d_features + 2 * number * points.count;
-    for (int64_t first = 0; first < points.count; first += kBlock) {
-      const Corners corners(points, level, first, points.count);
-      for (int i = 0; i < corners.count; ++i) {
-        const Entry gradient = {first_row[first + i], first_row[points.count + first + i]};
+    const int64_t count = points.count;
+    for_each_point(points, level, entries, 0, count, [=](int64_t at, auto& corners, int i) {
+      const Entry gradient = {first_row[at], first_row[count + at]};
 #pragma GCC unroll 8
-        for (int c = 0; c < 8; ++c) entries[corners.index[c][i]] += corners.weight[c][i] * gradient;
-      }
-    }
+      for (int c = 0; c < 8; ++c) entries[corners.index[c][i]] += corners.weight[c][i] * gradient;
+    });
   });
 }
 
@@ -98,7 +112,8 @@ void hash_encode_position_gradient(Points points, const std::vector<HashLevel>& 
       const Entry* entries = reinterpret_cast<const Entry*>(table) + level.first;
       const float* first_row = d_features + 2 * number * points.count;
       for (int64_t first = begin; first < end; first += kBlock) {
-        Corners corners(points, level, first, end);
+        Corners corners;
+        corners.find(points, level, first, end);
         for (int i = 0; i < corners.count; ++i) {
           const Entry gradient = {first_row[first + i], first_row[points.count + first + i]};
 #pragma GCC unroll 8
