@@ -17,7 +17,7 @@ KEYS = {"model": "hashgrid", "preset": "quick", "steps": 600, "target_samples": 
 def main() -> None:
     threads = f"--threads={max(1, allotted_threads() - 1)}"
     with tempfile.TemporaryDirectory() as name:
-        scene = prepare(real_capture("lego"), Path(name), max_size=240)
+        scene = prepare(real_capture("lego"), Path(name), max_size=230)
         cache = Cache(scene)
         size_mb = sum(map(cache.view_bytes, cache.training)) / 2**20
         print(f"\n{size_mb:.0f} MiB of training pixels, {KEYS}, {threads}")

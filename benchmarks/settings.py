@@ -8,7 +8,7 @@ from runs import prepare, real_capture, score, train
 from nerfcore.config.folders import RunFolder
 
 BASES = {
-    "hashgrid": {"steps": 300},
+    "hashgrid": {"steps": 300, "progressive_resolution": 0},
     "mlp": {"steps": 200},
     "splat": {"steps": 1000},
 }

@@ -5,20 +5,22 @@ import numpy as np
 from nerfcore.cache.format import BAND_ROWS
 from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
+from nerfcore.geometry.rays import Indices
 from nerfcore.geometry.view import View
 from nerfcore.schedule import shuffled
 
 _FEWEST_SLOTS = 16
-_STEPS_TO_TURN_OVER = 32
-_FRESH_PIXELS_PER_RAY = 16  # reading more than this at each step mixes no better
+_WELL_MIXED = 2048  # slots
+_STEPS_TO_TURN_OVER = 16
+_FRESH_PIXELS_PER_RAY = 3  # that enter the pool at each step, so that few are drawn twice
 
 
 class PixelPool:
     """Slots that each hold one band of a training view.
 
-    If the bands do not all fit, they pass through in shuffled epochs, a few at each step. A band
-    is thin, so even a small pool holds some of most views. What it holds is a function of the seed
-    and the step.
+    If the bands do not all fit, they pass through in shuffled epochs, a few at each step. A small
+    pool keeps only a lattice of each band's pixels, another at each epoch, and so still holds some
+    of every part of every view. What it holds is a function of the seed and the step.
     """
 
     def __init__(self, cache: Cache, seed: int, rays_per_step: int, budget_bytes: int) -> None:
@@ -30,7 +32,7 @@ class PixelPool:
         width = max(camera.width for camera in cameras.values())
         channels = 5 if cache.has_alpha else 4  # the last says whether the pixel may be drawn
         slot_bytes = BAND_ROWS * width * channels
-        slots = min(len(self._bands), budget_bytes // slot_bytes)
+        slots, self._stride = min(len(self._bands), budget_bytes // slot_bytes), 1
         if slots < min(len(self._bands), _FEWEST_SLOTS):
             raise InputError(
                 "`cache_memory_mb`",
@@ -38,12 +40,16 @@ class PixelPool:
                 f"Raise it to {-(-_FEWEST_SLOTS * slot_bytes // 2**20)}, or lower `max_size`",
             )
         self.streams = slots < len(self._bands)
+        while slots < min(len(self._bands), _WELL_MIXED) and self._stride < BAND_ROWS:
+            self._stride *= 2
+            slots = budget_bytes // (slot_bytes // self._stride)
+        slot_pixels = BAND_ROWS // self._stride * width
         fresh = min(
-            slots / _STEPS_TO_TURN_OVER, _FRESH_PIXELS_PER_RAY * rays_per_step / BAND_ROWS / width
+            slots / _STEPS_TO_TURN_OVER, _FRESH_PIXELS_PER_RAY * rays_per_step / slot_pixels
         )
         self._bands_per_step = max(1, round(fresh)) if self.streams else 0
-        self.pixels = np.zeros((slots, BAND_ROWS, width, channels), np.uint8)
-        self.views, self.tops = np.zeros((2, slots), np.int64)
+        self.pixels = np.zeros((slots, BAND_ROWS // self._stride, width, channels), np.uint8)
+        self._views, self._tops, self._phases = np.zeros((3, slots), np.int64)
         self._held = range(0)  # places in the endless sequence of bands
         if not self.streams:
             self._load_all()
@@ -56,10 +62,21 @@ class PixelPool:
         else:
             missing = wanted
         for place in missing:
-            view, top = self._bands[shuffled(self._seed, len(self._bands), place)]
+            band = shuffled(self._seed, len(self._bands), place)
+            view, top = self._bands[band]
             rows = range(top, min(top + BAND_ROWS, self._cache.cameras[view].height))
+            self._phases[place % slots] = band + 7 * (place // len(self._bands))
             self._fill(place % slots, view, top, self._cache.read(view, rows), slice(None))
         self._held = wanted
+
+    def locate(self, places: Indices) -> tuple[Indices, Indices, Indices]:
+        """The view, column and row of places in the flattened pool."""
+        slots, y, x = np.unravel_index(places, self.pixels.shape[:3])
+        return self._views[slots], x, self._tops[slots] + self._row_in_band(slots, y, x)
+
+    def _row_in_band(self, slots: Indices | int, y: Indices, x: Indices) -> Indices:
+        # Whole rows would score worse: neighbours tell a field much the same.
+        return self._stride * y + (self._phases[slots] + 5 * x) % self._stride
 
     def _load_all(self) -> None:
         for slot, (view, top) in enumerate(self._bands):
@@ -70,11 +87,15 @@ class PixelPool:
 
     def _fill(self, slot: int, view: int, top: int, source: View, rows: slice) -> None:
         band = source.pixels.numpy()[rows]
+        valid = np.ones_like(band[..., 0]) if source.valid is None else source.valid.numpy()[rows]
+        if self._stride > 1:
+            y, x = np.ogrid[: self.pixels.shape[1], : band.shape[1]]
+            y = self._row_in_band(slot, y, x)
+            inside = y < len(band)
+            band, valid = band[y * inside, x], valid[y * inside, x] * inside
         height, width, channels = band.shape
-        self.views[slot], self.tops[slot] = view, top
+        self._views[slot], self._tops[slot] = view, top
         self.pixels[slot] = 0
         for channel in range(channels):  # many times faster than one copy with a short last axis
             self.pixels[slot, :height, :width, channel] = band[..., channel]
-        self.pixels[slot, :height, :width, -1] = (
-            1 if source.valid is None else source.valid.numpy()[rows]
-        )
+        self.pixels[slot, :height, :width, -1] = valid

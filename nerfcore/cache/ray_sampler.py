@@ -40,13 +40,12 @@ class RaySampler:
         pool, random = self.pool, generator(self._seed, Draw.RAYS, step)
         pool.move_to(step)
         places = self._valid_places(random)
-        slots, y, x = np.unravel_index(places, pool.pixels.shape[:3])
         pixels = pool.pixels.reshape(-1, pool.pixels.shape[3]).take(places, axis=0)
         *rgb_and_alpha, _ = pixels.T.astype(np.float32, order="C") / 255
         colors, noise = np.stack(rgb_and_alpha[:3]), random.random((4, len(places)), np.float32)
         for alpha in rgb_and_alpha[3:]:
             colors = colors * alpha + noise[:3] * (1 - alpha)
-        rays = self._caster.columns(pool.views[slots], x, pool.tops[slots] + y)
+        rays = self._caster.columns(*pool.locate(places))
         return RayBlock(torch.from_numpy(np.concatenate([rays, colors, noise])).T)
 
     def _valid_places(self, random: np.random.Generator) -> Indices:
