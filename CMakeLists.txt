@@ -26,8 +26,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_kernels(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mbmi)
 endif()
 
-# An installed nerfcore carries the workflow, for `nerfcore run`.
+# An installed nerfcore carries the workflow, for `nerfcore run`, and the sources that NVRTC compiles.
 if(NOT SKBUILD_STATE STREQUAL "editable")
   install(FILES Snakefile DESTINATION nerfcore/_workflow)
   install(DIRECTORY workflow profiles config DESTINATION nerfcore/_workflow)
+  install(DIRECTORY cuda_ext/ DESTINATION nerfcore/_cuda_ext)
 endif()

@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-NATIVE := $(wildcard cpu_ext/* cuda_ext/*/*)
+BUILT_FROM := $(wildcard cpu_ext/* cuda_ext/math/*)
+NATIVE := $(wildcard cpu_ext/* cuda_ext/*/* tests/cuda/*.cpp)
 WORKFLOW := Snakefile $(wildcard workflow/rules/*.smk)
 
-.PHONY: setup demo test test-slow lint format bench bench-settings
+.PHONY: setup demo test test-slow lint format bench bench-settings bench-atomics gpu-check
 
 setup: .venv/.built
 
@@ -16,7 +17,7 @@ setup: .venv/.built
 	@touch $@
 
 # Not in an isolated environment, so that the build tools are pinned and rebuilds are incremental.
-.venv/.built: .venv/.tools pyproject.toml CMakeLists.txt $(NATIVE)
+.venv/.built: .venv/.tools pyproject.toml CMakeLists.txt $(BUILT_FROM)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation --editable '.[test,lint]'
 	@touch $@
 
@@ -53,3 +54,10 @@ bench: setup
 
 bench-settings: setup
 	$(BIN)/python benchmarks/settings.py
+
+bench-atomics: setup
+	$(BIN)/python benchmarks/atomics.py
+
+# With the set-up's Python if there is one, and else with PYTHON as it is: nothing gets installed.
+gpu-check:
+	$(if $(wildcard .venv/.built),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py $(GPU_CHECK)

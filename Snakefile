@@ -1,4 +1,4 @@
-"""Photos in, scored 3D reconstructions out. Without --configfile, this runs the demo."""
+# Photos in, scored 3D reconstructions out. Without --configfile, this runs the demo.
 
 from pathlib import Path
 

@@ -39,9 +39,7 @@ void composite(const PackedSamples& in, float* weights, float* transmittance, fl
     for (int64_t i = in.offsets[begin], last = in.offsets[end]; i < last; i += kLanes) {
       const auto load = [&](const float* from) { return load_some(from + i, last - i); };
       const Vec thickness = load(in.sigma) * (load(in.ends) - load(in.starts));
-      // A NaN must reach the loss, where it is noticed, and exponential would clamp it away.
-      store_some(select(thickness == thickness, absorbed(thickness), thickness), weights + i,
-                 last - i);
+      store_some(absorbed(thickness), weights + i, last - i);
       store_some(exponential(-thickness), transmittance + i, last - i);
     }
     for (int64_t ray = begin; ray < end; ++ray)
@@ -101,8 +99,7 @@ void resample(const float* edges, const float* weights, const float* jitter, int
           from = select(reached, edge[i], from);
           to = select(reached, edge[i + 1], to);
         }
-        const Vec along = max((target - low) / (high - low), 0.0f);
-        store_some(min(from + along * (to - from), to),
+        store_some(place_in_interval(from, to, low, high, target),
                    new_edges + ray * (new_intervals + 1) + first, new_intervals + 1 - first);
       }
     }

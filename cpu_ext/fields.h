@@ -50,7 +50,6 @@ void hash_encode_backward(Points points, const std::vector<HashLevel>& levels,
 void hash_encode_position_gradient(Points points, const std::vector<HashLevel>& levels,
                                    const float* table, const float* d_features, float* d_positions);
 
-constexpr int kVoxelColumns = 32;
 struct Voxels {
   const int32_t* links;
   int side;

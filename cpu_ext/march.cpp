@@ -8,7 +8,6 @@ namespace nc {
 namespace {
 
 constexpr int kRaysPerTask = 256;
-constexpr int32_t kMostSteps = 1 << 22;  // as far as a float counts with room for the jitter
 
 struct Interval {
   float start, end;

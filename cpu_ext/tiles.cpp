@@ -10,26 +10,14 @@
 namespace nc {
 namespace {
 
-struct Interval {
-  int begin, end;
-};
-
-// The cells of `size` pixels, of `count`, that hold a pixel centre between low and high.
-NC_INLINE Interval cells_between(float low, float high, int size, int count) {
-  const float inverse = 1.0f / size, limit = float(count);
-  return {int(min(max((low + 0.5f) * inverse, 0.0f), limit)),
-          int(min(max((high - 0.5f) * inverse + 1.0f, 0.0f), limit))};
-}
-
 // Calls visit(tile) for each tile that the splat may touch.
 template <class Visit>
 NC_INLINE void for_each_tile(const Tiles& tiles, const float* row, const Visit& visit) {
   using namespace screen;
   if (!(row[kReachX] > 0.0f)) return;
   const float x = row[kX], y = row[kY] - tiles.first_row;
-  const Interval across =
-      cells_between(x - row[kReachX], x + row[kReachX], kTileWidth, tiles.across);
-  const Interval down = cells_between(y - row[kReachY], y + row[kReachY], kTileHeight, tiles.down);
+  const Cells across = cells_between(x - row[kReachX], x + row[kReachX], kTileWidth, tiles.across);
+  const Cells down = cells_between(y - row[kReachY], y + row[kReachY], kTileHeight, tiles.down);
   const int box_width = across.end - across.begin, box_height = down.end - down.begin;
   // Within 2 x 2 tiles, the blend's own test of blocks is the cheaper way to drop a corner.
   if (box_width < 2 || box_height < 2 || box_width + box_height == 4) {
@@ -42,7 +30,7 @@ NC_INLINE void for_each_tile(const Tiles& tiles, const float* row, const Visit& 
     const float top = float(tiles.first_row + ty * kTileHeight);
     float left, right;
     footprint.span(top + 0.5f, top + (kTileHeight - 0.5f), left, right);
-    const Interval span = cells_between(left, right, kTileWidth, tiles.across);
+    const Cells span = cells_between(left, right, kTileWidth, tiles.across);
     for (int tx = span.begin; tx < span.end; ++tx) visit(ty * tiles.across + tx);
   }
 }

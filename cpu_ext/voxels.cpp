@@ -9,7 +9,6 @@ namespace nc {
 namespace {
 
 constexpr int kPointsPerTask = 1024;
-constexpr int kDegree = 2, kCoefficients = splat::coefficients(kDegree);
 
 // A point's voxels. A missing one has the weight zero and the row zero.
 struct Neighbours {
@@ -37,11 +36,9 @@ NC_INLINE int find_neighbours(Points points, Voxels voxels, int64_t first, Neigh
   return count;
 }
 
-NC_INLINE void basis_of(Points points, const float* directions, int64_t first, Vec* basis) {
-  const auto axis = [&](int i) {
-    return load_some(directions + i * points.count + first, points.count - first);
-  };
-  harmonic_basis<kDegree>(axis(0), axis(1), axis(2), basis);
+template <int Rows>
+NC_INLINE void load_columns(const float* from, int64_t points, int64_t first, Vec (&to)[Rows]) {
+  for (int i = 0; i < Rows; ++i) to[i] = load_some(from + i * points + first, points - first);
 }
 
 }  // namespace
@@ -71,15 +68,11 @@ void voxel_lookup(Points points, const float* directions, Voxels voxels, const f
             sum += around[lane].weight[c] * Vec::load(source(lane, c) + column);
           sum.store(blended + lane * kVoxelColumns + column);
         }
-      Vec row[kVoxelColumns], basis[kCoefficients];
+      Vec row[kVoxelColumns], direction[3], shaded[4];
       consecutive_rows(blended, kVoxelColumns, 0, count).load<kVoxelColumns>(row);
-      basis_of(points, directions, first, basis);
-      store_some(row[0], values + first, count);
-      for (int c = 0; c < 3; ++c) {
-        Vec sum = 0.0f;
-        for (int k = 0; k < kCoefficients; ++k) sum += basis[k] * row[1 + 3 * k + c];
-        store_some(sum, values + (1 + c) * points.count + first, count);
-      }
+      load_columns(directions, points.count, first, direction);
+      shade_voxel(row, direction, shaded);
+      for (int i = 0; i < 4; ++i) store_some(shaded[i], values + i * points.count + first, count);
     }
   });
 }
@@ -92,14 +85,11 @@ void voxel_lookup_backward(Points points, const float* directions, Voxels voxels
   float* const d_rows = gradients.reserve(points.count * kVoxelColumns);
   run_ranges(points.count, kPointsPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += kLanes) {
-      const int count = find_neighbours(points, voxels, first, around + first);
-      Vec d_row[kVoxelColumns] = {}, basis[kCoefficients];
-      basis_of(points, directions, first, basis);
-      d_row[0] = load_some(d_values + first, count);
-      for (int c = 0; c < 3; ++c) {
-        const Vec d_color = load_some(d_values + (1 + c) * points.count + first, count);
-        for (int k = 0; k < kCoefficients; ++k) d_row[1 + 3 * k + c] = basis[k] * d_color;
-      }
+      find_neighbours(points, voxels, first, around + first);
+      Vec d_row[kVoxelColumns] = {}, direction[3], d_shaded[4];
+      load_columns(directions, points.count, first, direction);
+      load_columns(d_values, points.count, first, d_shaded);
+      shade_voxel_backward(direction, d_shaded, d_row);
       consecutive_rows(d_rows, kVoxelColumns, first, end).store<kVoxelColumns>(d_row);
     }
   });

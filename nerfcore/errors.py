@@ -21,6 +21,10 @@ class TrainingError(NerfcoreError):
     """The optimisation broke down."""
 
 
+class KernelError(NerfcoreError):
+    """A kernel cannot be compiled or launched, or gives wrong results."""
+
+
 class StoppedEarly(NerfcoreError):
     """Asked to stop, training wrote a checkpoint first."""
 

@@ -1,29 +1,51 @@
+"""The fixtures import what they need, so that the CUDA tests run where pycolmap is missing."""
+
 import pytest
 from hypothesis import settings
 
 from nerfcore.capture.builtin import write_moving_capture
-
-from support.captures import blender_capture, colmap_capture, imported
+from nerfcore.capture.true_cache import cache_builtin
+from nerfcore.config.folders import SceneFolder
+from nerfcore.kernels import backends
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def _forget_back_ends():
+    yield
+    backends._serving.clear()
+
+
 @pytest.fixture(scope="session")
 def scene(tmp_path_factory):
     """A small cached scene, for tests that leave it as it is."""
+    from support.captures import colmap_capture, imported
+
     folder = tmp_path_factory.mktemp("posed")
     return imported(colmap_capture(folder / "capture"), folder / "scene")
 
 
 @pytest.fixture(scope="session")
+def tiny_scene(tmp_path_factory):
+    scene = SceneFolder(tmp_path_factory.mktemp("tiny"))
+    cache_builtin(scene, views=9, width=40, points=300, threads=2)
+    return scene
+
+
+@pytest.fixture(scope="session")
 def alpha_scene(tmp_path_factory):
+    from support.captures import blender_capture, imported
+
     folder = tmp_path_factory.mktemp("blender")
     return imported(blender_capture(folder / "capture"), folder / "scene")
 
 
 @pytest.fixture(scope="session")
 def moving_scene(tmp_path_factory):
+    from support.captures import imported
+
     folder = tmp_path_factory.mktemp("moving")
     (folder / "capture").mkdir()
     write_moving_capture(folder / "capture", views=48, width=48, threads=2)

@@ -45,4 +45,15 @@ struct Footprint {
   }
 };
 
+struct Cells {
+  int begin, end;
+};
+
+// The cells of `size` pixels, of `count`, that hold a pixel centre between low and high.
+NC_INLINE Cells cells_between(float low, float high, int size, int count) {
+  const float inverse = 1.0f / size, limit = float(count);
+  return {int(min(max((low + 0.5f) * inverse, 0.0f), limit)),
+          int(min(max((high - 0.5f) * inverse + 1.0f, 0.0f), limit))};
+}
+
 }  // namespace nc

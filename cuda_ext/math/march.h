@@ -4,6 +4,8 @@
 
 namespace nc {
 
+constexpr int kMostSteps = 1 << 22;  // as far as a float counts with room for the jitter
+
 struct MarchGrid {
   float center[3], inverse_half_size[3];  // of the innermost level
   int resolution, levels;

@@ -9,12 +9,14 @@ import typer
 
 import nerfcore
 from nerfcore.cli import run_stages, scene_stages
+from nerfcore.cli.doctor import doctor
 from nerfcore.cli.job import MessageFormatter
 from nerfcore.cli.study import run
 from nerfcore.errors import NerfcoreError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
+app.command()(doctor)
 for name, command in (scene_stages.COMMANDS | run_stages.COMMANDS).items():
     app.command(name, rich_help_panel="Stages, in the order in which a study runs them")(command)
 
@@ -37,6 +39,9 @@ def _options(
 def main() -> None:
     # Set before torch loads: its idle threads would otherwise spin on the kernels' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # oneDNN would keep a 16-bit kernel for every batch size that it meets: gigabytes of them.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "16")
     handler = logging.StreamHandler()
     handler.setFormatter(MessageFormatter())
     logger = logging.getLogger("nerfcore")

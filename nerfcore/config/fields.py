@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from nerfcore.config.base import Settings
 from nerfcore.config.run import Run
@@ -45,6 +45,13 @@ class FieldRun(Run):
     gradient_checkpointing: bool = Field(
         False, description="Recompute the field in the backward pass, to save memory"
     )
+
+    @field_validator("gradient_accumulation")
+    @classmethod
+    def _has_no_buckets(cls, variant: str) -> str:
+        if variant == "bucketed":
+            raise ValueError("Only splats have buckets: use `butterfly`, `serialized` or `auto`")
+        return variant
 
     @property
     def max_rays(self) -> int:

@@ -13,6 +13,7 @@ class Run(Settings):
     # They change how a result is reached but not the result, so checkpoints outlive them.
     OPERATIONAL: ClassVar = frozenset(
         {"scenes", "device", "checkpoint_every", "cache_memory_mb", "tensorboard", "profile"}
+        | {"gradient_accumulation", "balancing_threshold"}
     )
 
     model: Literal["splat", "hashgrid", "voxels", "mlp", "dynamic"] = Field(
@@ -31,7 +32,7 @@ class Run(Settings):
     steps: int = Field(
         30_000,
         ge=1,
-        description="For splats, views, whatever the batch size. Schedules stretch to fit",
+        description="Views for splats, and batches for fields. Schedules stretch to fit",
     )
     checkpoint_every: int = Field(1000, ge=1, description="Steps between checkpoints")
     cache_memory_mb: int = Field(2048, ge=1, description="Most MiB of pixels held in memory")
@@ -43,6 +44,12 @@ class Run(Settings):
     )
     tensorboard: bool = Field(False, description="Log to the run's `tensorboard/`")
     profile: bool = Field(False, description="Write a torch.profiler trace to `trace.json`")
+    gradient_accumulation: Literal["auto", "atomic", "serialized", "butterfly", "bucketed"] = Field(
+        "auto", description="How a GPU adds up gradients. `auto` times the others"
+    )
+    balancing_threshold: int | None = Field(
+        None, ge=0, le=32, description="Fewer lanes than this use atomics. Unset: found by timing"
+    )
 
     @field_validator("nodes", "ranks_per_node", "segments")
     @classmethod

@@ -10,15 +10,18 @@ from torch import Tensor
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.cpu_fields import CpuFieldKernels
-from nerfcore.kernels.interface import AdamStep, Color, Raster, Target
+from nerfcore.kernels.interface import AdamStep, Color, Raster, Target, packed_camera
 from nerfcore.kernels.layout import SCREEN_COLUMNS
 
 ISA_VARIABLE = "NERFCORE_CPU_ISA"
 
 
 def instruction_sets() -> list[str]:
-    """Those that this processor runs, widest last."""
-    return list(_module("baseline").instruction_sets())
+    """Those that this processor runs, widest last. None in a checkout that was never built."""
+    try:
+        return list(_module("baseline").instruction_sets())
+    except ModuleNotFoundError:
+        return []
 
 
 def _module(isa: str) -> ModuleType:
@@ -30,7 +33,8 @@ class CpuKernels(CpuFieldKernels):
     device = torch.device("cpu")
 
     def __init__(self, threads: int, isa: str | None = None) -> None:
-        available = instruction_sets()
+        if not (available := instruction_sets()):
+            raise InputError("cpu_ext", "the CPU's kernels are not built", "Run `make setup`")
         self.isa = isa or os.environ.get(ISA_VARIABLE) or available[-1]
         if self.isa not in available:
             raise InputError(
@@ -44,16 +48,22 @@ class CpuKernels(CpuFieldKernels):
     def set_threads(self, threads: int) -> None:
         self._native.set_threads(threads)
 
+    def memory_pressure(self) -> float:
+        return 0.0  # or the model would depend on what else the machine is doing
+
+    def accumulation(self) -> str | None:
+        return None
+
     def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
         screen = splats.new_empty(len(splats), SCREEN_COLUMNS)
-        self._native.project(splats.numpy(), degree, _packed(camera), screen.numpy())
+        self._native.project(splats.numpy(), degree, packed_camera(camera), screen.numpy())
         return screen
 
     def project_backward(
         self, splats: Tensor, camera: Camera, degree: int, d_screen: Tensor, d_splats: Tensor
     ) -> None:
         self._native.project_backward(
-            splats.numpy(), degree, _packed(camera), d_screen.numpy(), d_splats.numpy()
+            splats.numpy(), degree, packed_camera(camera), d_screen.numpy(), d_splats.numpy()
         )
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
@@ -92,14 +102,13 @@ class CpuKernels(CpuFieldKernels):
     def adam(
         self, values: Tensor, gradient: Tensor, first: Tensor, second: Tensor, step: AdamStep
     ) -> None:
-        corrections = 1 / (1 - step.beta1**step.count), (1 - step.beta2**step.count) ** -0.5
         self._native.adam(
             values.numpy(),
             gradient.numpy(),
             first.numpy(),
             second.numpy(),
             step.rates,
-            (step.beta1, step.beta2, step.epsilon, *corrections),
+            step.constants,
             step.sparse,
         )
 
@@ -110,13 +119,3 @@ class CpuKernels(CpuFieldKernels):
 
     def perturb(self, splats: Tensor, strength: float, key: int) -> None:
         self._native.perturb(splats.numpy(), strength, key)
-
-
-def _packed(camera: Camera) -> list[float]:
-    """The fields of Camera in cuda_ext/math/layout.h."""
-    return [
-        *camera.rotation.ravel().tolist(),
-        *camera.translation.tolist(),
-        *camera.center.tolist(),
-        *(camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near),
-    ]

@@ -19,6 +19,7 @@ from nerfcore.kernels.fields import (
 
 class CpuFieldKernels:
     _native: ModuleType
+    waves: Sequence[int] = (8, 12, 18, 27, 40, 60, 64)
 
     def march(self, rays: MarchRays, grid: MarchGrid, limit: int) -> Samples:
         room = limit * int((rays.cursor >= 0).sum())  # pages that stay untouched cost nothing

@@ -63,6 +63,8 @@ class HashLevel(NamedTuple):
 
 
 class FieldKernels(Protocol):
+    waves: Sequence[int]  # the limits that suit successive marches. The last repeats
+
     def march(self, rays: MarchRays, grid: MarchGrid, limit: int) -> Samples:
         """Each ray's next steps whose middles are occupied, up to `limit`. Moves the cursors on."""
 

@@ -41,10 +41,32 @@ class AdamStep:
     epsilon: float = 1e-15
     sparse: bool = False  # leaves a number whose gradient is zero, and its moments, as they are
 
+    @property
+    def constants(self) -> tuple[float, ...]:
+        """The fields of AdamStep in cuda_ext/math/adam.h."""
+        corrections = 1 / (1 - self.beta1**self.count), (1 - self.beta2**self.count) ** -0.5
+        return self.beta1, self.beta2, self.epsilon, *corrections
+
+
+def packed_camera(camera: Camera) -> list[float]:
+    """The fields of Camera in cuda_ext/math/layout.h."""
+    return [
+        *camera.rotation.ravel().tolist(),
+        *camera.translation.tolist(),
+        *camera.center.tolist(),
+        *(camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near),
+    ]
+
 
 class Kernels(FieldKernels, Protocol):
     name: str
     device: torch.device
+
+    def memory_pressure(self) -> float:
+        """The most of a GPU's memory that we have held, as a share of what we could have."""
+
+    def accumulation(self) -> str | None:
+        """How gradients were last added up, where there is a choice."""
 
     def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
         """Screen rows, coloured by the harmonics up to `degree`."""

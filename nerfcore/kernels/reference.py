@@ -22,6 +22,12 @@ class ReferenceKernels(ReferenceFieldKernels):
     name = "reference"
     device = torch.device("cpu")
 
+    def memory_pressure(self) -> float:
+        return 0.0
+
+    def accumulation(self) -> str | None:
+        return None
+
     def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
         view = splats.new_tensor(camera.rotation)
         focal = splats.new_tensor([camera.fx, camera.fy])

@@ -12,6 +12,8 @@ from nerfcore.kernels.torch_maths import harmonic_basis, packed_mlp
 
 
 class ReferenceFieldKernels:
+    waves: Sequence[int] = (64,)
+
     def march(self, rays: MarchRays, grid: MarchGrid, limit: int) -> Samples:
         found: list[tuple[float, float, int]] = []
         offsets = [0]

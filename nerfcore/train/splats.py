@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.sampler import ViewSampler
+from nerfcore.cache.transfer import views_on
 from nerfcore.config.run import SplatRun
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Kernels
@@ -38,8 +39,11 @@ class SplatTrainer(SplatFit):
     def batches(self, schedule: Iterator[range]) -> Generator[list[View], None, None]:
         ours, samplers = tee(schedule)
         with closing(self._sampler.batches(samplers)) as batches:
-            for steps, views in zip(ours, batches, strict=True):
-                yield [view.reduced(2 ** halvings(self._run, steps.start)) for view in views]
+            reduced = (
+                [view.reduced(2 ** halvings(self._run, steps.start)) for view in views]
+                for steps, views in zip(ours, batches, strict=True)
+            )
+            yield from views_on(self._kernels.device, reduced)
 
     def counts(self) -> dict[str, int]:
         return {"splats": len(self.splats), "parameters": self.splats.parameter_count}

@@ -20,18 +20,24 @@ from nerfcore.store.results import TRAINING
 from nerfcore.train.fields import FieldTrainer
 from nerfcore.train.loop import Loop, Trainer, Watcher
 from nerfcore.train.monitors import GpuLoad, profiler_trace, tensorboard_log
-from nerfcore.train.process import keep_freed_memory, stop_requests
+from nerfcore.train.process import (
+    explained_gpu_memory,
+    keep_freed_memory,
+    peak_gpu_memory_bytes,
+    stop_requests,
+)
 from nerfcore.train.splats import SplatTrainer
 
 log = logging.getLogger(__name__)
 
 
+@explained_gpu_memory()
 def train(
     scene: SceneFolder, folder: RunFolder, run: Run, threads: int, report: Watcher = lambda _: None
 ) -> None:
     keep_freed_memory()
-    kernels = load_kernels(run.device, threads)
-    cache, clock = Cache(scene), Stopwatch()
+    kernels = load_kernels(run.device, threads, run.gradient_accumulation, run.balancing_threshold)
+    cache, clock = Cache(scene), Stopwatch(kernels.device)
     trainer = _trainer(cache, run, kernels, clock)
     identity = {"run": run.identity(), "cache": cache.digest, **trainer.identity()}
     if run.init_from:
@@ -56,7 +62,7 @@ def train(
             watchers.append(stack.enter_context(profiler_trace(folder.trace, first, run.steps)))
         loop.train(stack.enter_context(stop_requests()), watchers)
 
-    phases = dict(clock.phases)
+    phases = clock.phases
     for stale in {folder.splats, folder.field} - {folder.model(run.model)}:
         remove(stale)
     trainer.export(folder.model(run.model))
@@ -69,7 +75,9 @@ def train(
         "threads": threads,
         "phases": phases,
         "peak_memory_bytes": loop.peak_memory_bytes,
+        "peak_gpu_memory_bytes": peak_gpu_memory_bytes(kernels.device),
         "gpu_utilization": gpu.mean,
+        "gradient_accumulation": kernels.accumulation(),
         "counts": trainer.counts(),
         "settings": run.model_dump(mode="json", exclude={"scenes"}),
         "cache_digest": cache.digest,

@@ -1,6 +1,7 @@
 """Skipping empty and hidden space with a cached occupancy grid."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain, repeat
 
 import numpy as np
 import torch
@@ -14,7 +15,6 @@ from nerfcore.volume.space import intersect_box
 _EXCLUDED = -1.0
 _OCCUPIED_THICKNESS = 0.01
 _POINTS_AT_ONCE = 1 << 16
-_FIRST_WAVE, _LARGEST_WAVE = 8, 64  # samples a ray
 
 
 class OccupancyGrid(nn.Module):
@@ -126,24 +126,26 @@ class OccupancyGrid(nn.Module):
         grid = MarchGrid(self.occupied, self.box, step_size, cone_angle)
         faintest = (self.mean_thickness / 4).clamp(max=alpha_threshold)  # spares a young field
 
-        waves: list[list[Tensor]] = []
-        limit, light = _FIRST_WAVE, torch.ones_like(enter)
-        while not waves or (cursor >= 0).any():
+        waves: list[tuple[Tensor, ...]] = []
+        light = torch.ones_like(enter)
+        for limit in chain(kernels.waves, repeat(kernels.waves[-1])):
             wave = kernels.march(rays, grid, limit)
-            parts = [wave.t_starts, wave.t_ends, wave.ray_indices]
+            parts = wave.t_starts, wave.t_ends, wave.ray_indices
+            dropped = torch.zeros_like(wave.t_starts, dtype=torch.bool)
             if sigma_fn is not None and len(wave):
                 result = kernels.composite(wave, checked_densities(wave, sigma_fn(*parts)), None)
                 hidden = result.transmittance * light[wave.ray_indices] < early_stop
-                faint = result.weights < faintest * result.transmittance
-                kept = (~(hidden | faint)).nonzero()[:, 0]
-                parts = [part.index_select(0, kept) for part in parts]
+                dropped = hidden | (result.weights < faintest * result.transmittance)
                 light *= (1 - result.sums[:, RAY_OPACITY]).clamp(min=0)
                 cursor.masked_fill_(light < early_stop, -1)
-            waves.append(parts)
-            limit = min(limit + limit // 2, _LARGEST_WAVE)
+            waves.append((*parts, dropped))
+            if len(wave) < limit:  # so no ray was cut short, and a GPU need not be asked
+                break
 
-        starts, ends, indices = (torch.cat(parts) for parts in zip(*waves, strict=True))
-        indices, order = indices.sort(stable=True)
+        starts, ends, indices, dropped = (torch.cat(parts) for parts in zip(*waves, strict=True))
+        kept = (~dropped).nonzero()[:, 0]
+        indices, order = indices.index_select(0, kept).sort(stable=True)
+        order = kept.index_select(0, order)
         offsets = torch.searchsorted(indices, torch.arange(count + 1, device=indices.device))
         return Samples(starts.index_select(0, order), ends.index_select(0, order), indices, offsets)
 

@@ -1,6 +1,7 @@
 """Rays and boxes, and bringing all of space into one."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -22,9 +23,16 @@ def intersect_box(
 
     A box is its lowest x, y and z, and then its highest.
     """
-    faces = origins.new_tensor(box).view(2, 1, 3)
+    faces = _faces(tuple(box), origins.dtype, origins.device)
     crossings = (faces - origins) / torch.where(directions.abs() < 1e-20, 1e-20, directions)
     enter = torch.minimum(*crossings).amax(1).clamp(min=near)
     leave = torch.maximum(*crossings).amin(1)
     hit = enter < leave
     return torch.where(hit, enter, near), torch.where(hit, leave, near)
+
+
+@lru_cache(maxsize=16)
+def _faces(box: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Kept, as copying to a GPU makes the host wait for it."""
+    with torch.inference_mode(False):
+        return torch.tensor(box, dtype=dtype, device=device).view(2, 1, 3)

@@ -38,32 +38,34 @@ def assert_matches_reference(kernels, screen, width, rows, tolerance=1e-4):
 
 
 @pytest.mark.parametrize(("width", "height"), [(1, 1), (3, 70), (61, 47), (64, 32), (131, 97)])
-def test_forward_and_backward_match_float64(kernels, width, height):
-    screen = kernels.project(random_splats(300), tilted_camera(width, height), 3)
-    assert_matches_reference(kernels, screen, width, range(height))
+def test_forward_and_backward_match_float64(blend_kernels, width, height):
+    screen = blend_kernels.project(random_splats(300), tilted_camera(width, height), 3)
+    assert_matches_reference(blend_kernels, screen, width, range(height))
 
 
-def test_pixels_that_saturate_stop_where_the_reference_does(kernels):
+def test_pixels_that_saturate_stop_where_the_reference_does(blend_kernels):
     splats = random_splats(1500, spread=0.7, log_scale=-1.5)
     splats[:, layout.OPACITY_LOGIT] += 4
-    screen = kernels.project(splats, tilted_camera(), 3)
-    raster = kernels.rasterize(screen, 61, range(47), BACKGROUND)
-    weights = kernels.rasterize_backward(raster, raster.image)[:, layout.WEIGHT]
+    screen = blend_kernels.project(splats, tilted_camera(), 3)
+    raster = blend_kernels.rasterize(screen, 61, range(47), BACKGROUND)
+    weights = blend_kernels.rasterize_backward(raster, raster.image)[:, layout.WEIGHT]
     assert ((weights == 0) & (screen[:, layout.OPACITY] > 0.5)).sum() > 200
-    assert_matches_reference(kernels, screen, 61, range(47))
+    assert_matches_reference(blend_kernels, screen, 61, range(47))
 
 
-def test_degenerate_splats_match_float64(kernels):
+def test_degenerate_splats_match_float64(blend_kernels):
     camera = tilted_camera()
-    screen = kernels.project(degenerate_splats(camera), camera, 3)
-    assert_matches_reference(kernels, screen, camera.width, range(camera.height), tolerance=1e-3)
+    screen = blend_kernels.project(degenerate_splats(camera), camera, 3)
+    assert_matches_reference(
+        blend_kernels, screen, camera.width, range(camera.height), tolerance=1e-3
+    )
 
 
 @pytest.mark.parametrize("count", [0, 40])
-def test_an_empty_view_is_background_with_no_gradient(kernels, count):
-    raster = kernels.rasterize(torch.zeros(count, 12), 33, range(9), BACKGROUND)
+def test_an_empty_view_is_background_with_no_gradient(blend_kernels, count):
+    raster = blend_kernels.rasterize(torch.zeros(count, 12), 33, range(9), BACKGROUND)
     assert torch.equal(raster.image, torch.tensor(BACKGROUND).expand(9, 33, 3))
-    d_screen = kernels.rasterize_backward(raster, torch.ones(9, 33, 3))
+    d_screen = blend_kernels.rasterize_backward(raster, torch.ones(9, 33, 3))
     assert torch.equal(d_screen, torch.zeros(count, 12))
 
 
@@ -82,20 +84,20 @@ def test_row_ranges_add_up_to_the_whole(cut, seed):
     assert_close_by_column(parts, kernels.rasterize_backward(whole, d_image), 1e-5)
 
 
-def test_a_diagonal_needle_is_binned_to_the_tiles_that_it_crosses(kernels):
+def test_a_diagonal_needle_is_binned_to_the_tiles_that_it_crosses(cpu_kernels):
     splats = random_splats(1, degree=0, spread=0)
     splats[0, 3:11] = torch.tensor([0.5, -7, -7, 0.92, 0, 0, 0.38, 2])
-    screen = kernels.project(splats, tilted_camera(640, 640), 0)
+    screen = cpu_kernels.project(splats, tilted_camera(640, 640), 0)
     box = screen.clone()
     box[0, layout.CONIC] = torch.tensor([1e-9, 0, 1e-9])
-    needle, filled = (kernels.rasterize(s, 640, range(640), BACKGROUND) for s in (screen, box))
+    needle, filled = (cpu_kernels.rasterize(s, 640, range(640), BACKGROUND) for s in (screen, box))
     assert 20 <= needle.saved.pair_count < filled.saved.pair_count / 5
 
 
-def test_results_do_not_depend_on_the_number_of_threads(kernels):
+def test_results_do_not_depend_on_the_number_of_threads(cpu_kernels):
     results = []
     for threads in (1, 2, 7):
-        threaded = CpuKernels(threads, kernels.isa)
+        threaded = CpuKernels(threads, cpu_kernels.isa)
         screen = threaded.project(random_splats(5000), tilted_camera(150, 110), 3)
         raster = threaded.rasterize(screen, 150, range(110), BACKGROUND)
         d_screen = threaded.rasterize_backward(raster, noise_like(raster.image))
@@ -103,12 +105,12 @@ def test_results_do_not_depend_on_the_number_of_threads(kernels):
     assert len(set(results)) == 1
 
 
-def test_screen_rows_of_rubbish_do_not_crash(kernels):
+def test_screen_rows_of_rubbish_do_not_crash(blend_kernels):
     generator = torch.Generator().manual_seed(0)
     values = torch.tensor([0, -1, 0.5, 30, 1e30, -1e30, 1e-30, torch.nan, torch.inf, -torch.inf])
     screen = values[torch.randint(len(values), (5000, 12), generator=generator)]
-    raster = kernels.rasterize(screen, 100, range(5, 90), BACKGROUND)
-    assert kernels.rasterize_backward(raster, raster.image).shape == screen.shape
+    raster = blend_kernels.rasterize(screen, 100, range(5, 90), BACKGROUND)
+    assert blend_kernels.rasterize_backward(raster, raster.image).shape == screen.shape
 
 
 def test_reference_is_the_textbook_loop():

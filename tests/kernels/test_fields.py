@@ -75,11 +75,11 @@ def test_an_infinite_density_is_opaque_and_a_nan_is_passed_on(kernels):
     assert opacity[1].isnan()
 
 
-def test_offsets_that_do_not_fit_are_refused(kernels):
+def test_offsets_that_do_not_fit_are_refused(cpu_kernels):
     samples, sigma, rgb = random_samples([3, 3])
     broken = Samples(samples.t_starts, samples.t_ends, samples.ray_indices, torch.tensor([0, 9, 6]))
     with pytest.raises(ValueError, match="offsets"):
-        kernels.composite(broken, sigma, rgb)
+        cpu_kernels.composite(broken, sigma, rgb)
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 40), (13, 1), (64, 31)])
@@ -104,15 +104,15 @@ def test_resampling_skips_empty_intervals_and_survives_an_empty_ray(kernels):
 
 
 @pytest.mark.parametrize("count", [0, 1, 77, 5000])
-def test_hash_encoding_matches_float64(kernels, count):
+def test_hash_encoding_matches_float64(hash_kernels, count):
     positions, table = 1.2 * rand(3, count) - 0.1, rand(1576, 2, seed=1) - 0.5
     positions[:, 2:4] = torch.tensor([0.0, 1.0])[: positions[:, 2:4].shape[1]]
     expected = REFERENCE.hash_encode(positions.double(), LEVELS, table.double())
-    assert_close(kernels.hash_encode(positions, LEVELS, table), expected)
+    assert_close(hash_kernels.hash_encode(positions, LEVELS, table), expected)
 
     slope, d_table = rand(6, count, seed=2) - 0.5, torch.ones_like(table)
     expected_table = d_table.double()
-    ours = kernels.hash_encode_backward(positions, LEVELS, table, slope, d_table, True)
+    ours = hash_kernels.hash_encode_backward(positions, LEVELS, table, slope, d_table, True)
     theirs = REFERENCE.hash_encode_backward(
         positions.double(), LEVELS, *double(table, slope), expected_table, True
     )
@@ -165,11 +165,11 @@ def test_the_fused_network_matches_float64(kernels, widths, count):
     assert_close(d_weights, expected)
 
 
-def test_gradients_do_not_depend_on_the_number_of_threads(kernels):
+def test_gradients_do_not_depend_on_the_number_of_threads(cpu_kernels):
     positions, directions, links, voxels = voxel_case(9000)
     results = set()
     for threads in (1, 2, 5):
-        threaded = CpuKernels(threads, kernels.isa)
+        threaded = CpuKernels(threads, cpu_kernels.isa)
         d_voxels, d_table, d_weights = (
             torch.zeros_like(voxels),
             torch.zeros(1576, 2),

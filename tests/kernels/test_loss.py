@@ -2,7 +2,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from skimage.metrics import structural_similarity
 
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.interface import Target
@@ -71,6 +70,8 @@ def test_a_nan_in_the_image_reaches_the_loss(kernels):
 
 
 def test_reference_ssim_is_scikit_images():
+    from skimage.metrics import structural_similarity
+
     image, target = pair(40, 30)
     # With equal borders the margins, where the two pad differently, score 1 in both.
     truth = target.pixels.double() / 255

@@ -68,7 +68,7 @@ def test_shrink_and_perturb_match_float64(kernels, count):
 
     splats[:, layout.OPACITY_LOGIT] -= 4
     expected = splats.double()
-    kernels.perturb(splats, 50.0, key=0xDEADBEEF)
+    kernels.perturb(splats, 50.0, 0xDEADBEEF)
     REFERENCE.perturb(expected, 50.0, key=0xDEADBEEF)
     assert_close_by_column(splats, expected, 1e-5)
 
@@ -84,7 +84,8 @@ def test_perturbation_is_independent_normal_noise(kernels):
     assert (torch.stack(draws).corrcoef() - torch.eye(6)).abs().max() < 0.03
 
 
-def test_cuda_is_never_silently_replaced():
+def test_cuda_is_never_silently_replaced(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(InputError, match="device: cuda"):
         load_kernels("cuda", 1)
 

@@ -19,7 +19,6 @@ from support.training import crashed, record, scored, trained
 def test_each_field_learns_the_scene(scene, tmp_path, keys):
     untrained = scored(scene, trained(scene, tmp_path, **keys | {"steps": 10}))
     folder = trained(scene, tmp_path, checkpoint_every=1000, target_samples=8192, **keys)
-    print("GAIN", untrained, scored(scene, folder))
     assert scored(scene, folder) > untrained + 3
 
 

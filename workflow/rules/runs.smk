@@ -24,7 +24,9 @@ rule train:
         run=plan.runs_matching(splats=True),
     threads: THREADS
     resources:
-        mem_mb=lambda wildcards: 1000 + model_mb(wildcards) + run_settings(wildcards).cache_memory_mb,
+        mem_mb=lambda wildcards: 1000
+        + model_mb(wildcards)
+        + run_settings(wildcards).cache_memory_mb,
         runtime=lambda wildcards: 10 + run_settings(wildcards).steps // 100,
     params:
         scene=scene_folder,

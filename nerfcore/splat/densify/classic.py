@@ -67,7 +67,7 @@ class ClassicDensifier(Densifier):
 
         # Cloning and splitting each add one splat. Under the cap, the strongest pulls go first.
         pull = alive * self._pull / self._sightings.clamp(min=1)
-        room = self.run.max_gaussians - int(alive.sum())
+        room = self.cap() - int(alive.sum())
         if self.run.densify_paced:
             # Or the first few rounds use it all up, before it is clear where detail is missing.
             room //= 1 + self._window.left_after(steps)

@@ -51,7 +51,7 @@ class McmcDensifier(Densifier):
         splats = self.optimizer.splats
         opacities = splats.opacity_logits.double().sigmoid()
         alive = (opacities > _DEAD_OPACITY).nonzero()[:, 0]
-        total = min(self.run.max_gaussians, math.ceil(self._growth * len(splats)))
+        total = min(self.cap(), math.ceil(self._growth * len(splats)))
         if len(alive) in (0, total):
             return
         odds = opacities[alive].cumsum(0)

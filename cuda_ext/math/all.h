@@ -1,0 +1,19 @@
+// The maths of every back end, in the order in which its headers need each other.
+#pragma once
+
+// clang-format off
+#include "layout.h"
+#include "activation.h"
+#include "harmonics.h"
+#include "footprint.h"
+#include "projection.h"
+#include "blend.h"
+#include "ssim.h"
+#include "adam.h"
+#include "random.h"
+#include "mcmc.h"
+#include "march.h"
+#include "trilinear.h"
+#include "composite.h"
+#include "voxel.h"
+// clang-format on

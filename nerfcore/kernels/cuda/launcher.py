@@ -1,0 +1,49 @@
+"""The one way in which kernels are launched, on a GPU or on the emulator."""
+
+import threading
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nerfcore.kernels.cuda.signatures import Arguments, Signature
+from nerfcore.kernels.cuda.sources import Sources
+
+WARP = 32
+_MOST_BLOCKS = 2**31 - 1, 65535
+
+
+class Launcher(ABC):
+    name: str  # of the back end
+    description: str  # of the kind of GPU, with all that decides what the kernels become on it
+
+    def __init__(self, device: torch.device, sources: Sources) -> None:
+        self.device, self.sources = device, sources
+        self._arguments: dict[str, Arguments] = {}
+        self._lock = threading.Lock()  # autograd calls from threads of its own
+
+    def __call__(self, kernel: str, threads: int, *given: Any, rows: int = 1) -> None:
+        """Launch at least so many threads, `rows` times over. With none, do nothing."""
+        signature = self.sources.signatures[kernel]
+        grid = -(-threads // signature.block), rows
+        if grid[0] > _MOST_BLOCKS[0] or rows > _MOST_BLOCKS[1]:
+            raise OverflowError(f"{kernel} would need a grid of {grid}, more than a GPU has")
+        with self._lock:
+            if kernel not in self._arguments:
+                self._arguments[kernel] = Arguments(signature, self.device)
+            self._arguments[kernel].fill(given, self._address_of)
+            if threads and rows:
+                self._launch(signature, grid, self._arguments[kernel])
+
+    def memory_pressure(self) -> float:
+        """The most memory that we have held, as a share of what we could have."""
+        return 0.0
+
+    def _address_of(self, tensor: Tensor) -> int:
+        return tensor.data_ptr()
+
+    @abstractmethod
+    def _launch(
+        self, signature: Signature, grid: tuple[int, int], arguments: Arguments
+    ) -> None: ...

@@ -1,0 +1,109 @@
+"""Each kernel's parameters, read from its source, and the packing of arguments to match them.
+
+A GPU takes any bytes for any parameter, so this is the only place where a wrong one can be caught.
+"""
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_KERNEL = re.compile(r"NC_KERNEL\((\d+)\)\s+(\w+)\(([^)]*)\)")
+_PARAMETER = re.compile(r"\s*(?:const )?(\w+)(\*?) (\w+)\s*")
+
+_POINTEES = {  # the tensor's type, and its alignment in bytes
+    "float": (torch.float32, 4),
+    "float2": (torch.float32, 8),
+    "float4": (torch.float32, 16),
+    "u8": (torch.uint8, 1),
+    "short": (torch.int16, 2),
+    "int": (torch.int32, 4),
+    "i64": (torch.int64, 8),
+}
+_NUMBERS = {"float": "f", "int": "i", "unsigned": "I", "i64": "q"}
+_STRUCTS = {  # each is given as a flat sequence of its numbers
+    "AdamStep": "5f",
+    "Camera": "22f",
+    "Color": "3f",
+    "Frame": "5i",
+    "Levels": "192I",
+    "MarchGrid": "6f2i3f",
+    "Rates": "64f",
+    "Strip": "5i",
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    is_pointer: bool
+
+    @property
+    def format(self) -> str:
+        return "P" if self.is_pointer else (_NUMBERS | _STRUCTS)[self.type]
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    file: Path
+    block: int  # threads
+    parameters: tuple[Parameter, ...]
+
+
+def read_signatures(file: Path) -> list[Signature]:
+    def parameter(text: str) -> Parameter:
+        if not (match := _PARAMETER.fullmatch(text)):
+            raise ValueError(f"{file}: write `{text.strip()}` as `type name` or `type* name`")
+        return Parameter(match[3], match[1], bool(match[2]))
+
+    return [
+        Signature(name, file, int(block), tuple(map(parameter, parameters.split(","))))
+        for block, name, parameters in _KERNEL.findall(file.read_text())
+    ]
+
+
+class Arguments:
+    """One kernel's arguments in memory, as the driver takes them: an array of their addresses."""
+
+    def __init__(self, signature: Signature, device: torch.device) -> None:
+        self._signature, self._device = signature, device
+        formats = [f"{parameter.format}0q" for parameter in signature.parameters]
+        self._layout = struct.Struct("".join(formats))
+        self._values = ctypes.create_string_buffer(self._layout.size)
+        offsets = (struct.calcsize("".join(formats[:i])) for i in range(len(formats)))
+        start = ctypes.addressof(self._values)
+        self._addresses = (ctypes.c_void_p * len(formats))(*(start + at for at in offsets))
+        self.address = ctypes.addressof(self._addresses)
+        self.sizes = [struct.calcsize(parameter.format) for parameter in signature.parameters]
+
+    def fill(self, given: Sequence[Any], address_of: Callable[[Tensor], int]) -> None:
+        numbers: list[Any] = []
+        for parameter, value in zip(self._signature.parameters, given, strict=True):
+            if parameter.is_pointer:
+                numbers.append(0 if value is None else self._pointer(parameter, value, address_of))
+            elif parameter.type in _STRUCTS:
+                numbers += value
+            else:
+                numbers.append(value)
+        self._layout.pack_into(self._values, 0, *numbers)  # refuses an integer that overflows
+
+    def _pointer(
+        self, parameter: Parameter, tensor: Tensor, address_of: Callable[[Tensor], int]
+    ) -> int:
+        dtype, alignment = _POINTEES[parameter.type]
+        fits = tensor.dtype == dtype and tensor.device == self._device and tensor.is_contiguous()
+        if not fits or (address := address_of(tensor)) % alignment:
+            raise TypeError(
+                f"`{parameter.name}` of the kernel {self._signature.name} must be {dtype} on "
+                f"{self._device}, contiguous and aligned to {alignment} bytes; it is "
+                f"{tensor.dtype} on {tensor.device}, with the strides {tensor.stride()}"
+            )
+        return address

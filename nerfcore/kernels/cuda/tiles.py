@@ -1,0 +1,74 @@
+"""Which splats each tile of an image blends, front first."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nerfcore.errors import InputError
+from nerfcore.kernels import layout
+from nerfcore.kernels.cuda.launcher import Launcher
+
+TILE = 16
+MOST_PAIRS = 1 << 30  # in one strip, so that 32 bits index them with room to spare
+
+
+class Strip(NamedTuple):
+    """As in cuda_ext/kernels/strip.cuh."""
+
+    width: int
+    first_row: int
+    end_row: int
+    across: int
+    down: int
+
+
+@dataclass(frozen=True, eq=False)
+class TileLists:
+    strip: Strip
+    starts: Tensor  # (tiles + 1,) int32
+    splats: Tensor  # (pairs,) int32
+
+    @property
+    def tiles(self) -> int:
+        return self.strip.across * self.strip.down
+
+
+def bin_splats(launch: Launcher, screen: Tensor, width: int, rows: range) -> list[TileLists]:
+    """One list for all the rows, or several if one would be too long."""
+    by_depth = screen[:, layout.DEPTH].argsort(stable=True)
+
+    def lists_of(rows: range) -> list[TileLists]:
+        strip = Strip(width, rows.start, rows.stop, -(-width // TILE), -(-len(rows) // TILE))
+        sizes = torch.empty_like(by_depth)
+        launch("count_tiles", len(screen), screen, len(screen), by_depth, strip, sizes)
+        ends = sizes.cumsum(0)
+        pairs = int(ends[-1]) if len(screen) else 0  # the one place where a step waits for the GPU
+        if pairs <= MOST_PAIRS:
+            return [_listed(launch, screen, by_depth, strip, ends, pairs)]
+        if strip.down == 1:
+            raise InputError(
+                "`max_gaussians`",
+                f"{pairs:,} splat-tile pairs fall on one row of tiles, of at most {MOST_PAIRS:,}",
+                "Lower it, or `max_size`",
+            )
+        half = strip.down // 2 * TILE
+        return lists_of(rows[:half]) + lists_of(rows[half:])
+
+    return lists_of(rows)
+
+
+def _listed(
+    launch: Launcher, screen: Tensor, by_depth: Tensor, strip: Strip, ends: Tensor, pairs: int
+) -> TileLists:
+    count = strip.across * strip.down
+    narrow = count < torch.iinfo(torch.int16).max
+    tiles = ends.new_empty(pairs, dtype=torch.int16 if narrow else torch.int32)
+    splats = ends.new_empty(pairs, dtype=torch.int32)
+    either = (tiles, None) if narrow else (None, tiles)
+    launch("list_pairs", len(screen), screen, len(screen), by_depth, strip, ends, *either, splats)
+    tiles, order = tiles.sort(stable=True)
+    numbers = torch.arange(count + 1, dtype=tiles.dtype, device=tiles.device)
+    starts = torch.searchsorted(tiles, numbers, out_int32=True)
+    return TileLists(strip, starts, splats.index_select(0, order))

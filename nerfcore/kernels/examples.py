@@ -1,0 +1,180 @@
+"""A small, fixed exercise for each operation, by which two back ends can be compared.
+
+Each takes a back end and returns named results, with a column for each quantity.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from nerfcore.geometry.camera import Camera
+from nerfcore.kernels import layout
+from nerfcore.kernels.fields import HashLevel, MarchGrid, MarchRays, Samples
+from nerfcore.kernels.interface import AdamStep, Kernels, Target
+from nerfcore.kernels.reference import ReferenceKernels
+
+Results = dict[str, Tensor]
+
+_COS, _SIN = math.cos(0.3), math.sin(0.3)
+_TURN = np.array([[_COS, 0, _SIN], [0, 1, 0], [-_SIN, 0, _COS]])
+_CAMERA = Camera(91, 53, 70.0, 75.0, 44.0, 27.5, _TURN, np.array([0.1, -0.2, 4.0]))
+_BACKGROUND = 0.2, 0.7, 0.4
+
+
+class _Draws:
+    """The same numbers for every back end, on its device."""
+
+    def __init__(self, kernels: Kernels) -> None:
+        self._device, self._generator = kernels.device, torch.Generator().manual_seed(0)
+
+    def __call__(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
+        draws = torch.rand(shape, generator=self._generator)
+        return (low + (high - low) * draws).to(self._device)
+
+    def signed(self, *shape: int) -> Tensor:
+        return self(*shape, low=-1)
+
+    def splats(self, count: int) -> Tensor:
+        splats = self.signed(count, layout.padded_columns(3))
+        splats[:, layout.MEAN] *= 2
+        splats[:, layout.LOG_SCALE] -= 2
+        splats[:8, layout.LOG_SCALE] += 2  # over most of the image
+        splats[:, layout.OPACITY_LOGIT] *= 4
+        splats[:, layout.HARMONICS + 3 :] *= 0.3
+        return splats
+
+    def along_rays(self, rays: int, samples: int) -> Tensor:
+        """Positions (3, any) that share cells as marched samples do."""
+        steps = 0.004 * self(1, rays, samples).cumsum(2)
+        return (self(3, rays, 1) + steps * self.signed(3, rays, 1)).flatten(1)
+
+
+def projection(kernels: Kernels) -> Results:
+    draw = _Draws(kernels)
+    results: Results = {}
+    splats = draw.splats(500)
+    for degree in range(4):
+        screen, d_splats = kernels.project(splats, _CAMERA, degree), torch.zeros_like(splats)
+        d_screen = draw.signed(*screen.shape) * (screen[:, layout.OPACITY, None] > 0)
+        kernels.project_backward(splats, _CAMERA, degree, d_screen, d_splats)
+        results |= {f"screen, degree {degree}": screen, f"gradient, degree {degree}": d_splats}
+    return results
+
+
+def blending(kernels: Kernels) -> Results:
+    draw = _Draws(kernels)
+    screen = ReferenceKernels().project(draw.splats(1500).cpu(), _CAMERA, 0).to(kernels.device)
+    raster = kernels.rasterize(screen, _CAMERA.width, range(3, _CAMERA.height), _BACKGROUND)
+    d_screen = kernels.rasterize_backward(raster, draw(*raster.image.shape, low=-0.5))
+    return {"image": raster.image.flatten(0, 1), "gradient": d_screen}
+
+
+def loss(kernels: Kernels) -> Results:
+    draw, results = _Draws(kernels), {}
+    for channels, valid in ((3, None), (4, (draw(37, 45) > 0.1).byte())):
+        target = Target(draw(37, 45, channels, high=256).byte(), valid, _BACKGROUND)
+        value, d_image = kernels.photometric_loss(draw(37, 45, 3), target, range(2, 35), 0.8, 0.2)
+        results[f"loss, {channels} channels"] = value.view(1, 1)
+        results[f"gradient, {channels} channels"] = d_image.flatten(0, 1)
+    return results
+
+
+def adam(kernels: Kernels) -> Results:
+    draw, results = _Draws(kernels), {}
+    for sparse in (False, True):
+        tables = draw(4, 300, 48)
+        tables[1] *= draw(300, 48) > 0.7
+        rates = [0.01 * (1 + column) for column in range(32)]
+        values, gradient, first, second = tables
+        kernels.adam(values, gradient, first, second, AdamStep(3, rates, sparse=sparse))
+        results["sparse" if sparse else "dense"] = tables.transpose(0, 1).flatten(1)
+    return results
+
+
+def mcmc(kernels: Kernels) -> Results:
+    splats = _Draws(kernels).splats(300)
+    d_splats = torch.zeros_like(splats)
+    kernels.shrink_backward(splats, 0.3, 0.7, d_splats)
+    splats[:, layout.OPACITY_LOGIT] -= 5
+    kernels.perturb(splats, 50.0, 0xDEADBEEF)
+    return {"gradient": d_splats, "noise": splats}
+
+
+def marching(kernels: Kernels) -> Results:
+    draw, count = _Draws(kernels), 64
+    origins = 3 * normalize(draw.signed(count, 3))
+    directions = normalize(draw.signed(count, 3) - origins)
+    cursor = origins.new_zeros(count, dtype=torch.int32)
+    rays = MarchRays(origins, directions, draw(count), draw(count, high=7), draw(count), cursor)
+    grid = MarchGrid(draw(3, 6, 6, 6) < 0.4, (-1, -0.8, -1.2, 1, 0.9, 0.7), 0.02, 0.01)
+    # Sums for each ray, as rounding may put a sample on either side of a cell's face.
+    sums = origins.new_zeros(count, 3)
+    for limit in (7, 500):
+        samples = kernels.march(rays, grid, limit)
+        sums[:, 0] += samples.offsets.diff()
+        sums[:, 1].index_add_(0, samples.ray_indices, samples.t_starts)
+        sums[:, 2].index_add_(0, samples.ray_indices, samples.t_ends - samples.t_starts)
+    return {"samples": sums}
+
+
+def compositing(kernels: Kernels) -> Results:
+    draw = _Draws(kernels)
+    counts = draw(50, low=-10, high=80).relu().long()
+    indices, offsets = torch.repeat_interleave(counts), pad(counts.cumsum(0), (1, 0))
+    total = len(indices)
+    starts = 0.1 * (torch.arange(total, device=kernels.device) - offsets[indices])
+    ends = starts + draw(total, high=0.09)
+    samples = Samples(starts, ends, indices, offsets, (starts.log1p(), ends.log1p()))
+    sigma, rgb = draw(total, low=-6, high=3).exp(), draw(total, 3)
+    result = kernels.composite(samples, sigma, rgb)
+    slopes = draw.signed(*result.sums.shape), draw.signed(total)
+    d_sigma, d_rgb = kernels.composite_backward(samples, sigma, rgb, result, *slopes)
+    assert d_rgb is not None
+    each = torch.column_stack([result.weights, result.transmittance])
+    return {"sums": result.sums, "weights": each, "gradient": torch.column_stack([d_sigma, d_rgb])}
+
+
+def resampling(kernels: Kernels) -> Results:
+    draw = _Draws(kernels)
+    edges, weights = draw(40, 34).cumsum(1), draw(40, 33, low=0.2) ** 3
+    return {"edges": kernels.resample(edges, weights, draw(40), 20)}
+
+
+def hash_encoding(kernels: Kernels) -> Results:
+    draw = _Draws(kernels)
+    levels = [HashLevel(7, 0, 512), HashLevel(40, 512, 1024), HashLevel(300, 1536, 1024)]
+    positions, table = draw.along_rays(30, 23), draw.signed(2560, 2)
+    features, d_table = kernels.hash_encode(positions, levels, table), torch.zeros_like(table)
+    slopes = draw.signed(*features.shape)
+    d_positions = kernels.hash_encode_backward(positions, levels, table, slopes, d_table, True)
+    assert d_positions is not None
+    return {"features": features.T, "table's gradient": d_table, "gradient": d_positions.T}
+
+
+def voxels(kernels: Kernels) -> Results:
+    draw = _Draws(kernels)
+    positions, links = draw.along_rays(30, 23), draw(9, 9, 9, low=-100, high=300).floor().int()
+    directions, table = normalize(draw.signed(*positions.shape), dim=0), draw.signed(300, 32)
+    values = kernels.voxel_lookup(positions, directions, links.clamp_(min=-1), table)
+    d_table, density = torch.zeros_like(table), kernels.voxel_lookup(positions, None, links, table)
+    kernels.voxel_lookup_backward(positions, directions, links, draw.signed(*values.shape), d_table)
+    return {"values": values.T, "density": density.T, "gradient": d_table}
+
+
+def network(kernels: Kernels) -> Results:
+    draw, widths = _Draws(kernels), [10, 32, 16, 3]
+    weights, inputs = draw.signed(880), draw.signed(10, 200)
+    outputs, d_weights = kernels.mlp(widths, weights, inputs), torch.zeros_like(weights)
+    d_inputs = kernels.mlp_backward(widths, weights, inputs, draw.signed(3, 200), d_weights, True)
+    assert d_inputs is not None
+    return {"outputs": outputs.T, "weights' gradient": d_weights[:, None], "gradient": d_inputs.T}
+
+
+EXAMPLES: list[Callable[[Kernels], Results]] = [
+    *(projection, blending, loss, adam, mcmc),
+    *(marching, compositing, resampling, hash_encoding, voxels, network),
+]

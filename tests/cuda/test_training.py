@@ -1,0 +1,185 @@
+"""Whole runs on the CUDA back end."""
+
+import json
+import logging
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+
+import pytest
+import torch
+
+from nerfcore.cache import prefetch
+from nerfcore.errors import KernelError, TrainingError
+from nerfcore.evaluate.stage import evaluate
+from nerfcore.kernels import backends, selfcheck
+from nerfcore.kernels.cpu import instruction_sets
+from nerfcore.kernels.cuda.emulator import Emulator
+from nerfcore.kernels.cuda.kernels import CudaKernels
+from nerfcore.kernels.cuda.sources import CACHE_VARIABLE
+from nerfcore.kernels.reference import ReferenceKernels
+from nerfcore.splat.fit import SplatFit
+from nerfcore.volume import space
+
+from support.commands import NERFCORE, run
+from support.devices import launcher
+from support.fake_device import FakeDevice, FakeDeviceEmulator
+from support.training import crashed, record, trained
+
+FIELD = {"batch_size": 24, "march_steps": 32, "grid_resolution": 8, "steps": 20}
+FIXED = {"gradient_accumulation": "butterfly", "balancing_threshold": 4}
+RUNS = {
+    "classic": {"steps": 20, "max_gaussians": 400, "densify_every": 5, "batch_size": 2},
+    "mcmc": {"steps": 20, "max_gaussians": 400, "densify": "mcmc", "progressive_resolution": 1},
+    "hashgrid": FIELD | {"model": "hashgrid"},
+    "proposal": FIELD | {"model": "hashgrid", "sampler": "proposal", "ray_samples": 8},
+    "voxels": FIELD | {"model": "voxels", "voxel_resolution": 16},
+    "mlp": FIELD | {"model": "mlp", "gradient_checkpointing": True},
+}
+
+
+def use(monkeypatch, launch):
+    monkeypatch.setattr(backends, "cuda_launcher", lambda name: launch if name == "cuda" else None)
+    monkeypatch.setattr(backends, "check_on_first_contact", lambda _: None)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", RUNS)
+def test_training_follows_the_cpus_losses(tiny_scene, tmp_path, monkeypatch, name):
+    use(monkeypatch, launcher())
+    if not instruction_sets():
+        monkeypatch.setattr(backends, "_cpu", lambda _: ReferenceKernels())
+
+    def losses(device, **keys):
+        found, keys = [], RUNS[name] | keys | {"device": device, "checkpoint_every": 2}
+        folder = trained(tiny_scene, tmp_path / device, 2, lambda p: found.append(p.loss), **keys)
+        return found, record(folder)
+
+    (expected, _), (actual, facts) = losses("cpu"), losses("cuda", **FIXED)
+    assert len(actual) == 10
+    assert actual[:3] == pytest.approx(expected[:3], rel=1e-3)
+    assert actual == pytest.approx(expected, rel=0.02)
+    assert facts["backend"] == launcher().name
+    assert facts["gradient_accumulation"] == (None if name in ("voxels", "mlp") else "butterfly/4")
+
+
+@pytest.fixture
+def fake_device(monkeypatch):
+    device = FakeDevice()
+    use(monkeypatch, FakeDeviceEmulator(device))
+    pool = partial(ThreadPoolExecutor, initializer=lambda: entered.append(device.enter()))
+    entered = []
+    monkeypatch.setattr(prefetch, "ThreadPoolExecutor", pool)
+    # torch has no autocast for meta tensors.
+    monkeypatch.setattr(torch, "autocast", lambda *_: nullcontext())
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    with device.enter():
+        yield device
+    space._faces.cache_clear()
+
+
+def test_the_fake_device_is_as_strict_as_a_gpu(fake_device):
+    ones = torch.ones(3).to("meta")
+    assert (2 * ones).sum().item() == 6
+    with pytest.raises(RuntimeError, match="mixes"):
+        ones + torch.ones(3)
+    with pytest.raises(TypeError):
+        ones.numpy()
+
+
+@pytest.mark.filterwarnings("ignore:.*meta parameter")
+@pytest.mark.parametrize("name", [*RUNS, "dynamic"])
+def test_no_tensor_is_tied_to_the_cpu(request, tmp_path, name):
+    scene = request.getfixturevalue("moving_scene" if name == "dynamic" else "tiny_scene")
+    request.getfixturevalue("fake_device")
+    keys = RUNS.get(name, FIELD | {"model": "dynamic"}) | FIXED
+    keys |= {"device": "cuda", "steps": 8, "checkpoint_every": 4}
+    crashed(scene, tmp_path / "run", after=4, **keys)
+    folder = trained(scene, tmp_path / "run", **keys)
+    assert record(folder)["resumed_from"] == 4
+    model = folder.model(keys.get("model", "splat"))
+    trained(scene, tmp_path / "next", **keys | {"steps": 1, "init_from": str(model)})
+    scores = []
+    for device in ("cuda", "cpu"):
+        evaluate(scene, folder, device, 2)
+        scores.append(json.loads(folder.metrics.read_text())["psnr"])
+    assert scores[0] == pytest.approx(scores[1], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("classic", {"lists_of": 10}),
+        ("mcmc", {"lists_of": 10}),
+        ("proposal", {}),
+        ("hashgrid", {"march": 20, "sample": 10}),
+    ],
+)
+def test_how_often_ten_steps_wait_for_the_gpu(tiny_scene, tmp_path, fake_device, name, expected):
+    """And once more, for the loop's look at their losses."""
+    keys = RUNS[name] | FIXED | {"device": "cuda", "steps": 30, "checkpoint_every": 1000}
+    keys |= {"batch_size": 1, "densify_until": 0.1} if "model" not in keys else {}
+    waits = {}
+
+    def note(progress):
+        waits[progress.step] = Counter(fake_device.waits)
+        fake_device.waits.clear()
+
+    trained(tiny_scene, tmp_path, report=note, **keys)
+    assert waits[30] == expected | {"_mean_if_finite": 1}
+
+
+@pytest.mark.parametrize("densify", ["classic", "mcmc"])
+def test_growth_stops_near_the_memory_limit(tiny_scene, tmp_path, monkeypatch, caplog, densify):
+    counts = [300]
+    kernels = type(backends.load_kernels("cpu", 2))
+    monkeypatch.setattr(kernels, "memory_pressure", lambda _: max(counts) / 500)
+    update = SplatFit.update
+
+    def watched(fit, *arguments):
+        counts.append(len(fit.splats))
+        return update(fit, *arguments)
+
+    monkeypatch.setattr(SplatFit, "update", watched)
+    assert record(trained(tiny_scene, tmp_path, densify=densify))["steps"] == 200
+    assert 400 < max(counts) <= 425
+    assert caplog.text.count("memory is nearly full") == 1
+
+
+def test_running_out_of_memory_is_explained(tiny_scene, tmp_path, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB. GPU 0 has")
+
+    monkeypatch.setattr(SplatFit, "update", fail)
+    with pytest.raises(TrainingError, match=r"allocate 2 GiB\). Lower `max_size`"):
+        trained(tiny_scene, tmp_path)
+
+
+def test_first_contact_checks_once_and_stops_on_a_mismatch(tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    emulator = Emulator()
+    list(selfcheck.check_cuda(emulator))  # loads its kernels from the usual cache
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
+    monkeypatch.setattr(backends, "cuda_launcher", lambda _: emulator)
+    with monkeypatch.context() as broken:
+        broken.setattr(CudaKernels, "perturb", lambda *_: None)
+        with pytest.raises(
+            KernelError, match=r"wrong results:\n  mcmc .* MISMATCH in the noise\nNo"
+        ):
+            backends.load_kernels("cuda", 2)
+    for _ in range(2):
+        backends.load_kernels("cuda", 2)
+    assert caplog.text.count("first contact") == 2
+    assert emulator.launches.keys() == emulator.sources.signatures.keys()
+
+
+def test_doctor_shows_the_machine_and_checks_its_kernels(monkeypatch):
+    output = run([*NERFCORE, "doctor", "--device=cpu"])
+    assert f"CPU            {instruction_sets()[-1]}" in output
+    assert "back end       cpu" in output
+    assert output.count("  ok\n") == 11
+    monkeypatch.setenv(backends.EMULATOR_VARIABLE, "1")
+    output = run([*NERFCORE, "doctor", "--device=cuda"])
+    assert "back end       cuda-emulator" in output
+    assert "blending, bucketed" in output

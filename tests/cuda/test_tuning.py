@@ -1,0 +1,105 @@
+import pytest
+import torch
+
+from nerfcore.kernels import examples
+from nerfcore.kernels.cuda.accumulation import Accumulation, Tuner, candidates
+from nerfcore.kernels.cuda.kernels import CudaKernels
+from nerfcore.kernels.timing import Stopwatch, Timeline
+
+from support.compare import assert_close_by_column
+from support.devices import launcher
+
+
+class Simulated(Timeline):
+    """Each way costs what `costs` says, or else a second."""
+
+    def __init__(self):
+        super().__init__()
+        self.now, self.costs, self.trials = 0.0, {}, 0
+
+    def mark(self):
+        return self.now
+
+    def trial(self, way):
+        self.trials += 1
+        if self.costs.get(str(way)) == "too much memory":
+            raise torch.OutOfMemoryError
+        self.now += self.costs.get(str(way), 1.0)
+
+
+def test_settings_narrow_the_candidates():
+    assert {way.variant for way in candidates()} == {
+        "atomic",
+        "serialized",
+        "butterfly",
+        "bucketed",
+    }
+    assert [*map(str, candidates("auto", 5))] == [
+        "atomic",
+        "serialized/5",
+        "butterfly/5",
+        "bucketed",
+    ]
+    assert len(candidates("butterfly")) > 4
+    assert candidates("serialized", 0) == [Accumulation("serialized", 0)]
+
+
+def test_the_fastest_is_kept_until_the_work_changes_or_time_passes():
+    time = Simulated()
+    tuner = Tuner("it", candidates(), time)
+
+    def after(passes, size, **costs):
+        time.costs = {name.replace("_", "/"): cost for name, cost in costs.items()}
+        for _ in range(passes):
+            tuner.before_pass(size, time.trial)
+        return str(tuner.choice)
+
+    assert after(1, 100, butterfly_8=0.5) == "butterfly/8"
+    once = time.trials
+    assert (after(1999, 120, bucketed=0.1), time.trials) == ("butterfly/8", once)
+    assert after(1, 120, bucketed=0.1) == "bucketed"
+    assert after(99, 200, atomic=0.1) == "bucketed"
+    assert after(1, 200, atomic=0.1, bucketed="too much memory") == "atomic"
+    assert after(2000, 200, bucketed=0.1) == "bucketed"
+    tuner.rule_out("bucketed")
+    assert after(1, 200, bucketed=0.1, serialized_16=0.2) == "serialized/16"
+
+
+def test_a_fixed_choice_is_never_timed():
+    time = Simulated()
+    Tuner("it", candidates("bucketed"), time).before_pass(1, time.trial)
+    assert time.trials == 0
+
+
+@pytest.mark.cuda
+def test_tuning_leaves_no_trace_in_the_gradients():
+    tuned = CudaKernels(launcher())
+    expected = examples.hash_encoding(CudaKernels(launcher(), "atomic"))
+    for name, actual in examples.hash_encoding(tuned).items():
+        assert_close_by_column(actual, expected[name], 1e-5)
+    assert tuned.accumulation() in map(str, candidates())
+
+
+def test_on_a_gpu_laps_are_events_that_are_read_only_when_asked(monkeypatch):
+    moments, waited = iter([0, 5, 25, 26]), []
+
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self, stream):
+            self.milliseconds = next(moments)
+
+        def synchronize(self):
+            waited.append(self)
+
+        def elapsed_time(self, later):
+            return later.milliseconds - self.milliseconds
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: None)
+    clock = Stopwatch(torch.device("cuda"))
+    for phase in ("input", "rasterize", "input"):
+        clock.lap(phase)
+    assert not waited
+    assert clock.phases == pytest.approx({"input": 0.006, "rasterize": 0.020})
