@@ -11,8 +11,9 @@ from nerfcore.kernels.backends import kernels_for
 from nerfcore.kernels.fields import Samples
 from nerfcore.volume.rendering import SigmaFn, composite
 
-# Of each ray's samples, about this share is spread evenly, to find what the proposal has missed.
-_EXPLORATION = 0.03
+# Against a weight of 1 for the proposal's own guess, this much is spread over the intervals that it
+# was asked about. With less, field and proposal sharpen each other until the field is all opaque.
+_EXPLORATION = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,9 @@ def sample_by_proposals(
     jitter = torch.full_like(near[:, 0], 0.5) if jitter is None else jitter.float()
 
     def drawn(histogram: Histogram, count: int) -> tuple[Tensor, Samples]:
-        odds = histogram.weights.detach() + _EXPLORATION * histogram.edges.diff()
+        padded = pad(histogram.weights.detach(), (1, 1))
+        widened = (padded[:, :-2] + padded[:, 2:]) / 4 + padded[:, 1:-1] / 2
+        odds = widened + _EXPLORATION / widened.shape[1]
         edges = kernels.resample(histogram.edges, odds, jitter, count)
         t = 1 / torch.lerp(1 / near, 1 / far, edges) if disparity else torch.lerp(near, far, edges)
         spaced = edges[:, :-1].flatten(), edges[:, 1:].flatten()
