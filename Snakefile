@@ -11,6 +11,7 @@ include: "workflow/rules/common.smk"
 include: "workflow/rules/poses.smk"
 include: "workflow/rules/cache.smk"
 include: "workflow/rules/runs.smk"
+include: "workflow/rules/segments.smk"
 include: "workflow/rules/tables.smk"
 
 

@@ -22,6 +22,7 @@ from nerfcore.config.run import SplatRun
 from nerfcore.kernels.cpu import ISA_VARIABLE, instruction_sets
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.parallel.ranks import Ranks
 from nerfcore.train.splats import SplatTrainer
 
 STEPS = 100
@@ -67,11 +68,11 @@ def time_opensplat(program: Path, capture: Path, folder: Path) -> Timing:
 
 def time_reference(cache: Cache, steps: int = 3) -> Timing:
     run = SplatRun.model_validate(SETTINGS)
-    trainer = SplatTrainer(cache, run, ReferenceKernels(), Stopwatch())
+    trainer = SplatTrainer(cache, run, ReferenceKernels(), Ranks(Stopwatch()))
     views = [cache.read(view) for view in cache.training[:steps]]
     start = time.perf_counter()
     for step, view in enumerate(views):
-        trainer.update(range(step, step + 1), [view])
+        trainer.fit.update(range(step, step + 1), [view])
     return Timing("torch reference, float32", (time.perf_counter() - start) / len(views))
 
 

@@ -25,6 +25,14 @@ class KernelError(NerfcoreError):
     """A kernel cannot be compiled or launched, or gives wrong results."""
 
 
+class RankError(NerfcoreError):
+    """One of a job's ranks failed."""
+
+
+class RankLost(RankError):
+    """What the other ranks see of that."""
+
+
 class StoppedEarly(NerfcoreError):
     """Asked to stop, training wrote a checkpoint first."""
 

@@ -1,40 +1,80 @@
 """Models of either family to and from their files."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from nerfcore.config.fields import FieldRun
 from nerfcore.config.presets import MODELS
+from nerfcore.errors import InputError
 from nerfcore.field.model import FieldModel
+from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.space import Space
+from nerfcore.kernels import layout
+from nerfcore.kernels.interface import Color, Kernels
 from nerfcore.splat.model import Splats
-from nerfcore.store.field_file import read_field, write_field
-from nerfcore.store.ply import SplatArrays, read_ply, write_ply
+from nerfcore.store.field_file import is_fused, open_field, write_field
+from nerfcore.store.ply import PlyFile, SplatArrays, read_ply, write_ply_parts
+from nerfcore.store.records import Record
+
+# They say how a field was trained, and nothing that rendering it needs.
+_UNSAVED = {"init_from", "strategy", "segments", "segment_overlap", "segment_strategy"}
 
 
-def save_splats(path: Path, splats: Splats) -> None:
-    parts = {name: values.cpu().numpy() for name, values in splats.parts().items()}
-    write_ply(path, SplatArrays(**parts))
+def save_splats(path: Path, count: int, degree: int, tables: Iterable[Tensor]) -> None:
+    """`tables` are consecutive rows of the model, `count` in all."""
+    parts = (Splats(table.cpu(), degree).parts() for table in tables)
+    arrays = (SplatArrays(**{name: a.numpy() for name, a in part.items()}) for part in parts)
+    write_ply_parts(path, count, layout.coefficients(degree), arrays)
+
+
+def splats_from(arrays: SplatArrays, device: torch.device) -> Splats:
+    parts = {name: torch.from_numpy(values).to(device) for name, values in vars(arrays).items()}
+    return Splats.from_parts(**parts)
 
 
 def load_splats(path: Path, device: torch.device) -> Splats:
-    arrays = vars(read_ply(path))
-    return Splats.from_parts(**{name: torch.from_numpy(a).to(device) for name, a in arrays.items()})
+    return splats_from(read_ply(path), device)
+
+
+def render_in_parts(
+    file: PlyFile, parts: int, kernels: Kernels, camera: Camera, background: Color
+) -> Tensor:
+    """For a model too large to load: only the projections of the splats in view are kept."""
+    size, screens = max(1, -(-file.count // parts)), []
+    for first in range(0, max(file.count, 1), size):
+        splats = splats_from(file.read(slice(first, first + size)), kernels.device)
+        screen = kernels.project(splats.table, camera, splats.degree)
+        screens.append(screen[screen[:, layout.OPACITY] > 0])
+    return kernels.rasterize(
+        torch.cat(screens), camera.width, range(camera.height), background
+    ).image
 
 
 def save_field(path: Path, model: FieldModel) -> None:
     # Without what does not decide the model, so that equal models are equal files.
-    settings = model.run.identity() | {"model": model.run.model}
-    settings.pop("init_from", None)
-    write_field(path, model.state_dict(), {"settings": settings, "space": asdict(model.space)})
+    settings = {key: value for key, value in model.run.identity().items() if key not in _UNSAVED}
+    record = {"settings": settings | {"model": model.run.model}, "space": asdict(model.space)}
+    write_field(path, model.state_dict(), record)
 
 
 def load_field(path: Path, device: torch.device) -> FieldModel:
-    tensors, record = read_field(path)
+    file = open_field(path)
+    if is_fused(file):
+        raise InputError(path, "is fused from segments, so it is not one field", "Name another")
+    return field_from(file.read(), file.record, path).to(device)
+
+
+def field_from(tensors: dict[str, Tensor], record: Record, path: Path) -> FieldModel:
+    model = FieldModel(*field_settings(record, path))
+    model.load_state_dict(tensors)
+    return model
+
+
+def field_settings(record: Record, path: Path) -> tuple[FieldRun, Space]:
     run = MODELS[record["settings"]["model"]].parse(record["settings"], str(path))
     assert isinstance(run, FieldRun)
-    model = FieldModel(run, Space(**record["space"] | {"center": tuple(record["space"]["center"])}))
-    model.load_state_dict(tensors)
-    return model.to(device)
+    return run, Space(**record["space"] | {"center": tuple(record["space"]["center"])})

@@ -20,8 +20,8 @@ class Draw(IntEnum):
     GRID = 6
 
 
-def generator(seed: int, draw: Draw, step: int = 0) -> np.random.Generator:
-    return np.random.default_rng([seed, draw, step])
+def generator(seed: int, draw: Draw, step: int = 0, shard: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, draw, step, shard] if shard else [seed, draw, step])
 
 
 def shuffled(seed: int, count: int, place: int) -> int:

@@ -9,7 +9,7 @@ import torch
 from nerfcore.cache.pool import PixelPool
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
-from nerfcore.cache.transfer import Transfer
+from nerfcore.cache.transfer import Parcel, Transfer
 from nerfcore.geometry.rays import Indices, RayBlock, RayCaster
 from nerfcore.geometry.space import Space
 from nerfcore.schedule import Draw, generator
@@ -21,32 +21,49 @@ _MOST_DRAWS = 32  # a pool that is nearly all masked gives a short block, and no
 class RaySampler:
     """Blocks of rays through valid training pixels, as a function of the seed and the step."""
 
-    def __init__(self, cache: Cache, space: Space, seed: int, rays: int, budget_bytes: int) -> None:
+    def __init__(
+        self,
+        cache: Cache,
+        space: Space,
+        seed: int,
+        rays: int,
+        budget_bytes: int,
+        own: slice = slice(None),
+    ) -> None:
+        """It makes only the rays `own` of each block, so the whole is the same for any ranks."""
         self.pool = PixelPool(cache, seed, rays, budget_bytes)
         self._caster, self._seed, self._rays = RayCaster(cache.cameras, space), seed, rays
+        self._own = own
 
     def blocks(
         self, steps: Iterable[int], device: torch.device, pipelined: bool
     ) -> Generator[RayBlock, None, None]:
         transfer = Transfer(device)
-        ahead = _BLOCKS_AHEAD if pipelined else 0
-        with closing(
-            prefetch(lambda step: transfer.send(self.block(step).table), steps, ahead)
-        ) as sent:
-            for parcel in sent:
-                yield RayBlock(transfer.receive(parcel))
+
+        def send(step: int) -> tuple[Parcel, range | None]:
+            block = self.block(step)
+            return transfer.send(block.table), block.share
+
+        with closing(prefetch(send, steps, _BLOCKS_AHEAD if pipelined else 0)) as sent:
+            for parcel, share in sent:
+                yield RayBlock(transfer.receive(parcel), share)
 
     def block(self, step: int) -> RayBlock:
         pool, random = self.pool, generator(self._seed, Draw.RAYS, step)
         pool.move_to(step)
-        places = self._valid_places(random)
+        everyones = self._valid_places(random)
+        places, noise = (
+            everyones[self._own],
+            random.random((4, len(everyones)), np.float32)[:, self._own],
+        )
         pixels = pool.pixels.reshape(-1, pool.pixels.shape[3]).take(places, axis=0)
         *rgb_and_alpha, _ = pixels.T.astype(np.float32, order="C") / 255
-        colors, noise = np.stack(rgb_and_alpha[:3]), random.random((4, len(places)), np.float32)
+        colors = np.stack(rgb_and_alpha[:3])
         for alpha in rgb_and_alpha[3:]:
             colors = colors * alpha + noise[:3] * (1 - alpha)
         rays = self._caster.columns(*pool.locate(places))
-        return RayBlock(torch.from_numpy(np.concatenate([rays, colors, noise])).T)
+        share = range(self._own.start or 0, len(everyones), self._own.step or 1)
+        return RayBlock(torch.from_numpy(np.concatenate([rays, colors, noise])).T, share)
 
     def _valid_places(self, random: np.random.Generator) -> Indices:
         valid = self.pool.pixels.reshape(-1, self.pool.pixels.shape[3])[:, -1]

@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from nerfcore.cache.format import (
     BAND_ROWS,
@@ -53,6 +54,14 @@ class Cache:
         self.bounds = scene_bounds([cameras[view] for view in self.training], self.points)
         self.cameras = [replace(camera, near=self.bounds.near) for camera in cameras]
         self._first_band = np.cumsum([0, *(-(-index["size"][:, 1] // BAND_ROWS))])
+
+    def concerns(self, points: Float64) -> NDArray[np.bool_]:
+        """Which of these points training on this cache is about. For a whole scene, all."""
+        return np.ones(len(points), bool)
+
+    def surrounds(self, points: Float64) -> NDArray[np.bool_]:
+        """Which of them it is to get right, and does not merely see on the way."""
+        return self.concerns(points)
 
     def view_bytes(self, view: int) -> int:
         width, height = self._index["size"][view]

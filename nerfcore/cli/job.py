@@ -32,16 +32,17 @@ class Job:
 
 
 @contextmanager
-def job(folder: Path, log: Path | None, threads: int | None = 1) -> Iterator[Job]:
-    """Run a stage that writes to `folder`."""
+def job(folder: Path | None, log: Path | None, threads: int | None = 1) -> Iterator[Job]:
+    """Run a stage that writes to `folder`. Of a job's many processes, one names it."""
     with ExitStack() as stack:
         console = sys.stderr
         if log is not None:
             console = stack.enter_context(_output_to(log))
             stack.enter_context(_failure_recorded(log))
         if os.environ.get(IN_STUDY_VARIABLE):
-            stop_with_parent()
-        stack.enter_context(sole_writer(folder))
+            stop_with_parent(os.getppid())
+        if folder:
+            stack.enter_context(sole_writer(folder))
         yield Job(threads or allotted_threads(), console, log is not None)
 
 

@@ -8,21 +8,28 @@ import typer
 
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments
+from nerfcore.cli.train import train
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
 from nerfcore.config.presets import parse_run
 from nerfcore.errors import InputError
 
 
-def train(
-    scene: SceneDir, run: RunDir, keys: Assignments = None, threads: Threads = None, log: Log = None
-) -> None:
-    """Train a model on a scene's cache, going on from its last checkpoint."""
-    settings = parse_run(parse_assignments(keys), "--set")
-    from nerfcore.cli.progress import progress_display
-    from nerfcore.train.stage import train
+def partition(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
+    """Cut a scene into the cells of `strategy: segments`, and draw the plan."""
+    settings = parse_run({"strategy": "segments"} | parse_assignments(keys), "--set")
+    from nerfcore.parallel.segments.partition import partition
 
-    with job(run, log, threads) as this, progress_display(f"{scene.name}/{run.name}", this) as show:
-        train(SceneFolder(scene), RunFolder(run), settings, this.threads, show)
+    with job(run, log):
+        partition(SceneFolder(scene), RunFolder(run), settings)
+
+
+def fuse(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
+    """Join a run's trained segments into one model. Give it the keys that they trained with."""
+    settings = parse_run({"strategy": "segments"} | parse_assignments(keys), "--set")
+    from nerfcore.parallel.segments.fuse import fuse
+
+    with job(run, log):
+        fuse(SceneFolder(scene), RunFolder(run), settings)
 
 
 def evaluate(
@@ -58,4 +65,10 @@ def tables(
         write_tables(study, pairs)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"train": train, "evaluate": evaluate, "tables": tables}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "partition": partition,
+    "train": train,
+    "fuse": fuse,
+    "evaluate": evaluate,
+    "tables": tables,
+}

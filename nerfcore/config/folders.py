@@ -31,6 +31,12 @@ class RunFolder:
         self.truth = root / "truth"
         self.masks = root / "masks"
         self.metrics = root / "metrics.json"
+        self.finished = self.checkpoints / ".finished"
+        self.partition = root / "partition.json"
+        self.partition_picture = root / "partition.png"
+
+    def segment(self, number: int | str) -> "RunFolder":
+        return RunFolder(self.root / "segments" / str(number))
 
     def model(self, kind: str) -> Path:
         return self.splats if kind == "splat" else self.field

@@ -90,4 +90,6 @@ def parse_run(given: object, where: str) -> Run:
         defaults = defaults | {k: v for k, v in preset(name, "mlp").items() if k in _CANONICAL_MLP}
     if keys.get("init_from") and model != "voxels":  # it would throw the source's detail away
         defaults = defaults | {"progressive_resolution": 0}
+    if keys.get("strategy") == "segments":
+        defaults = defaults | {"segments": 4}
     return MODELS[model].parse(defaults | keys, where)

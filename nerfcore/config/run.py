@@ -1,10 +1,12 @@
 """The keys of every run, and those of splats. The defaults are the published recipe."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, model_validator
 
 from nerfcore.config.base import Settings
+
+_SEGMENT_KEYS = "segments", "segment_overlap", "segment_strategy"
 
 
 class Run(Settings):
@@ -13,7 +15,8 @@ class Run(Settings):
     # They change how a result is reached but not the result, so checkpoints outlive them.
     OPERATIONAL: ClassVar = frozenset(
         {"scenes", "device", "checkpoint_every", "cache_memory_mb", "tensorboard", "profile"}
-        | {"gradient_accumulation", "balancing_threshold"}
+        | {"gradient_accumulation", "balancing_threshold", "nodes", "ranks_per_node"}
+        | {"balance_pixels", "redistribute"}
     )
 
     model: Literal["splat", "hashgrid", "voxels", "mlp", "dynamic"] = Field(
@@ -23,10 +26,20 @@ class Run(Settings):
     scenes: tuple[str, ...] | None = Field(
         None, min_length=1, description="The scenes to run on; all, if left out"
     )
-    strategy: Literal["single"] = Field("single", description="How the work is spread")
-    nodes: int = Field(1, description="Must be 1 with `strategy: single`")
-    ranks_per_node: int = Field(1, description="Must be 1 with `strategy: single`")
-    segments: int = Field(1, description="Must be 1 with `strategy: single`")
+    strategy: Literal["single", "ddp", "grendel", "segments"] = Field(
+        "single", description="How the work is spread"
+    )
+    nodes: int = Field(
+        1, ge=1, le=4096, description="Machines. Without a cluster, this one does it all"
+    )
+    ranks_per_node: int = Field(1, ge=1, le=256, description="Processes on each: one for each GPU")
+    segments: int = Field(1, ge=1, le=4096, description="Cells, with `strategy: segments`")
+    segment_overlap: float = Field(
+        0.1, ge=0, le=1, description="Trained beyond a cell's borders, as a share of its side"
+    )
+    segment_strategy: Literal["ddp", "grendel"] | None = Field(
+        None, description="Of a segment on several ranks. Unset: `grendel` for splats, else `ddp`"
+    )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to compute")
     seed: int = Field(0, ge=0, description="Decides every random draw")
     steps: int = Field(
@@ -51,12 +64,31 @@ class Run(Settings):
         None, ge=0, le=32, description="Fewer lanes than this use atomics. Unset: found by timing"
     )
 
-    @field_validator("nodes", "ranks_per_node", "segments")
-    @classmethod
-    def _single(cls, count: int) -> int:
-        if count != 1:
-            raise ValueError("`strategy: single` trains one model in one process, so use 1")
-        return count
+    @model_validator(mode="after")
+    def _spread_as_it_can_be(self) -> Self:
+        if self.strategy == "single" and self.world_size > 1:
+            raise ValueError("Several ranks need a `strategy`: set it to `ddp` or `grendel`")
+        if self.strategy != "segments" and (keys := self.changed(_SEGMENT_KEYS)):
+            raise ValueError(f"`{min(keys)}` needs `strategy: segments`: set that, or remove it")
+        if "grendel" in (self.strategy, self.segment_strategy) and self.model != "splat":
+            raise ValueError("`grendel` shards splats: for a field, use `ddp` or `segments`")
+        return self
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+    @property
+    def rank_strategy(self) -> str:
+        """How one job's ranks share its work."""
+        if self.strategy != "segments":
+            return self.strategy
+        usual = "grendel" if self.model == "splat" else "ddp"
+        return self.segment_strategy or (usual if self.world_size > 1 else "single")
+
+    def partition_settings(self) -> dict[str, Any]:
+        """What decides the cells and their views."""
+        return {"splats": self.model == "splat", **self.changed(("segments", "segment_overlap"))}
 
     def identity(self) -> dict[str, Any]:
         """What decides the trained model."""
@@ -65,6 +97,11 @@ class Run(Settings):
 
 class SplatRun(Run):
     batch_size: int = Field(1, ge=1, description="Views in each update")
+    batch_scaling: Literal["sqrt", "linear", "none"] = Field(
+        "sqrt", description="How Adam follows the batch size. The others are for comparison"
+    )
+    balance_pixels: bool = Field(True, description="Grendel: cut the pixels by measured times")
+    redistribute: bool = Field(True, description="Grendel: even out the shards after densifying")
     sh_degree: int = Field(3, ge=0, le=3, description="Highest degree of the harmonics")
     max_gaussians: int = Field(
         3_000_000, ge=1, description="A hard cap, the starting cloud included"

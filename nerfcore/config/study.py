@@ -74,6 +74,10 @@ def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: s
             raise InputError(
                 where, f"`init_from` names `{parent}`, another `model`", "Use the same"
             )
+        if child.model != "splat" and runs[chain[-1]].strategy == "segments":
+            raise InputError(
+                where, f"`init_from` names `{parent}`, which is many fields", "Name a run of one"
+            )
         if lacking := set(child.scenes or scenes) - set(runs[chain[-1]].scenes or scenes):
             raise InputError(
                 where, f"`{parent}` does not run on `{min(lacking)}`", "Add that to its `scenes`"

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,13 +18,17 @@ import nerfcore
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
+from nerfcore.evaluate.borders import Borders
 from nerfcore.evaluate.metrics import SSIM_METHOD, Picture, Valid, psnr, ssim
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Color, Kernels
-from nerfcore.models import load_field, load_splats
+from nerfcore.models import field_from, load_splats, render_in_parts
+from nerfcore.parallel.segments.fused_field import FusedField
 from nerfcore.store.atomic import atomic_path, remove
+from nerfcore.store.field_file import is_fused, open_field
+from nerfcore.store.ply import PlyFile
 from nerfcore.store.records import Record, file_digest
 from nerfcore.store.results import METRICS, TRAINING
 
@@ -34,8 +39,10 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
     kernels = load_kernels(device, threads)
     cache = Cache(scene)
     model = folder.field if folder.field.exists() else folder.splats
-    _refuse_seen_views(cache, folder.training, model)
-    draw = _renderer(model, kernels)
+    training = TRAINING.read(folder.training) if folder.training.exists() else {}
+    _refuse_seen_views(cache, training, model)
+    draw, fused = _renderer(model, kernels, training)
+    borders = Borders(cache, folder) if "segments" in training else None
     shade = 1.0 if cache.has_alpha else 0.0
 
     views: list[Record] = []
@@ -49,8 +56,11 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
         for number, file in zip(cache.held_out, files, strict=True):
             view = cache.read(number)
             truth, valid = _truth(view, shade)
+            start = time.perf_counter()
             image = draw(view.camera, (shade, shade, shade))
             render = (image.clamp(0, 1) * 255).round().byte().cpu().numpy() * valid[..., None]
+            if borders:
+                borders.add(number, render, truth, valid, time.perf_counter() - start)
             _save(render, renders / file)
             _save(truth, truths / file)
             masks.mkdir(exist_ok=True)
@@ -69,6 +79,7 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
     record = {
         **means,
         "lpips": None,
+        **(borders.record(fused) if borders else {}),
         "views": views,
         "protocol": protocol,
         "model_sha256": file_digest(model),
@@ -79,15 +90,26 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
     log.info("%d views: PSNR %.2f dB, SSIM %.4f", len(views), means["psnr"], means["ssim"])
 
 
-def _renderer(model: Path, kernels: Kernels) -> Callable[[Camera, Color], torch.Tensor]:
+def _renderer(
+    model: Path, kernels: Kernels, training: Record
+) -> tuple[Callable[[Camera, Color], torch.Tensor], FusedField | None]:
     if model.suffix == ".ply":
-        return partial(load_splats(model, kernels.device).render, kernels)
-    return load_field(model, kernels.device).render
+        # What needed many ranks or segments to train may not fit on one device.
+        sharded = training.get("settings", {}).get("strategy") == "grendel"
+        parts = training["world_size"] if sharded else len(training.get("segments", [model]))
+        if parts > 1:
+            return partial(render_in_parts, PlyFile(model), parts, kernels), None
+        return partial(load_splats(model, kernels.device).render, kernels), None
+    file = open_field(model)
+    if is_fused(file):
+        fused = FusedField(file, kernels.device)
+        return fused.render, fused
+    return field_from(file.read(), file.record, model).to(kernels.device).render, None
 
 
-def _refuse_seen_views(cache: Cache, training: Path, model: Path) -> None:
+def _refuse_seen_views(cache: Cache, training: Record, model: Path) -> None:
     """Another cache may have another split or frame, and its score would mean nothing."""
-    if training.exists() and TRAINING.read(training)["cache_digest"] != cache.digest:
+    if training and training["cache_digest"] != cache.digest:
         raise InputError(
             model,
             "was trained on another cache, whose poses or held-out views may differ",

@@ -24,6 +24,8 @@ def learning_rate(run: FieldRun, step: int) -> float:
 
 
 class FieldFit:
+    _own = slice(None)  # of work that replicas share
+
     def __init__(self, model: FieldModel, kernels: Kernels, clock: Stopwatch) -> None:
         self.model, self._run, self._kernels, self._clock = model, model.run, kernels, clock
         run = model.run
@@ -35,11 +37,11 @@ class FieldFit:
         self.last_batch = {"rays": 0, "samples": 0}
 
     def update(self, steps: range, block: RayBlock) -> Tensor:
-        """Train on as many of the block's first rays as make a batch. Returns their mean error."""
+        """Train on as many of the block's first rays as make a batch. Returns their error."""
         run, model, step, lap = self._run, self.model, steps.start, self._clock.lap
         if model.coarsen(halvings(run, step)):
             self._optimizer = FieldOptimizer(model.groups(), self._kernels)
-        batch = block[: self._batch.rays]
+        batch = block.first(self._batch.rays)
         with self._precision.autocast():
             if run.sampler == "grid" and step % _GRID_PERIOD == 0:
                 self._update_grid(step)
@@ -52,22 +54,29 @@ class FieldFit:
 
         # Opaque photos get random backgrounds too: they push every ray to end on something.
         error = (rendering.color - batch.colors).square().mean(1)
-        rays = max(len(batch), 1)
+        rays = max(batch.whole, 1)
         # Distortion comes in slowly, or it would fix each ray to its first guess at a surface.
         compacting = run.distortion_weight * min(1, 2 * step / run.steps)
         loss = (error + compacting * rendering.distortion).sum() / rays
         if teaching and sampling.histograms:
-            loss += volume.proposal_loss(sampling.histograms, sampling.samples, rendering.weights)
+            lesson = volume.proposal_loss(sampling.histograms, sampling.samples, rendering.weights)
+            loss += lesson * (len(batch) / rays)
         lap("forward")
         torch.autograd.backward(loss * self._precision.scale)
         lap("backward")
-        if self._precision.unscale(self._optimizer.gradients):
+        if self._precision.unscale([*map(self._pooled, self._optimizer.gradients)]):
             self._optimizer.update(learning_rate(run, step))
-        self.last_batch = {"rays": len(batch), "samples": len(sampling.samples)}
+        work = torch.tensor([len(sampling.samples), sampling.queries])
+        samples, queries = self._pooled(work).tolist()
+        self.last_batch = {"rays": batch.whole, "samples": samples}
         if run.batch_size is None:
-            self._batch.update(max(len(sampling.samples), sampling.queries // _QUERIES_PER_SAMPLE))
+            self._batch.update(max(samples, queries // _QUERIES_PER_SAMPLE))
         lap("optimizer")
         return error.detach().sum() / rays
+
+    def _pooled(self, tensor: Tensor) -> Tensor:
+        """With what any replicas found added to it, in place."""
+        return tensor
 
     def _proposals_learn_at(self, step: int) -> bool:
         """At every step at first, and at every sixth once they have settled."""
@@ -78,7 +87,9 @@ class FieldFit:
 
         def density(points: Tensor) -> Tensor:
             times = points.new_tensor(random.random(len(points)))
-            return model.field.density(model.to_unit_cube(points), times)
+            own, found = self._own, torch.zeros_like(times)
+            found[own] = model.field.density(model.to_unit_cube(points[own]), times[own])
+            return self._pooled(found)
 
         model.grid.update(
             density,

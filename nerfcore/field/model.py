@@ -18,6 +18,7 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.rays import RayCaster, Rays
 from nerfcore.geometry.space import Space
 from nerfcore.kernels.interface import Color
+from nerfcore.volume.packing import within
 from nerfcore.volume.rendering import SigmaFn
 
 _INNER_BOX = (-1.0, -1.0, -1.0, 1.0, 1.0, 1.0)
@@ -67,24 +68,31 @@ class FieldModel(nn.Module):
         points = points.T.contiguous()
         return points * 0.5 + 0.5 if self.space.bounded else volume.contract(points.T).T
 
-    def sample(self, rays: Rays, jitter: Tensor | None = None) -> Sampling:
-        """Gradients reach the proposals, if they are enabled, but never the field."""
+    def sample(
+        self,
+        rays: Rays,
+        jitter: Tensor | None = None,
+        span: Tensor | None = None,
+        light: Tensor | None = None,
+    ) -> Sampling:
+        """Gradients reach the proposals, if they are enabled, but never the field.
+
+        `span` and `light` are as for `OccupancyGrid.sample`.
+        """
         run, space = self.run, self.space
         if self._proposals:
             box = self.grid.outer_box
             near, far = volume.intersect_box(rays.origins, rays.directions, box, space.near)
             count = run.ray_samples
-            return Sampling(
-                *volume.sample_by_proposals(
-                    [self._sigma_fn(rays, proposal.density) for proposal in self._proposals],
-                    [16 * count // 3, 2 * count, count][-1 - len(self._proposals) :],
-                    near,
-                    far,
-                    disparity=not space.bounded,
-                    jitter=jitter,
-                ),
-                queries=0,
+            samples, histograms = volume.sample_by_proposals(
+                [self._sigma_fn(rays, proposal.density) for proposal in self._proposals],
+                [16 * count // 3, 2 * count, count][-1 - len(self._proposals) :],
+                near,
+                far,
+                disparity=not space.bounded,
+                jitter=jitter,
             )
+            return Sampling(samples if span is None else within(samples, span), histograms, 0)
 
         queries = 0
 
@@ -104,10 +112,14 @@ class FieldModel(nn.Module):
             early_stop=run.early_stop,
             alpha_threshold=run.alpha_threshold,
             jitter=jitter,
+            span=span,
+            light=light,
         )
         return Sampling(samples, [], queries)
 
-    def shade(self, rays: Rays, samples: volume.Samples, background: Tensor) -> volume.Rendering:
+    def shade(
+        self, rays: Rays, samples: volume.Samples, background: Tensor | None
+    ) -> volume.Rendering:
         views = self.field.encode_directions(rays.directions.T.contiguous())
         recomputed = self.run.gradient_checkpointing and torch.is_grad_enabled()
 
@@ -137,12 +149,23 @@ class FieldModel(nn.Module):
     def render(self, camera: Camera, background: Color) -> Tensor:
         """(height, width, 3)"""
         rays = RayCaster([camera], self.space).whole_view(0).to(self.grid.thickness.device)
-        color, rows = rays.origins.new_tensor(background), []
-        at_once = 1024 if self.run.sampler == "dense" else 8192
+        color, opacity = self.render_rays(rays)
+        color += (1 - opacity[:, None]) * color.new_tensor(background)
+        return color.view(camera.height, camera.width, 3)
+
+    @torch.no_grad()
+    def render_rays(
+        self, rays: Rays, span: Tensor | None = None, light: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Colours (R, 3) on black, and opacities (R,)."""
+        at_once, parts = 1024 if self.run.sampler == "dense" else 8192, []
         for first in range(0, len(rays), at_once):
-            some = rays[first : first + at_once]
-            rows.append(self.shade(some, self.sample(some).samples, color).color)
-        return torch.cat(rows).view(camera.height, camera.width, 3)
+            own = slice(first, first + at_once)
+            limits = (None if part is None else part[..., own] for part in (span, light))
+            parts.append(self.shade(rays[own], self.sample(rays[own], None, *limits).samples, None))
+        return torch.cat([part.color for part in parts]), torch.cat(
+            [part.opacity for part in parts]
+        )
 
     def _sigma_fn(self, rays: Rays, density: Callable[[Tensor, Tensor], Tensor]) -> SigmaFn:
         return lambda *parts: density(*self._points(rays, *parts))

@@ -5,7 +5,7 @@ Conventions, everywhere: COLMAP's axes (x right, y down, z forward); a world poi
 (i + 0.5, j + 0.5). Geometry is float64 until a kernel takes it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,13 @@ class Camera:
     @property
     def forward(self) -> Float64:
         return np.asarray(self.rotation[2])
+
+    def reduced(self, factor: int) -> "Camera":
+        """For squares of pixels merged into one, less the rows and columns left over."""
+        factor = min(factor, self.width, self.height)
+        fx, fy, cx, cy = (length / factor for length in (self.fx, self.fy, self.cx, self.cy))
+        width, height = self.width // factor, self.height // factor
+        return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
 
     def project(self, points: Float64) -> tuple[Float64, NDArray[np.bool_]]:
         """The pixel coordinates (N, 2) of points (N, 3), and which of them are in view."""

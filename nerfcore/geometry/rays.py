@@ -48,10 +48,23 @@ class Rays(_Rows):
         return self.table[:, 6]
 
 
+@dataclass(frozen=True, eq=False)
 class RayBlock(_Rows):
     """Rays to train on, drawn independently of each other: any prefix is a fair batch."""
 
     COLUMNS = 14
+    share: range | None = None  # their places in the whole block, if other ranks have the rest
+
+    @property
+    def whole(self) -> int:
+        """The number of rays on all ranks."""
+        return len(self) if self.share is None else self.share.stop
+
+    def first(self, count: int) -> "RayBlock":
+        """Our part of so many of the whole block's rays."""
+        share = range(len(self)) if self.share is None else self.share
+        share = range(share.start, min(share.stop, count), share.step)
+        return RayBlock(self.table[: len(share)], share)
 
     @property
     def rays(self) -> Rays:

@@ -28,15 +28,29 @@ class Space:
     def bounded(self) -> bool:
         return self.levels == 1
 
+    @property
+    def outer_box(self) -> tuple[float, ...]:
+        return (-(2.0 ** (self.levels - 1)),) * 3 + (2.0 ** (self.levels - 1),) * 3
 
-def field_space(cameras: Sequence[Camera], points: Float64, bounds: Bounds, cut_out: bool) -> Space:
-    """`cut_out` says that alpha has removed everything but an object."""
+
+def field_space(
+    cameras: Sequence[Camera],
+    points: Float64,
+    bounds: Bounds,
+    cut_out: bool,
+    focus: Float64 | None = None,
+) -> Space:
+    """`cut_out` says that alpha has removed everything but an object.
+
+    The main cube goes round the points of `focus`, if it is given and has enough.
+    """
     centers = np.array([camera.center for camera in cameras])
     center, radius = bounds.center, 1.05 * framed_radius(cameras, bounds)
     near, beyond = 0.1 * bounds.depth, 2 * bounds.depth
     if len(points) >= _FEWEST_POINTS:
+        main = points if focus is None or len(focus) < _FEWEST_POINTS else focus
         trim, margin = (0.005, 1.25) if cut_out else (0.03, 1.05)
-        low, high = np.quantile(points, [trim, 1 - trim], axis=0)
+        low, high = np.quantile(main, [trim, 1 - trim], axis=0)
         if radius_of_points := margin * float((high - low).max()) / 2:
             center, radius = (low + high) / 2, radius_of_points
         # A distant background is left to the outer levels, or it would take the detail.

@@ -20,14 +20,12 @@ class View:
     valid_count: int  # of pixels, in the whole image
 
     def reduced(self, factor: int) -> "View":
-        """With each square of pixels averaged into one, less the rows and columns left over."""
-        c = self.camera
-        factor = min(factor, c.width, c.height)
+        """With each square of pixels averaged into one."""
+        factor = min(factor, self.camera.width, self.camera.height)
         if factor == 1:
             return self
-        width, height = c.width // factor, c.height // factor
-        fx, fy, cx, cy = (length / factor for length in (c.fx, c.fy, c.cx, c.cy))
-        camera = replace(c, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
+        camera = self.camera.reduced(factor)
+        width, height = camera.width, camera.height
 
         def averaged(picture: torch.Tensor) -> torch.Tensor:
             whole = 0, 0, width * factor, height * factor
@@ -38,3 +36,8 @@ class View:
         valid = None if self.valid is None else (averaged(255 * self.valid) == 255).byte()
         count = width * height if valid is None else int(valid.sum())
         return View(self.name, camera, averaged(self.pixels), valid, count)
+
+    def cropped(self, rows: range) -> "View":
+        own = slice(rows.start, rows.stop)
+        valid = None if self.valid is None else self.valid[own]
+        return replace(self, pixels=self.pixels[own], valid=valid)

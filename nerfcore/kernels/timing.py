@@ -2,6 +2,8 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -36,17 +38,46 @@ class Stopwatch:
     def restart(self, phases: dict[str, float]) -> None:
         self._phases = defaultdict(float, phases)
         self._last = self._timeline.mark()
-        self._laps: list[tuple[str, Any]] = []
+        self._laps: list[tuple[str | None, bool, Any]] = []  # the phase, if it is an aside, the end
+        self._asides: list[float] = []
+        self._unclaimed = 0.0
 
     def lap(self, phase: str) -> None:
         """Charge the time since the last lap to `phase`."""
-        self._laps.append((phase, self._timeline.mark()))
+        self._laps.append((phase, False, self._timeline.mark()))
+
+    @contextmanager
+    def aside(self, phase: str) -> Iterator[None]:
+        """Charge this block to `phase`, and not to the lap that it is in."""
+        self._laps.append((None, False, self._timeline.mark()))
+        yield
+        self._laps.append((phase, True, self._timeline.mark()))
+
+    def take_asides(self) -> list[float]:
+        """The seconds of each since this was last asked."""
+        self._catch_up()
+        taken, self._asides = self._asides, []
+        return taken
+
+    def move(self, source: str, target: str, seconds: float) -> None:
+        self._phases[source] -= seconds
+        self._phases[target] += seconds
 
     @property
     def phases(self) -> dict[str, float]:
         """Seconds. Asking makes the host wait for a GPU, which a lap does not."""
-        for phase, mark in self._laps:
-            self._phases[phase] += self._timeline.seconds(self._last, mark)
-            self._last = mark
-        self._laps.clear()
+        self._catch_up()
         return dict(self._phases)
+
+    def _catch_up(self) -> None:
+        for phase, is_aside, mark in self._laps:
+            seconds, self._last = self._timeline.seconds(self._last, mark), mark
+            if phase is None:
+                self._unclaimed += seconds
+            elif is_aside:
+                self._phases[phase] += seconds
+                self._asides.append(seconds)
+            else:
+                self._phases[phase] += seconds + self._unclaimed
+                self._unclaimed = 0.0
+        self._laps.clear()

@@ -1,17 +1,18 @@
 """One training step of splats."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from nerfcore.config.run import SplatRun
 from nerfcore.errors import TrainingError
+from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Color, Kernels, Target
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.schedule import Draw, generator
-from nerfcore.splat.densify.base import Densifier
+from nerfcore.splat.densify.base import Densifier, Shares
 from nerfcore.splat.densify.classic import ClassicDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier
 from nerfcore.splat.model import Splats
@@ -19,58 +20,119 @@ from nerfcore.splat.optimizer import SplatOptimizer
 from nerfcore.splat.schedule import active_degree
 
 _DENSIFIERS = {"none": Densifier, "classic": ClassicDensifier, "mcmc": McmcDensifier}
+_SSIM_RADIUS = 5
+
+
+def with_halo(rows: range, camera: Camera, halo: int = 2 * _SSIM_RADIUS) -> range:
+    """The rows that it takes to find the gradient of these: SSIM looks out, and is looked at."""
+    return range(max(rows.start - halo, 0), min(rows.stop + halo, camera.height))
 
 
 class SplatFit:
     def __init__(
-        self, start: Splats, run: SplatRun, extent: float, kernels: Kernels, clock: Stopwatch
+        self,
+        start: Splats,
+        run: SplatRun,
+        extent: float,
+        kernels: Kernels,
+        clock: Stopwatch,
+        shares: Shares | None = None,
     ) -> None:
         self._run, self._kernels, self._clock = run, kernels, clock
         self._optimizer = SplatOptimizer(start, run, extent, kernels)
-        self._densifier = _DENSIFIERS[run.densify](self._optimizer, run, extent, kernels)
+        self._shares = shares or Shares()
+        self._shares.recount(len(start))
+        self._densifier = _DENSIFIERS[run.densify](
+            self._optimizer, run, extent, kernels, self._shares
+        )
 
     @property
     def splats(self) -> Splats:
         return self._optimizer.splats
 
-    def update(self, steps: range, views: Sequence[View]) -> Tensor:
-        """One update on a view for each of `steps`. Returns their mean loss."""
-        losses = [self._backpropagate(steps, *pair) for pair in zip(steps, views, strict=True)]
+    @property
+    def count(self) -> int:
+        """Of the whole model."""
+        return self._shares.total
+
+    def own_steps(self, steps: range) -> range:
+        """Those of a batch whose views `update` is to be given."""
+        return steps
+
+    def update(self, steps: range, views: Any) -> Tensor:
+        """One update on a view for each of `steps`. Returns our share of their mean loss."""
+        loss = self._backpropagate(steps, views)
         self._densifier.before_update()
         self._optimizer.update(steps)
         self._clock.lap("optimizer")
-        self._densifier.after_update(steps)
+        if self._densifier.after_update(steps):
+            self._after_densification()
         self._clock.lap("densify")
-        if not len(self.splats):
+        if not self.count:
             raise TrainingError(
                 f"By step {steps.stop} every splat had faded or grown too large, and was pruned. "
                 "The poses probably do not fit the photos, or the photos are blank."
             )
-        return sum(losses[1:], losses[0])
+        return loss
 
-    def _backpropagate(self, steps: range, step: int, view: View) -> Tensor:
-        kernels, lap = self._kernels, self._clock.lap
-        camera, table = view.camera, self.splats.table
-        rows, degree = range(camera.height), active_degree(self._run, steps.start)
-        target = Target(view.pixels, view.valid, self._background(step, view))
+    def _backpropagate(self, steps: range, views: Any) -> Tensor:
+        table, degree, losses = self.splats.table, active_degree(self._run, steps.start), []
+        for step, view in zip(self.own_steps(steps), views, strict=True):
+            screen = self._kernels.project(table, view.camera, degree)
+            self._clock.lap("project")
+            loss, d_screen = self._draw_rows(steps, step, screen, view, range(view.camera.height))
+            self._project_backward(steps, view.camera, screen, d_screen)
+            losses.append(loss)
+        return sum(losses[1:], losses[0]) if losses else table.new_zeros(())
+
+    def _draw_rows(
+        self, steps: range, step: int, screen: Tensor, view: View, rows: range
+    ) -> tuple[Tensor, Tensor]:
+        """The loss of these rows, and the screen gradient that passes through their pixels.
+
+        The view holds the rows with their halo.
+        """
+        kernels, lap, camera = self._kernels, self._clock.lap, view.camera
+        drawn, background = with_halo(rows, camera), self._background(step, view)
+        raster = kernels.rasterize(screen, camera.width, drawn, background)
+        lap("rasterize")
         scale = 1 / (3 * max(view.valid_count, 1) * len(steps))
         ssim_weight = self._run.ssim_weight * scale
 
-        screen = kernels.project(table, camera, degree)
-        lap("project")
-        raster = kernels.rasterize(screen, camera.width, rows, target.background)
-        lap("rasterize")
-        loss, d_image = kernels.photometric_loss(
-            raster.image, target, rows, scale - ssim_weight, ssim_weight
-        )
+        def loss_of(part: range) -> tuple[Tensor, Tensor]:
+            seen = with_halo(part, camera, _SSIM_RADIUS)
+            own = slice(seen.start - drawn.start, seen.stop - drawn.start)
+            target = Target(
+                view.pixels[own], None if view.valid is None else view.valid[own], background
+            )
+            scored = range(part.start - seen.start, part.stop - seen.start)
+            return kernels.photometric_loss(
+                raster.image[own], target, scored, scale - ssim_weight, ssim_weight
+            )
+
+        # Each pixel's whole gradient is found by one rank, as densification sums its magnitude.
+        near = with_halo(rows, camera, _SSIM_RADIUS)
+        loss, d_image = loss_of(near)
+        for others in filter(None, (range(near.start, rows.start), range(rows.stop, near.stop))):
+            loss = loss - loss_of(others)[0]
+        if drawn != rows:
+            d_image[: rows.start - drawn.start], d_image[rows.stop - drawn.start :] = 0, 0
         lap("loss")
         d_screen = kernels.rasterize_backward(raster, d_image)
         lap("rasterize_backward")
-        kernels.project_backward(table, camera, degree, d_screen, self._optimizer.gradient)
-        lap("project_backward")
+        return loss, d_screen
+
+    def _project_backward(
+        self, steps: range, camera: Camera, screen: Tensor, d_screen: Tensor
+    ) -> None:
+        table, degree = self.splats.table, active_degree(self._run, steps.start)
+        self._kernels.project_backward(table, camera, degree, d_screen, self._optimizer.gradient)
+        self._clock.lap("project_backward")
         self._densifier.observe(steps, camera, screen, d_screen)
-        lap("densify")
-        return loss
+        self._clock.lap("densify")
+
+    def _after_densification(self) -> None:
+        self._shares.recount(len(self.splats))
 
     def _background(self, step: int, view: View) -> Color:
         """Random behind alpha, or splats of the background's colour could float there unseen."""
@@ -84,7 +146,7 @@ class SplatFit:
         if all(table.sum().isfinite() for table in self._optimizer.state().values()):
             return []
         counts = {
-            name: int((~torch.isfinite(values)).reshape(len(values), -1).any(1).sum())
+            name: int((~torch.isfinite(values)).unsqueeze(-1).flatten(1).any(1).sum())
             for name, values in self.splats.parts().items()
         }
         named = [f"the {name} of {count} splats" for name, count in counts.items() if count]
@@ -97,3 +159,4 @@ class SplatFit:
         state = {name: value.to(self._kernels.device) for name, value in state.items()}
         self._optimizer.restore(state)
         self._densifier.restore(state)
+        self._shares.recount(len(self.splats))

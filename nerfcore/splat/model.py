@@ -45,10 +45,6 @@ class Splats:
         return len(self.table)
 
     @property
-    def parameter_count(self) -> int:
-        return len(self) * layout.columns(self.degree)
-
-    @property
     def means(self) -> Tensor:
         return self.table[:, layout.MEAN]
 

@@ -33,13 +33,15 @@ class SplatOptimizer:
             *[run.color_lr] * 3,
             *[run.sh_lr] * (layout.padded_columns(degree) - layout.columns(0)),
         ]
-        # Scaled so that one update on a batch goes about as far as one update on each of its views.
+        # With `sqrt`, one update on a batch goes about as far as one update on each of its views.
+        speed = batch ** {"sqrt": 0.5, "linear": 1, "none": 0}[run.batch_scaling]
+        views = batch if run.batch_scaling == "sqrt" else 1
         step = AdamStep(
             count=steps.start // batch + 1,
-            rates=[rate * batch**0.5 for rate in rates],
-            beta1=0.9**batch,
-            beta2=0.999**batch,
-            epsilon=1e-15 / batch**0.5,
+            rates=[rate * speed for rate in rates],
+            beta1=0.9**views,
+            beta2=0.999**views,
+            epsilon=1e-15 / views**0.5,
         )
         self._kernels.adam(self.splats.table, self.gradient, self.first, self.second, step)
 

@@ -9,7 +9,7 @@ import torch
 
 from nerfcore.store.atomic import remove
 from nerfcore.store.records import Format, Record
-from nerfcore.store.tensors import read_tensors, write_tensors
+from nerfcore.store.tensors import TensorFile, write_tensors
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,16 @@ class Checkpoints:
         self._identity = json.loads(json.dumps(identity))
         self.newest: Path | None = None  # that is known to be sound
 
+    def path(self, step: int) -> Path:
+        return self._folder / f"step-{step:09d}.safetensors"
+
     def save(self, checkpoint: Checkpoint) -> None:
-        path = self._folder / f"step-{checkpoint.step:09d}.safetensors"
+        path = self.path(checkpoint.step)
         header = {"step": checkpoint.step, "identity": self._identity, "record": checkpoint.record}
         write_tensors(path, checkpoint.tensors, CHECKPOINT.tagged(header))
-        for other in [*self._paths(), *self._folder.glob(".*.partial")]:
-            if other not in (path, self.newest):
+        kept = path.name, (self.newest or path).name  # the names of their parts end in these
+        for other in [*self._folder.glob("*step-*.safetensors"), *self._folder.glob(".*.partial")]:
+            if not other.name.endswith(kept):
                 remove(other)
         self.newest = path
 
@@ -57,8 +61,9 @@ class Checkpoints:
         return list(self._folder.glob("step-*.safetensors"))
 
     def _load(self, path: Path) -> Checkpoint | None:
-        tensors, header = read_tensors(path)
+        file = TensorFile(path)
+        header = file.record
         CHECKPOINT.check_version(path, header["version"])
         if header["identity"] != self._identity:
             return None
-        return Checkpoint(header["step"], tensors, header["record"])
+        return Checkpoint(header["step"], file.read(), header["record"])

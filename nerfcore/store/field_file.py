@@ -1,11 +1,12 @@
 """A trained field: safetensors, with what it takes to rebuild the model in the metadata."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from torch import Tensor
 
 from nerfcore.store.records import Format, Record
-from nerfcore.store.tensors import read_tensors, write_tensors
+from nerfcore.store.tensors import TensorFile, write_tensors
 
 FIELD = Format("field", 1, "train")
 
@@ -14,11 +15,27 @@ def write_field(path: Path, tensors: dict[str, Tensor], record: Record) -> None:
     write_tensors(path, tensors, FIELD.tagged(record))
 
 
-def read_field(path: Path) -> tuple[dict[str, Tensor], Record]:
+def write_fused_field(path: Path, segments: Sequence[TensorFile], partition: Record) -> None:
+    """Each segment's tensors go under its number."""
+    tensors = {
+        f"{number}.{name}": tensor
+        for number, segment in enumerate(segments)
+        for name, tensor in segment.read().items()
+    }
+    records = [segment.record for segment in segments]
+    write_field(path, tensors, {"partition": partition, "segments": records})
+
+
+def is_fused(file: TensorFile) -> bool:
+    return "segments" in file.record
+
+
+def open_field(path: Path) -> TensorFile:
     if not path.is_file():
         raise FIELD.missing(path)
     try:
-        tensors, record = read_tensors(path)
+        file = TensorFile(path)
     except ValueError as error:
         raise FIELD.damaged(path, str(error)) from error
-    return tensors, FIELD.checked(path, record)
+    FIELD.checked(path, file.record)
+    return file

@@ -1,6 +1,7 @@
 """The standard 3D Gaussian splatting PLY file."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +30,12 @@ class SplatArrays:
 
 def write_ply(path: Path, splats: SplatArrays) -> None:
     count, coefficients, _ = splats.harmonics.shape
+    write_ply_parts(path, count, coefficients, [splats])
+
+
+def write_ply_parts(
+    path: Path, count: int, coefficients: int, parts: Iterable[SplatArrays]
+) -> None:
     header = [
         "ply",
         "format binary_little_endian 1.0",
@@ -39,22 +46,68 @@ def write_ply(path: Path, splats: SplatArrays) -> None:
     ]
     with atomic_path(path) as partial, partial.open("wb") as file:
         file.write("\n".join(header).encode())
-        for start in range(0, count, _ROWS_PER_WRITE):
-            rows = slice(start, start + _ROWS_PER_WRITE)
-            means, harmonics = splats.means[rows], splats.harmonics[rows]
-            columns = [
-                means,
-                np.zeros_like(means),
-                harmonics[:, 0],
-                *(harmonics[:, 1:, channel] for channel in range(3)),
-                splats.opacity_logits[rows, None],
-                splats.log_scales[rows],
-                splats.rotations[rows],
-            ]
-            file.write(np.concatenate(columns, axis=1).astype("<f4").tobytes())
+        written = 0
+        for splats in parts:
+            for start in range(0, len(splats.means), _ROWS_PER_WRITE):
+                file.write(_packed(splats, slice(start, start + _ROWS_PER_WRITE)))
+            written += len(splats.means)
+        if written != count:
+            raise ValueError(f"{path} was to get {count} splats, and got {written}")
+
+
+def _packed(splats: SplatArrays, rows: slice) -> bytes:
+    means, harmonics = splats.means[rows], splats.harmonics[rows]
+    columns = [
+        means,
+        np.zeros_like(means),
+        harmonics[:, 0],
+        *(harmonics[:, 1:, channel] for channel in range(3)),
+        splats.opacity_logits[rows, None],
+        splats.log_scales[rows],
+        splats.rotations[rows],
+    ]
+    return np.concatenate(columns, axis=1).astype("<f4").tobytes()
 
 
 def read_ply(path: Path) -> SplatArrays:
+    return PlyFile(path).read(slice(None))
+
+
+class PlyFile:
+    """Mapped into memory, so that some rows can be read without the others."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        offset, self.count, self.coefficients = _layout(path)
+        shape = self.count, len(_property_names(self.coefficients))
+        self._table = (
+            np.memmap(path, "<f4", "r", offset, shape) if self.count else np.empty(shape, "<f4")
+        )
+
+    @property
+    def means(self) -> NDArray[np.float64]:
+        return np.array(self._table[:, :3], np.float64)
+
+    @property
+    def opacity_logits(self) -> NDArray[np.float32]:
+        return np.array(self._table[:, -8])
+
+    def read(self, rows: slice | NDArray[np.intp]) -> SplatArrays:
+        table = np.array(self._table[rows])
+        if not np.isfinite(table).all():
+            raise MODEL.damaged(self._path, "it holds numbers that are not finite")
+        higher = table[:, 9:-8].reshape(len(table), 3, self.coefficients - 1).transpose(0, 2, 1)
+        return SplatArrays(
+            means=table[:, :3],
+            log_scales=table[:, -7:-4],
+            rotations=table[:, -4:],
+            opacity_logits=table[:, -8],
+            harmonics=np.concatenate([table[:, None, 6:9], higher], axis=1),
+        )
+
+
+def _layout(path: Path) -> tuple[int, int, int]:
+    """Where the rows start, how many there are, and their number of harmonics."""
     if not path.is_file():
         raise MODEL.missing(path)
     with path.open("rb") as file:
@@ -73,17 +126,7 @@ def read_ply(path: Path) -> SplatArrays:
     count, offset = int(vertices[1]), len(start) + len(end_marker)
     if path.stat().st_size != offset + 4 * count * len(names):
         raise MODEL.damaged(path, f"its size does not fit the {count} splats that it announces")
-    table = np.fromfile(path, "<f4", offset=offset).reshape(count, len(names))
-    if not np.isfinite(table).all():
-        raise MODEL.damaged(path, "it holds numbers that are not finite")
-    higher = table[:, 9:-8].reshape(count, 3, rest).transpose(0, 2, 1)
-    return SplatArrays(
-        means=table[:, :3],
-        log_scales=table[:, -7:-4],
-        rotations=table[:, -4:],
-        opacity_logits=table[:, -8],
-        harmonics=np.concatenate([table[:, None, 6:9], higher], axis=1),
-    )
+    return offset, count, rest + 1
 
 
 def _property_names(coefficients: int) -> list[str]:

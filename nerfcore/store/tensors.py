@@ -14,10 +14,12 @@ from nerfcore.store.atomic import atomic_path
 from nerfcore.store.records import Record
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record) -> None:
+def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record) -> str:
+    """Returns the checksum."""
     tensors = {name: _own_memory(value.detach().cpu()) for name, value in tensors.items()}
+    checksum = _checksum(record, tensors)
     # One key, since safetensors writes several in an order that changes from run to run.
-    metadata = {"nerfcore": json.dumps(record | {"sha256": _checksum(record, tensors)})}
+    metadata = {"nerfcore": json.dumps(record | {"sha256": checksum})}
     with atomic_path(path) as partial:
         try:
             save_file(tensors, partial, metadata)
@@ -25,20 +27,32 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record) -> Non
             if number := re.search(r"os error (\d+)", str(error)):
                 raise OSError(int(number[1]), str(error)) from error
             raise
+    return checksum
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], Record]:
-    """Raises ValueError if the file is not as it was written."""
-    try:
-        with safe_open(path, framework="pt") as file:
-            record = json.loads(file.metadata()["nerfcore"])
-            # Cloned, because safetensors hands out views of the mapped file.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if record.pop("sha256") != _checksum(record, tensors):
+class TensorFile:
+    """A file that has been checked, and is mapped into memory but not yet read into it."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises ValueError if the file is not as it was written."""
+        self.path = path
+        try:
+            with safe_open(path, framework="pt") as file:
+                self.record: Record = json.loads(file.metadata()["nerfcore"])
+                self._mapped = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            self.checksum: str = self.record.pop("sha256")
+        except (SafetensorError, OSError, KeyError, TypeError, AttributeError) as error:
+            raise ValueError(str(error)) from error
+        if self.checksum != _checksum(self.record, self._mapped):
             raise ValueError("its checksum fails")
-    except (SafetensorError, OSError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(str(error)) from error
-    return tensors, record
+
+    def read(self, prefix: str = "", rows: slice | None = None) -> dict[str, Tensor]:
+        """The tensors whose names have the prefix, without it; or these rows of them."""
+        return {
+            name.removeprefix(prefix): (tensor if rows is None else tensor[rows]).clone()
+            for name, tensor in self._mapped.items()
+            if name.startswith(prefix)
+        }
 
 
 def _own_memory(tensor: Tensor) -> Tensor:
@@ -51,5 +65,6 @@ def _checksum(record: Record, tensors: dict[str, Tensor]) -> str:
     hasher = hashlib.sha256(json.dumps(record).encode())
     for name, value in sorted(tensors.items()):
         hasher.update(f"{name} {value.dtype} {list(value.shape)}".encode())
-        hasher.update(value.reshape(-1).view(torch.uint8).numpy().data)
+        if value.numel():
+            hasher.update(value.reshape(-1).view(torch.uint8).numpy().data)
     return hasher.hexdigest()

@@ -27,9 +27,8 @@ def pass_sigterm_to_jobs() -> None:
         signal.signal(signal.SIGTERM, stop)
 
 
-def stop_with_parent() -> None:
+def stop_with_parent(parent: int) -> None:
     """For a job's process. Training takes the signal as a request to save and stop."""
-    parent = os.getppid()
 
     def watch() -> None:
         while os.getppid() == parent:

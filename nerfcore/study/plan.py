@@ -96,10 +96,19 @@ class Plan:
         survey = self._surveys[scene]
         return survey.kind != "photos" if survey else self.study.scenes[scene].builtin == "moving"
 
-    def runs_matching(self, splats: bool | None = None) -> str:
-        """A regular expression for the runs of splats, those of fields, or all."""
-        runs = self.study.runs.items()
-        return _any_of(name for name, run in runs if splats in (None, run.model == "splat"))
+    def runs_matching(self, splats: bool | None = None, segmented: bool | None = None) -> str:
+        """A regular expression for the runs that are, or are not, of splats and in segments."""
+        return _any_of(
+            name
+            for name, run in self.study.runs.items()
+            if splats in (None, run.model == "splat")
+            and segmented in (None, run.strategy == "segments")
+        )
+
+    def segment_files(self, scene: str, run: str) -> list[Path]:
+        settings, folder = self.study.runs[run], self.folder.run(scene, run)
+        parts = map(folder.segment, range(settings.segments))
+        return [file for part in parts for file in (part.model(settings.model), part.training)]
 
     def model(self, scene: str, run: str) -> Path:
         return self.folder.run(scene, run).model(self.study.runs[run].model)
@@ -126,6 +135,10 @@ class Plan:
             stat = self.start_model(scene, run)[0].stat()
             content["start"] = [stat.st_size, stat.st_mtime_ns]
         return self._stamps.input(self.folder.stamp("train", scene, run), content)
+
+    def partition_stamp(self, scene: str, run: str) -> str:
+        content = {"settings": self.study.runs[run].partition_settings()}
+        return self._stamps.input(self.folder.stamp("partition", scene, run), content)
 
     def tables_stamp(self) -> str:
         return self._stamps.input(self.folder.stamp("tables"), {"rows": self.rows()})

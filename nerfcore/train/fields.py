@@ -16,15 +16,17 @@ from nerfcore.field.voxels import VoxelField
 from nerfcore.geometry.rays import RayBlock
 from nerfcore.geometry.space import field_space, seen_by_any
 from nerfcore.kernels.interface import Kernels
-from nerfcore.kernels.timing import Stopwatch
 from nerfcore.models import load_field, save_field
+from nerfcore.parallel.ddp import DdpFieldFit
+from nerfcore.parallel.ranks import Ranks
 from nerfcore.store.records import Record
+from nerfcore.train.trainer import Trainer
 
 
-class FieldTrainer(FieldFit):
-    steps_per_update = 1
+class FieldTrainer(Trainer):
+    fit: FieldFit
 
-    def __init__(self, cache: Cache, run: FieldRun, kernels: Kernels, clock: Stopwatch) -> None:
+    def __init__(self, cache: Cache, run: FieldRun, kernels: Kernels, ranks: Ranks) -> None:
         if isinstance(run, DynamicRun) and not cache.has_times:
             raise InputError(
                 "`model: dynamic`",
@@ -32,9 +34,13 @@ class FieldTrainer(FieldFit):
                 "Give each frame of its transforms_*.json a `time`, or choose a still model",
             )
         model = _continued(run, Path(run.init_from)) if run.init_from else _fresh(run, cache)
-        budget = run.cache_memory_mb << 20
-        self._sampler = RaySampler(cache, model.space, run.seed, run.max_rays, budget)
-        super().__init__(model.to(kernels.device), kernels, clock)
+        self._run, self._kernels, self._ranks = run, kernels, ranks
+        budget, own = run.cache_memory_mb << 20, slice(ranks.rank, None, ranks.size)
+        self._sampler = RaySampler(cache, model.space, run.seed, run.max_rays, budget, own)
+        model, shared = model.to(kernels.device), run.rank_strategy == "ddp"
+        self.fit = (
+            DdpFieldFit(model, kernels, ranks) if shared else FieldFit(model, kernels, ranks.clock)
+        )
 
     def identity(self) -> Record:
         pool = self._sampler.pool
@@ -46,22 +52,27 @@ class FieldTrainer(FieldFit):
         return self._sampler.blocks(starts, self._kernels.device, pipelined)
 
     def counts(self) -> dict[str, int]:
-        field = self.model.field
+        field = self.fit.model.field
         voxels = {"voxels": len(field.cells)} if isinstance(field, VoxelField) else {}
-        parameters = sum(parameter.numel() for parameter in self.model.parameters())
-        return {"parameters": parameters, **voxels, **self.last_batch}
+        parameters = sum(parameter.numel() for parameter in self.fit.model.parameters())
+        return {"parameters": parameters, **voxels, **self.fit.last_batch}
 
     def describe(self, steps: range) -> str:
         return "a batch of rays"
 
     def export(self, path: Path) -> None:
-        self.model.coarsen(0)  # in case the run was too short to get there
-        save_field(path, self.model)
+        self.fit.model.coarsen(0)  # in case the run was too short to get there
+        if self._ranks.leads:
+            save_field(path, self.fit.model)
 
 
 def _fresh(run: FieldRun, cache: Cache) -> FieldModel:
     cameras = [cache.cameras[view] for view in cache.training]
-    model = FieldModel(run, field_space(cameras, cache.points, cache.bounds, cache.has_alpha))
+    # An object's rays end at the main cube, so that must hold all that they see.
+    focus = None if cache.has_alpha else cache.points[cache.surrounds(cache.points)]
+    model = FieldModel(
+        run, field_space(cameras, cache.points, cache.bounds, cache.has_alpha, focus)
+    )
 
     def seen(centers: Tensor, radii: Tensor) -> Tensor:
         return torch.from_numpy(seen_by_any(cameras, model.space, centers.numpy(), radii.numpy()))

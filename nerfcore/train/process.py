@@ -11,13 +11,12 @@ from dataclasses import dataclass
 import torch
 
 from nerfcore.errors import TrainingError
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+from nerfcore.parallel.launch import STOP_SIGNALS
 
 
 @dataclass
 class StopRequest:
-    signal: str | None = None
+    signal: int = 0
 
 
 @contextmanager
@@ -26,9 +25,9 @@ def stop_requests() -> Iterator[StopRequest]:
     request = StopRequest()
 
     def note(number: int, _frame: object) -> None:
-        request.signal = signal.Signals(number).name
+        request.signal = number
 
-    before = {number: signal.signal(number, note) for number in _STOP_SIGNALS}
+    before = {number: signal.signal(number, note) for number in STOP_SIGNALS}
     try:
         yield request
     finally:

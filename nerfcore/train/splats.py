@@ -4,52 +4,128 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import tee
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from torch import Tensor
+
+from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.sampler import ViewSampler
 from nerfcore.cache.transfer import views_on
 from nerfcore.config.run import SplatRun
 from nerfcore.geometry.view import View
+from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Kernels
-from nerfcore.kernels.timing import Stopwatch
-from nerfcore.models import load_splats, save_splats
+from nerfcore.models import save_splats, splats_from
+from nerfcore.parallel.ddp import DdpSplatFit
+from nerfcore.parallel.grendel.fit import Division, GrendelFit
+from nerfcore.parallel.ranks import Ranks
 from nerfcore.schedule import halvings
-from nerfcore.splat.fit import SplatFit
-from nerfcore.splat.initialize import adopted_splats, starting_splats
+from nerfcore.splat.fit import SplatFit, with_halo
+from nerfcore.splat.initialize import at_degree, starting_cloud, starting_splats
 from nerfcore.splat.model import Splats
+from nerfcore.store.ply import PlyFile
 from nerfcore.store.records import Record
+from nerfcore.train.trainer import Trainer
 
 
-class SplatTrainer(SplatFit):
-    def __init__(self, cache: Cache, run: SplatRun, kernels: Kernels, clock: Stopwatch) -> None:
+class SplatTrainer(Trainer):
+    """One rank, or replicas."""
+
+    fit: SplatFit
+
+    def __init__(self, cache: Cache, run: SplatRun, kernels: Kernels, ranks: Ranks) -> None:
         self.steps_per_update = run.batch_size
-        self._names = cache.names
-        self._sampler = ViewSampler(cache, run.seed, run.batch_size, run.cache_memory_mb << 20)
-        if run.init_from:
-            start = adopted_splats(run, load_splats(Path(run.init_from), kernels.device))
-        else:
+        self._cache, self._run, self._kernels, self._ranks = cache, run, kernels, ranks
+        at_once = -(-run.batch_size // ranks.size) + self.sharded
+        self._sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
+        start = self._start()
+        self.fit = self._new_fit(Splats(start.table.to(kernels.device), start.degree))
+
+    def _new_fit(self, start: Splats) -> SplatFit:
+        common = start, self._run, self._cache.bounds.extent, self._kernels
+        if self._run.rank_strategy == "ddp":
+            return DdpSplatFit(*common, self._ranks)
+        return SplatFit(*common, self._ranks.clock)
+
+    def _own_rows(self, count: int) -> slice:
+        own = self._ranks.share_of(count) if self.sharded else range(count)
+        return slice(own.start, own.stop)
+
+    def _start(self) -> Splats:
+        run, cache = self._run, self._cache
+        if not run.init_from:
             cameras = [cache.cameras[view] for view in cache.training]
-            start = starting_splats(run, cache.points, cache.colors, cameras, cache.bounds)
-        start = Splats(start.table.to(kernels.device), start.degree)
-        super().__init__(start, run, cache.bounds.extent, kernels, clock)
+            points, colors = starting_cloud(run, cache.points, cache.colors, cameras, cache.bounds)
+            return starting_splats(run, points, colors, cache.bounds, self._own_rows(len(points)))
+        file = PlyFile(Path(run.init_from))
+        rows = np.flatnonzero(cache.concerns(file.means))
+        most_opaque = np.argsort(-file.opacity_logits[rows], kind="stable")[: run.max_gaussians]
+        rows = np.sort(rows[most_opaque])
+        own = file.read(rows[self._own_rows(len(rows))])
+        return at_degree(splats_from(own, self._kernels.device), run.sh_degree)
 
-    def identity(self) -> Record:
-        return {}
-
-    def batches(self, schedule: Iterator[range]) -> Generator[list[View], None, None]:
+    def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
         ours, samplers = tee(schedule)
-        with closing(self._sampler.batches(samplers)) as batches:
+        with closing(self._sampler.batches(map(self.fit.own_steps, samplers))) as batches:
             reduced = (
-                [view.reduced(2 ** halvings(self._run, steps.start)) for view in views]
+                [view.reduced(self._reduction(steps)) for view in views]
                 for steps, views in zip(ours, batches, strict=True)
             )
             yield from views_on(self._kernels.device, reduced)
 
+    def _reduction(self, steps: range) -> int:
+        return 1 << halvings(self._run, steps.start)
+
     def counts(self) -> dict[str, int]:
-        return {"splats": len(self.splats), "parameters": self.splats.parameter_count}
+        count = self.fit.count
+        return {"splats": count, "parameters": count * layout.columns(self._run.sh_degree)}
 
     def describe(self, steps: range) -> str:
-        return ", ".join(self._names[self._sampler.view_at(step)] for step in steps)
+        return ", ".join(self._cache.names[self._sampler.view_at(step)] for step in steps)
 
     def export(self, path: Path) -> None:
-        save_splats(path, self.splats)
+        tables = self._tables()
+        if self._ranks.leads:
+            save_splats(path, self.fit.count, self._run.sh_degree, tables)
+        for _ in tables:  # the others' part in sending them
+            pass
+
+    def _tables(self) -> Iterator[Tensor]:
+        yield self.fit.splats.table
+
+
+class GrendelTrainer(SplatTrainer):
+    sharded = True
+    fit: GrendelFit
+
+    def _new_fit(self, start: Splats) -> GrendelFit:
+        return GrendelFit(start, self._run, self._cache.bounds.extent, self._kernels, self._ranks)
+
+    def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
+        # Each rank reads ahead by the same number of batches, and so divides them alike.
+        ours, readers = tee((steps, self._division(steps)) for steps in schedule)
+        with closing(prefetch(self._read, readers, ahead=1)) as read:
+            for views, (_, division) in zip(
+                views_on(self._kernels.device, read), ours, strict=True
+            ):
+                yield division, views
+
+    def _division(self, steps: range) -> Division:
+        views = [self._sampler.view_at(step) for step in steps]
+        cameras = [self._cache.cameras[view].reduced(self._reduction(steps)) for view in views]
+        return self.fit.divide(views, cameras)
+
+    def _read(self, job: tuple[range, Division]) -> list[View]:
+        (steps, division), views = job, []
+        for _, slot, rows in division.of(self._ranks.rank):
+            wanted = with_halo(rows, division.cameras[slot])
+            views.append(self._sampler.rows(division.views[slot], wanted, self._reduction(steps)))
+        return views
+
+    def tallies(self) -> Record:
+        return dict(self.fit.tallies)
+
+    def _tables(self) -> Iterator[Tensor]:
+        return self.fit.shards.streamed(self.fit.splats.table)

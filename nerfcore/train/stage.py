@@ -3,97 +3,137 @@
 import logging
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import nerfcore
 from nerfcore.cache.reader import Cache
 from nerfcore.config.fields import FieldRun
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run, SplatRun
+from nerfcore.errors import InputError
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Stopwatch
-from nerfcore.store.atomic import remove
-from nerfcore.store.checkpoints import Checkpoints
-from nerfcore.store.records import file_digest
+from nerfcore.parallel.checkpoints import RankCheckpoints
+from nerfcore.parallel.launch import Place
+from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
+from nerfcore.parallel.segments.segment import SegmentCache
+from nerfcore.store.atomic import remove, write_text
+from nerfcore.store.checkpoints import Checkpoint
+from nerfcore.store.records import Record, file_digest
 from nerfcore.store.results import TRAINING
 from nerfcore.train.fields import FieldTrainer
-from nerfcore.train.loop import Loop, Trainer, Watcher
+from nerfcore.train.loop import Loop, Watcher
 from nerfcore.train.monitors import GpuLoad, profiler_trace, tensorboard_log
-from nerfcore.train.process import (
-    explained_gpu_memory,
-    keep_freed_memory,
-    peak_gpu_memory_bytes,
-    stop_requests,
-)
-from nerfcore.train.splats import SplatTrainer
+from nerfcore.train.process import explained_gpu_memory, keep_freed_memory, stop_requests
+from nerfcore.train.splats import GrendelTrainer, SplatTrainer
+from nerfcore.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+_ALONE = Place()
 
 
 @explained_gpu_memory()
 def train(
-    scene: SceneFolder, folder: RunFolder, run: Run, threads: int, report: Watcher = lambda _: None
+    scene: SceneFolder,
+    folder: RunFolder,
+    run: Run,
+    threads: int,
+    report: Watcher = lambda _: None,
+    place: Place = _ALONE,
+    segment: int | None = None,
 ) -> None:
+    if (run.strategy == "segments") != (segment is not None):
+        raise InputError("--segment", "goes with `strategy: segments`", "Give both, or neither")
     keep_freed_memory()
+    take_gpu(place, run.device)
     kernels = load_kernels(run.device, threads, run.gradient_accumulation, run.balancing_threshold)
-    cache, clock = Cache(scene), Stopwatch(kernels.device)
-    trainer = _trainer(cache, run, kernels, clock)
-    identity = {"run": run.identity(), "cache": cache.digest, **trainer.identity()}
+    cache = Cache(scene) if segment is None else SegmentCache(scene, folder, run, segment)
+    with ExitStack() as stack:
+        if grouped := run.rank_strategy != "single":
+            stack.enter_context(process_group(place, kernels.device))
+        ranks = Ranks(Stopwatch(kernels.device), grouped)
+        own = folder if segment is None else folder.segment(segment)
+        record = _train(cache, own, run, kernels, ranks, report) | {"threads": threads}
+        if ranks.leads:
+            TRAINING.write(
+                own.training, record | {"model_sha256": file_digest(own.model(run.model))}
+            )
+            write_text(own.finished, "")
+            log.info("trained for %d steps in %.1f s", run.steps, record["seconds"])
+
+
+def new_trainer(cache: Cache, run: Run, kernels: Kernels, ranks: Ranks) -> Trainer:
+    if isinstance(run, SplatRun):
+        kind = GrendelTrainer if run.rank_strategy == "grendel" else SplatTrainer
+        return kind(cache, run, kernels, ranks)
+    assert isinstance(run, FieldRun)
+    return FieldTrainer(cache, run, kernels, ranks)
+
+
+def _train(
+    cache: Cache, folder: RunFolder, run: Run, kernels: Kernels, ranks: Ranks, report: Watcher
+) -> Record:
+    trainer, settings = new_trainer(cache, run, kernels, ranks), run.identity()
     if run.init_from:
-        identity["run"]["init_from"] = file_digest(Path(run.init_from))
-    checkpoints = Checkpoints(folder.checkpoints, identity)
+        settings["init_from"] = file_digest(Path(run.init_from))
+    part = {"segment": cache.segment} if isinstance(cache, SegmentCache) else {}
+    identity = {"run": settings, "cache": cache.digest, **part, **trainer.identity()}
+    checkpoints = RankCheckpoints(folder.checkpoints, identity, ranks, trainer.sharded)
     checkpoint = checkpoints.load_newest()
-    if checkpoint and checkpoint.step == run.steps and _unwatched(run, folder):
-        log.info("training again, as the finished run left no TensorBoard log or no trace")
+    if reason := ranks.gather_records(checkpoint and _why_again(checkpoint, run, folder))[0]:
+        log.info("training again, as the finished run %s", reason)
         checkpoint = None
-    if checkpoint is None:
-        remove(folder.tensorboard)
-        remove(folder.trace)
-    loop = Loop(trainer, run, checkpoints, clock, checkpoint)
+    if checkpoint is None and ranks.leads:
+        for stale in (
+            folder.tensorboard,
+            folder.trace,
+            folder.checkpoints if reason else folder.finished,
+        ):
+            remove(stale)
+    loop = Loop(trainer, run, checkpoints, ranks, checkpoint)
     del checkpoint  # or its tensors would outlive the next densification
 
     gpu = GpuLoad(kernels.device)
     with ExitStack() as stack:
         watchers, first = [report, gpu.watch], loop.resumed_from or 0
-        if run.tensorboard:
+        if run.tensorboard and ranks.leads:
             watchers.append(stack.enter_context(tensorboard_log(folder.tensorboard, first)))
-        if run.profile:
+        if run.profile and ranks.leads:
             watchers.append(stack.enter_context(profiler_trace(folder.trace, first, run.steps)))
         loop.train(stack.enter_context(stop_requests()), watchers)
+        entries = loop.ledger.entries()
+        if ranks.leads:
+            remove(folder.field if run.model == "splat" else folder.splats)
+        trainer.export(folder.model(run.model))
 
-    phases = clock.phases
-    for stale in {folder.splats, folder.field} - {folder.model(run.model)}:
-        remove(stale)
-    trainer.export(folder.model(run.model))
-    record = {
+    return {
         "steps": run.steps,
-        "seconds": sum(phases.values()),
+        "seconds": sum(entries[0]["phases"].values()),
         "resumed_from": loop.resumed_from,
         "backend": kernels.name,
-        "world_size": 1,
-        "threads": threads,
-        "phases": phases,
-        "peak_memory_bytes": loop.peak_memory_bytes,
-        "peak_gpu_memory_bytes": peak_gpu_memory_bytes(kernels.device),
+        "world_size": ranks.size,
+        "phases": entries[0]["phases"],
+        "peak_memory_bytes": max(entry["peak_memory_bytes"] for entry in entries),
         "gpu_utilization": gpu.mean,
         "gradient_accumulation": kernels.accumulation(),
         "counts": trainer.counts(),
+        "ranks": entries,
         "settings": run.model_dump(mode="json", exclude={"scenes"}),
+        "identity": settings,
+        **part,
         "cache_digest": cache.digest,
         "nerfcore": nerfcore.__version__,
     }
-    TRAINING.write(folder.training, record)
-    log.info("trained for %d steps in %.1f s", run.steps, record["seconds"])
 
 
-def _unwatched(run: Run, folder: RunFolder) -> bool:
+def _why_again(checkpoint: Checkpoint, run: Run, folder: RunFolder) -> str | None:
+    """Why a finished run's model will not do, though it is the same."""
+    if checkpoint.step < run.steps:
+        return None
     wanted = {folder.tensorboard: run.tensorboard, folder.trace: run.profile}
-    return any(asked and not path.exists() for path, asked in wanted.items())
-
-
-def _trainer(cache: Cache, run: Run, kernels: Kernels, clock: Stopwatch) -> Trainer[Any]:
-    if isinstance(run, SplatRun):
-        return SplatTrainer(cache, run, kernels, clock)
-    assert isinstance(run, FieldRun)
-    return FieldTrainer(cache, run, kernels, clock)
+    if any(asked and not path.exists() for path, asked in wanted.items()):
+        return "left no TensorBoard log or no trace"
+    if folder.finished.exists() and len(checkpoint.record["ranks"]) != run.world_size:
+        return "was timed on another number of ranks"
+    return None

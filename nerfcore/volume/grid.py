@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from nerfcore.kernels.backends import kernels_for
 from nerfcore.kernels.fields import RAY_OPACITY, MarchGrid, MarchRays, Samples
+from nerfcore.volume.packing import packed, within
 from nerfcore.volume.rendering import SigmaFn, checked_densities
 from nerfcore.volume.space import intersect_box
 
@@ -109,6 +110,8 @@ class OccupancyGrid(nn.Module):
         early_stop: float = 1e-4,
         alpha_threshold: float = 0.0,
         jitter: Tensor | None = None,
+        span: Tensor | None = None,
+        light: Tensor | None = None,
     ) -> Samples:
         """March rays (R, 3), whose directions have unit length, through the occupied cells.
 
@@ -116,20 +119,26 @@ class OccupancyGrid(nn.Module):
         in [0, 1) shifts each ray's steps. With `sigma_fn`, a ray stops once its transmittance is
         below `early_stop`, and samples whose alpha is below `alpha_threshold` are dropped. Rays
         advance in short waves, so the field is hardly asked about what lies behind a surface.
+
+        To march a ray in parts, give each part's `span` (2, R), which takes the steps whose middles
+        are from its start up to its end, and the `light` (R,) that the parts before it have left.
+        That is lowered in place.
         """
         origins, directions = origins.float(), directions.float()
         kernels, count = kernels_for(origins), len(origins)
         enter, leave = intersect_box(origins, directions, self.outer_box, near)
         jitter = torch.zeros_like(enter) if jitter is None else jitter.float()
         cursor = enter.new_zeros(count, dtype=torch.int32)
+        leave = leave if span is None else leave.minimum(span[1])
         rays = MarchRays(origins, directions, enter, leave.clamp(max=far), jitter, cursor)
         grid = MarchGrid(self.occupied, self.box, step_size, cone_angle)
         faintest = (self.mean_thickness / 4).clamp(max=alpha_threshold)  # spares a young field
 
         waves: list[tuple[Tensor, ...]] = []
-        light = torch.ones_like(enter)
+        light = torch.ones_like(enter) if light is None else light
         for limit in chain(kernels.waves, repeat(kernels.waves[-1])):
-            wave = kernels.march(rays, grid, limit)
+            marched = kernels.march(rays, grid, limit)
+            wave = marched if span is None else within(marched, span)
             parts = wave.t_starts, wave.t_ends, wave.ray_indices
             dropped = torch.zeros_like(wave.t_starts, dtype=torch.bool)
             if sigma_fn is not None and len(wave):
@@ -139,15 +148,14 @@ class OccupancyGrid(nn.Module):
                 light *= (1 - result.sums[:, RAY_OPACITY]).clamp(min=0)
                 cursor.masked_fill_(light < early_stop, -1)
             waves.append((*parts, dropped))
-            if len(wave) < limit:  # so no ray was cut short, and a GPU need not be asked
+            if len(marched) < limit:  # so no ray was cut short, and a GPU need not be asked
                 break
 
         starts, ends, indices, dropped = (torch.cat(parts) for parts in zip(*waves, strict=True))
         kept = (~dropped).nonzero()[:, 0]
         indices, order = indices.index_select(0, kept).sort(stable=True)
         order = kept.index_select(0, order)
-        offsets = torch.searchsorted(indices, torch.arange(count + 1, device=indices.device))
-        return Samples(starts.index_select(0, order), ends.index_select(0, order), indices, offsets)
+        return packed(starts.index_select(0, order), ends.index_select(0, order), indices, count)
 
     def _points_in(self, cells: Tensor, within: Tensor) -> tuple[Tensor, Tensor]:
         """Points at `within` cell widths from the cells' low corners, and their levels' growth."""

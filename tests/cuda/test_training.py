@@ -127,7 +127,7 @@ def test_how_often_ten_steps_wait_for_the_gpu(tiny_scene, tmp_path, fake_device,
         fake_device.waits.clear()
 
     trained(tiny_scene, tmp_path, report=note, **keys)
-    assert waits[30] == expected | {"_mean_if_finite": 1}
+    assert waits[30] == expected | {"_check": 1}
 
 
 @pytest.mark.parametrize("densify", ["classic", "mcmc"])

@@ -12,7 +12,7 @@ from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.splat.fit import SplatFit
-from nerfcore.splat.initialize import starting_splats
+from nerfcore.splat.initialize import starting_cloud, starting_splats
 from nerfcore.splat.model import Splats
 
 from support.compare import assert_close_by_column
@@ -20,7 +20,8 @@ from support.splats import random_splats, tilted_camera
 
 
 def start(cache, run):
-    return starting_splats(run, cache.points, cache.colors, cache.cameras, cache.bounds)
+    cloud = starting_cloud(run, cache.points, cache.colors, cache.cameras, cache.bounds)
+    return starting_splats(run, *cloud, cache.bounds)
 
 
 def fit_with(kernels, table, **keys):

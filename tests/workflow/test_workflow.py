@@ -20,6 +20,7 @@ from nerfcore.store.locks import sole_writer
 from support.captures import account, blender_capture, colmap_capture, save, shots
 from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, run, the_error, wait_for
 from support.training import small
+from support.workflow import jobs, snakemake
 
 ODD = "it's (a), $cene"
 TINY = {"preset": "quick", "steps": 60, "max_gaussians": 500}
@@ -28,20 +29,6 @@ CONFIG = {
     "scenes": {"photos": {"path": "photos", "max_size": 64}, ODD: {"path": "posed {1}"}},
     "runs": {"a": TINY, "b": TINY | {"densify": "mcmc", "scenes": [ODD]}},
 }
-
-
-def snakemake(folder, config, *options, expect=0):
-    (folder / "my.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
-    return run([*SNAKEMAKE, *options, "--configfile", "my.yaml"], expect, cwd=folder)
-
-
-def jobs(output):
-    """The jobs that were run or planned, as (rule, scene, run)."""
-    found = set()
-    for rule, body in re.findall(r"^(?:local)?rule (\w+):\n((?:    .*\n)*)", output, re.M):
-        names = re.search(r"wildcards: scene=(.*?)(?:, run=(.*))?$", body, re.M)
-        found.add((rule, *filter(None, names.groups() if names else ())))
-    return found - {("all",)}
 
 
 def run_jobs(*pairs):

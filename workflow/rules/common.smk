@@ -1,3 +1,5 @@
+from nerfcore.study.memory import training_memory_mb
+
 SCENE = plan.folder.scene("{scene}")
 RUN = plan.folder.run("{scene}", "{run}")
 
@@ -37,3 +39,25 @@ def scene_log(stage):
 def per_photo(base, each):
     """A resource that grows with the number of photos."""
     return lambda wildcards: round(base + each * plan.photo_count(wildcards.scene))
+
+
+def run_settings(wildcards):
+    return plan.study.runs[wildcards.run]
+
+
+def run_flags(wildcards):
+    return plan.run_flags(wildcards.scene, wildcards.run)
+
+
+def model_mb(wildcards):
+    return training_memory_mb(run_settings(wildcards))
+
+
+def training_mb(wildcards):
+    run = run_settings(wildcards)
+    copies = 1 if run.rank_strategy == "grendel" else run.world_size
+    return run.world_size * (1000 + run.cache_memory_mb) + copies * model_mb(wildcards)
+
+
+def training_minutes(wildcards):
+    return 10 + run_settings(wildcards).steps // 100

@@ -1,14 +1,3 @@
-from nerfcore.study.memory import training_memory_mb
-
-
-def run_settings(wildcards):
-    return plan.study.runs[wildcards.run]
-
-
-def model_mb(wildcards):
-    return training_memory_mb(run_settings(wildcards))
-
-
 rule train:
     input:
         lambda wildcards: plan.run_stamp(wildcards.scene, wildcards.run),
@@ -21,17 +10,15 @@ rule train:
     log:
         plan.folder.log("train", "{scene}", "{run}"),
     wildcard_constraints:
-        run=plan.runs_matching(splats=True),
+        run=plan.runs_matching(splats=True, segmented=False),
     threads: THREADS
     resources:
-        mem_mb=lambda wildcards: 1000
-        + model_mb(wildcards)
-        + run_settings(wildcards).cache_memory_mb,
-        runtime=lambda wildcards: 10 + run_settings(wildcards).steps // 100,
+        mem_mb=training_mb,
+        runtime=training_minutes,
     params:
         scene=scene_folder,
         run=run_folder,
-        flags=lambda wildcards: plan.run_flags(wildcards.scene, wildcards.run),
+        flags=run_flags,
     shell:
         "{NERFCORE} train {params.scene:q} {params.run:q} {params.flags}"
         " --threads {threads} --log {log:q}"
@@ -42,7 +29,7 @@ use rule train as train_field with:
         RUN.field,
         RUN.training,
     wildcard_constraints:
-        run=plan.runs_matching(splats=False),
+        run=plan.runs_matching(splats=False, segmented=False),
 
 
 rule evaluate:

@@ -2,11 +2,13 @@
 
 import logging
 
+import numpy as np
 from torch import Tensor
 
 from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Kernels
+from nerfcore.schedule import Draw, generator
 from nerfcore.splat.optimizer import SplatOptimizer
 
 log = logging.getLogger(__name__)
@@ -14,18 +16,47 @@ log = logging.getLogger(__name__)
 _FULLEST_MEMORY = 0.85  # the rest is for a heavier view than any so far, and for fragmentation
 
 
+class Shares:
+    """How what we hold relates to the whole model. As it stands, we hold it all."""
+
+    number = 0  # of our share
+    total = 0  # splats in the whole
+
+    def recount(self, own: int) -> None:
+        self.total = own
+
+    def summed(self, count: int) -> int:
+        return count
+
+    def worst(self, value: float) -> float:
+        return value
+
+    def portion(self, amount: int, claim: float) -> int:
+        """Our part of the amount, when it is split by everyone's claims."""
+        return amount
+
+    def among_strongest(self, strengths: Tensor, room: int) -> int:
+        """How many of ours are among the `room` strongest of all."""
+        return min(len(strengths), room)
+
+
 class Densifier:
     """As it stands, `densify: none`. Subclasses never exceed `cap`."""
 
     def __init__(
-        self, optimizer: SplatOptimizer, run: SplatRun, extent: float, kernels: Kernels
+        self,
+        optimizer: SplatOptimizer,
+        run: SplatRun,
+        extent: float,
+        kernels: Kernels,
+        shares: Shares,
     ) -> None:
         self.optimizer, self.run, self.extent, self.kernels = optimizer, run, extent, kernels
-        self._warned = False
+        self.shares, self._warned = shares, False
 
     def cap(self) -> int:
         """The most splats that there may be after this round."""
-        count, pressure = len(self.optimizer.splats), self.kernels.memory_pressure()
+        count, pressure = self.shares.total, self.shares.worst(self.kernels.memory_pressure())
         if not pressure:
             return self.run.max_gaussians
         # As if all memory grew with the splats, which errs on the safe side.
@@ -37,14 +68,22 @@ class Densifier:
             self._warned = True
         return min(affordable, self.run.max_gaussians)
 
+    def random(self, draw: Draw, steps: range) -> np.random.Generator:
+        return generator(self.run.seed, draw, steps.start, self.shares.number)
+
+    def observes(self, steps: range) -> bool:
+        """Whether these steps add to the state, which is then a sum over views."""
+        return False
+
     def observe(self, steps: range, camera: Camera, screen: Tensor, d_screen: Tensor) -> None:
         """Called for each view of the batch, with its share of the batch's gradient."""
 
     def before_update(self) -> None:
         """May add to the gradient."""
 
-    def after_update(self, steps: range) -> None:
-        """May change the splats."""
+    def after_update(self, steps: range) -> bool:
+        """May change the splats. Returns whether rows may have come or gone."""
+        return False
 
     def state(self) -> dict[str, Tensor]:
         return {}

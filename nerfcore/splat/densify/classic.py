@@ -10,8 +10,8 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.torch_maths import rotation_matrices
-from nerfcore.schedule import Draw, generator, passes
-from nerfcore.splat.densify.base import Densifier
+from nerfcore.schedule import Draw, passes
+from nerfcore.splat.densify.base import Densifier, Shares
 from nerfcore.splat.optimizer import SplatOptimizer
 from nerfcore.splat.schedule import DensifyWindow
 
@@ -25,9 +25,14 @@ _FEWEST_STEPS_BETWEEN_RESETS = 500  # opacities need them to recover
 
 class ClassicDensifier(Densifier):
     def __init__(
-        self, optimizer: SplatOptimizer, run: SplatRun, extent: float, kernels: Kernels
+        self,
+        optimizer: SplatOptimizer,
+        run: SplatRun,
+        extent: float,
+        kernels: Kernels,
+        shares: Shares,
     ) -> None:
-        super().__init__(optimizer, run, extent, kernels)
+        super().__init__(optimizer, run, extent, kernels, shares)
         self._window = DensifyWindow(run, default_until=1 / 2)
         absolute = run.densify_gradient == "absolute"
         self._pull_columns = layout.ABSOLUTE_PULL if absolute else layout.CENTER
@@ -37,8 +42,11 @@ class ClassicDensifier(Densifier):
         )
         self._restart_statistics()
 
+    def observes(self, steps: range) -> bool:
+        return steps.stop <= self._window.stop
+
     def observe(self, steps: range, camera: Camera, screen: Tensor, d_screen: Tensor) -> None:
-        if steps.stop > self._window.stop:
+        if not self.observes(steps):
             return
         # The threshold is for one view's gradient, in units of half the image.
         x, y = d_screen[:, self._pull_columns].unbind(1)
@@ -46,13 +54,14 @@ class ClassicDensifier(Densifier):
         self._pull.add_(pull, alpha=len(steps) * camera.width / 2)
         self._sightings += screen[:, layout.OPACITY].ceil()
 
-    def after_update(self, steps: range) -> None:
-        if self._window.is_due(steps):
+    def after_update(self, steps: range) -> bool:
+        if due := self._window.is_due(steps):
             self._densify(steps)
         if self._reset_is_due(steps):
             logit = math.log(_RESET_OPACITY / (1 - _RESET_OPACITY))
             self.optimizer.splats.opacity_logits.clamp_(max=logit)
             self.optimizer.forget(slice(None), layout.OPACITY_LOGIT)
+        return due
 
     def _reset_is_due(self, steps: range) -> bool:
         time_left = self._window.stop - steps.stop
@@ -67,11 +76,12 @@ class ClassicDensifier(Densifier):
 
         # Cloning and splitting each add one splat. Under the cap, the strongest pulls go first.
         pull = alive * self._pull / self._sightings.clamp(min=1)
-        room = self.cap() - int(alive.sum())
+        room = self.cap() - self.shares.summed(int(alive.sum()))
         if self.run.densify_paced:
             # Or the first few rounds use it all up, before it is clear where detail is missing.
             room //= 1 + self._window.left_after(steps)
         chosen = (pull >= self._threshold).nonzero()[:, 0]
+        room = self.shares.among_strongest(pull[chosen], room)
         if len(chosen) > room:
             chosen = chosen[pull[chosen].argsort(descending=True, stable=True)[:room]].sort().values
         large = size[chosen] > _SPLIT_SIZE
@@ -85,7 +95,7 @@ class ClassicDensifier(Densifier):
         """Turn copies of split splats into smaller ones, drawn from their parents."""
         splats = self.optimizer.splats
         rows = slice(len(splats) - count, None)
-        draws = generator(self.run.seed, Draw.DENSIFY, steps.start).standard_normal((count, 3))
+        draws = self.random(Draw.DENSIFY, steps).standard_normal((count, 3))
         local = splats.table.new_tensor(draws) * splats.log_scales[rows].exp()
         splats.means[rows] += (rotation_matrices(splats.rotations[rows]) * local[:, None]).sum(2)
         splats.log_scales[rows] -= math.log(_SPLIT_SHRINK)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nerfcore.config.run import SplatRun
 from nerfcore.kernels.interface import Kernels
-from nerfcore.schedule import Draw, generator
-from nerfcore.splat.densify.base import Densifier
+from nerfcore.schedule import Draw
+from nerfcore.splat.densify.base import Densifier, Shares
 from nerfcore.splat.optimizer import SplatOptimizer
 from nerfcore.splat.schedule import DensifyWindow, position_rate
 
@@ -25,38 +25,47 @@ _MOST_COPIES = 51
 
 class McmcDensifier(Densifier):
     def __init__(
-        self, optimizer: SplatOptimizer, run: SplatRun, extent: float, kernels: Kernels
+        self,
+        optimizer: SplatOptimizer,
+        run: SplatRun,
+        extent: float,
+        kernels: Kernels,
+        shares: Shares,
     ) -> None:
-        super().__init__(optimizer, run, extent, kernels)
+        super().__init__(optimizer, run, extent, kernels, shares)
         self._window = DensifyWindow(run, default_until=5 / 6)
         stretch = 300 * self._window.period / run.steps
         self._growth = min(_GROWTH**stretch, _FASTEST_GROWTH)
 
     def before_update(self) -> None:
         splats = self.optimizer.splats
-        weight = _PENALTY / len(splats)
+        weight = _PENALTY / self.shares.total
         self.kernels.shrink_backward(
             splats.table, weight, weight / 3 / self.extent, self.optimizer.gradient
         )
 
-    def after_update(self, steps: range) -> None:
-        if self._window.is_due(steps):
+    def after_update(self, steps: range) -> bool:
+        if due := self._window.is_due(steps):
             self._relocate_and_grow(steps)
         strength = _NOISE * position_rate(self.run, steps.start) * len(steps) ** 0.5 / self.extent
-        key = int(generator(self.run.seed, Draw.NOISE, steps.start).integers(2**32))
+        key = int(self.random(Draw.NOISE, steps).integers(2**32))
         self.kernels.perturb(self.optimizer.splats.table, strength, key)
+        return due
 
     def _relocate_and_grow(self, steps: range) -> None:
         """Replace the dead, and add to the total, with copies of the living drawn by opacity."""
         splats = self.optimizer.splats
         opacities = splats.opacity_logits.double().sigmoid()
         alive = (opacities > _DEAD_OPACITY).nonzero()[:, 0]
-        total = min(self.cap(), math.ceil(self._growth * len(splats)))
-        if len(alive) in (0, total):
+        total = min(self.cap(), math.ceil(self._growth * self.shares.total))
+        living, odds = self.shares.summed(len(alive)), opacities[alive].cumsum(0)
+        if living in (0, total):
             return
-        odds = opacities[alive].cumsum(0)
-        draws = generator(self.run.seed, Draw.DENSIFY, steps.start).random(total - len(alive))
-        copied = alive[torch.searchsorted(odds, odds.new_tensor(draws) * odds[-1]).sort().values]
+        new = self.shares.portion(total - living, float(odds[-1:].sum()))
+        draws = self.random(Draw.DENSIFY, steps).random(new)
+        copied = alive[
+            torch.searchsorted(odds, odds.new_tensor(draws) * odds[-1:].sum()).sort().values
+        ]
 
         sources, extra = torch.unique_consecutive(copied, return_counts=True)
         opacity, scale_factor = shared_among(opacities[sources], extra + 1)

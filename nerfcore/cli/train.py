@@ -1,0 +1,63 @@
+"""`nerfcore train`: as the only rank, as one of many, or as the process that starts them."""
+
+import logging
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nerfcore.cli.job import job
+from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments
+from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.presets import parse_run
+from nerfcore.parallel.launch import find_place, reported_to_launcher, run_ranks
+from nerfcore.study.failures import IN_STUDY_VARIABLE
+from nerfcore.study.lifeline import stop_with_parent
+
+Segment = Annotated[int | None, typer.Option(help="With `strategy: segments`: which, from 0.")]
+
+
+def train(
+    scene: SceneDir,
+    run: RunDir,
+    keys: Assignments = None,
+    segment: Segment = None,
+    threads: Threads = None,
+    log: Log = None,
+) -> None:
+    """Train a model on a scene's cache, going on from its last checkpoint."""
+    given = parse_assignments(keys)
+    settings = parse_run(given if segment is None else {"strategy": "segments"} | given, "--set")
+    place = find_place(settings.world_size)
+    if place is None:
+        _start_ranks(settings.world_size, threads, log)
+        return
+    if place.parent:
+        stop_with_parent(place.parent)
+    if place.rank:
+        logging.getLogger("nerfcore").setLevel(logging.ERROR)  # the first rank speaks for all
+
+    from nerfcore.cli.progress import progress_display
+    from nerfcore.train.stage import train
+
+    folder = RunFolder(run)
+    own = run if segment is None else folder.segment(segment).root
+    title = f"{scene.name}/{run.name}" + ("" if segment is None else f"/{segment}")
+    with reported_to_launcher(place), ExitStack() as stack:
+        this = stack.enter_context(job(None if place.rank else own, log, threads))
+        show = (
+            (lambda _: None) if place.rank else stack.enter_context(progress_display(title, this))
+        )
+        train(SceneFolder(scene), folder, settings, this.threads, show, place, segment)
+
+
+def _start_ranks(size: int, threads: int | None, log: Path | None) -> None:
+    with job(None, log, threads) as this:
+        each = str(max(1, this.threads // size))
+        python = [sys.executable, *["-P"] * sys.flags.safe_path, "-m", "nerfcore"]
+        variables = {name: value for name, value in os.environ.items() if name != IN_STUDY_VARIABLE}
+        command = [*python, *sys.argv[1:], f"--threads={each}"]
+        run_ranks(command, size, this.console, variables | {"OMP_NUM_THREADS": each})

@@ -1,0 +1,1 @@
+"""The ways to scale: many ranks (DDP, Grendel), and many jobs (segments)."""

@@ -1,0 +1,124 @@
+"""The collectives, timed and counted. Every rank calls each, even with nothing to send."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from nerfcore.errors import InputError, RankLost
+from nerfcore.geometry.camera import Float64
+from nerfcore.kernels.backends import why_no_gpu
+from nerfcore.kernels.timing import Stopwatch
+from nerfcore.parallel.launch import Place
+
+# A rank that dies is noticed at once. This is for one that hangs, and must outlast a checkpoint.
+_PATIENCE = timedelta(minutes=10)
+
+
+class Ranks:
+    """Without a process group it is one rank, and each collective hands back what it was given."""
+
+    def __init__(self, clock: Stopwatch, grouped: bool = False) -> None:
+        self.clock, self._grouped = clock, grouped
+        self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
+        self.bytes_sent = 0
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share_of(self, count: int, rank: int | None = None) -> range:
+        """An even, contiguous part of so many rows."""
+        rank = self.rank if rank is None else rank
+        return range(count * rank // self.size, count * (rank + 1) // self.size)
+
+    def sum_(self, tensor: Tensor) -> Tensor:
+        if self._grouped:
+            with self._collective(2 * tensor.nbytes * (self.size - 1) // self.size):  # as a ring
+                dist.all_reduce(tensor)
+        return tensor
+
+    def gather(self, values: Sequence[float] | Float64) -> Float64:
+        """(ranks, values). They stay on the host, so a GPU is not waited for."""
+        own = torch.from_numpy(np.array(values, np.float64))
+        return self.exchange(own.repeat(self.size, 1), [1] * self.size, [1] * self.size).numpy()
+
+    def gather_records(self, record: Any) -> list[Any]:
+        """Each rank's, by way of JSON."""
+        text = torch.frombuffer(bytearray(json.dumps(record).encode()), dtype=torch.uint8)
+        sizes = self.gather([len(text)])[:, 0].astype(int).tolist()
+        texts = self.exchange(text.repeat(self.size), [len(text)] * self.size, sizes)
+        return [json.loads(part.numpy().tobytes()) for part in torch.split(texts, sizes)]
+
+    def exchange(self, rows: Tensor, sending: list[int], receiving: list[int]) -> Tensor:
+        """Send so many consecutive rows to each rank, and return those that arrive."""
+        if not self._grouped:
+            return rows
+        arrived = rows.new_empty(sum(receiving), *rows.shape[1:])
+        leaving = rows.nbytes // max(len(rows), 1) * (len(rows) - sending[self.rank])
+        with self._collective(leaving):
+            dist.all_to_all_single(arrived, rows, receiving, sending)
+        return arrived
+
+    def settle(self) -> None:
+        """Split the time in collectives: what the last to arrive did not spend was waiting."""
+        if self._grouped:
+            own = np.array(self.clock.take_asides())
+            waiting = float((own - self.gather(own).min(axis=0)).sum())
+            self.clock.move("communication", "waiting", waiting)
+
+    @contextmanager
+    def _collective(self, bytes_sent: int) -> Iterator[None]:
+        self.bytes_sent += bytes_sent
+        try:
+            with self.clock.aside("communication"):
+                yield
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise RankLost(
+                f"Another rank has died or does not answer ({str(error).splitlines()[0]}). "
+                "Run the same command to go on."
+            ) from error
+
+
+def take_gpu(place: Place, device: str) -> None:
+    """Make this rank's own GPU the current one, if it is to use one."""
+    if device == "cpu" or why_no_gpu():
+        return
+    count = torch.cuda.device_count()
+    if count == 1 and place.parent is None:  # a scheduler may show each rank only its own
+        return
+    if place.local_rank >= count:
+        raise InputError(
+            "`ranks_per_node`",
+            f"each rank needs a GPU, and this machine has {count}",
+            "Use fewer ranks, or set `device: cpu`",
+        )
+    torch.cuda.set_device(place.local_rank)
+
+
+@contextmanager
+def process_group(place: Place, device: torch.device) -> Iterator[None]:
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    alone = dist.HashStore()  # type: ignore[attr-defined]
+    meeting: Any = {"init_method": place.meeting} if place.meeting else {"store": alone}
+    try:
+        dist.init_process_group(
+            backend, rank=place.rank, world_size=place.size, timeout=_PATIENCE, **meeting
+        )
+    except RuntimeError as error:
+        raise RankLost(f"The ranks could not meet ({str(error).splitlines()[0]}).") from error
+    try:
+        yield
+    except BaseException:
+        if place.size == 1:  # with others, this could wait for ever on one that is gone
+            dist.destroy_process_group()
+        raise
+    dist.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Spatial segments: a scene cut into cells that train apart, and are then fused."""

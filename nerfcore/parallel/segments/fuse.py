@@ -1,0 +1,95 @@
+"""The fuse stage: one model from the segments', in which every place has one owner."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from nerfcore.cache.reader import Cache
+from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.run import Run
+from nerfcore.errors import InputError
+from nerfcore.parallel.segments.plan import Plan
+from nerfcore.store.atomic import remove
+from nerfcore.store.field_file import open_field, write_fused_field
+from nerfcore.store.ply import PlyFile, SplatArrays, write_ply_parts
+from nerfcore.store.records import Record, file_digest
+from nerfcore.store.results import TRAINING
+
+log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+def fuse(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
+    start = time.perf_counter()
+    plan = Plan.read(folder.partition, Cache(scene), run.partition_settings())
+    parts = [folder.segment(number) for number in range(len(plan.cells))]
+    records = [_checked(part, number, plan, run) for number, part in enumerate(parts)]
+    for stale in (folder.splats, folder.field):
+        remove(stale)
+    if run.model == "splat":
+        counts = _fuse_splats(folder.splats, [PlyFile(part.splats) for part in parts], plan)
+    else:
+        write_fused_field(folder.field, [open_field(part.field) for part in parts], plan.record)
+        counts = {"parameters": sum(record["counts"]["parameters"] for record in records)}
+
+    phases: Counter[str] = Counter()
+    for record in records:
+        phases.update(record["phases"])
+    summary = {
+        "seconds": sum(record["seconds"] for record in records),
+        "resumed_from": None,
+        "phases": dict(phases),
+        "peak_memory_bytes": max(record["peak_memory_bytes"] for record in records),
+        "counts": counts,
+        "settings": run.model_dump(mode="json", exclude={"scenes"}),
+        "model_sha256": file_digest(folder.model(run.model)),
+        "fusion_seconds": time.perf_counter() - start,
+        "segments": records,
+    }
+    shared = "steps", "backend", "world_size", "threads", "cache_digest", "nerfcore"
+    TRAINING.write(folder.training, {key: records[0][key] for key in shared} | summary)
+    log.info("fused %d segments: %s", len(parts), counts)
+
+
+def _checked(part: RunFolder, number: int, plan: Plan, run: Run) -> Record:
+    model, cure = (
+        part.model(run.model),
+        f"Run the study again, or `nerfcore train --segment {number}`",
+    )
+    if not (model.is_file() and part.training.is_file()):
+        raise InputError(part.root, f"segment {number} is missing: it has not been trained", cure)
+    record = TRAINING.read(part.training)
+    identity = run.identity() | (
+        {"init_from": file_digest(Path(run.init_from))} if run.init_from else {}
+    )
+    stale = {
+        "it was trained for another cell": record.get("segment")
+        != {"number": number, "partition": plan.digest},
+        "it was trained with other settings": record.get("identity") != identity,
+        "the file is not the one that training wrote": record.get("model_sha256")
+        != file_digest(model),
+    }
+    if cause := next((cause for cause, found in stale.items() if found), None):
+        raise InputError(model, f"segment {number} is stale: {cause}", cure)
+    return record
+
+
+def _fuse_splats(path: Path, files: list[PlyFile], plan: Plan) -> dict[str, int]:
+    owned = [
+        np.flatnonzero(cell.holds(plan.ground.places(file.means)))
+        for file, cell in zip(files, plan.cells, strict=True)
+    ]
+
+    def parts() -> Iterator[SplatArrays]:
+        for file, rows in zip(files, owned, strict=True):
+            for first in range(0, len(rows), _ROWS_AT_ONCE):
+                yield file.read(rows[first : first + _ROWS_AT_ONCE])
+
+    count, coefficients = sum(map(len, owned)), files[0].coefficients
+    write_ply_parts(path, count, coefficients, parts())
+    return {"splats": count, "parameters": count * (11 + 3 * coefficients)}

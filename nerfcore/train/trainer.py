@@ -1,0 +1,55 @@
+"""What the loop asks of a model family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from nerfcore.store.records import Record
+
+
+class Fit(Protocol):
+    """A model in training. What it does is a function of its state and the step alone."""
+
+    def update(self, steps: range, batch: Any) -> Tensor:
+        """Train on it, and return this rank's share of the loss."""
+
+    def faults(self) -> list[str]:
+        """The parts of the state that are not finite."""
+
+    def state(self) -> dict[str, Tensor]: ...
+
+    def restore(self, state: dict[str, Tensor]) -> None: ...
+
+
+class Trainer(ABC):
+    """A model with its data. All ranks call its methods, and those of `fit`, in one order."""
+
+    fit: Fit
+    steps_per_update = 1
+    sharded = False  # whether each rank's state is some rows of the whole, and not a copy of it
+
+    def identity(self) -> Record:
+        """What else decides the result, beside the settings and the cache."""
+        return {}
+
+    def tallies(self) -> Record:
+        """What this rank has counted, for the record."""
+        return {}
+
+    @abstractmethod
+    def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
+        """This rank's input for each range of steps."""
+
+    @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """The size of the model, and of its last batch if that varies, by unit."""
+
+    @abstractmethod
+    def describe(self, steps: range) -> str:
+        """What these steps trained on."""
+
+    @abstractmethod
+    def export(self, path: Path) -> None: ...

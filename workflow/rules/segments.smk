@@ -1,0 +1,81 @@
+SEGMENT = RUN.segment("{segment}")
+
+
+rule partition:
+    input:
+        lambda wildcards: plan.partition_stamp(wildcards.scene, wildcards.run),
+        SCENE.manifest,
+    # The picture is left out, so that it outlives a plan that is refused.
+    output:
+        RUN.partition,
+    log:
+        plan.folder.log("partition", "{scene}", "{run}"),
+    threads: 1
+    resources:
+        mem_mb=2000,
+        runtime=per_photo(10, 0.002),
+    params:
+        scene=scene_folder,
+        run=run_folder,
+        flags=run_flags,
+    shell:
+        "{NERFCORE} partition {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+
+
+use rule train as train_segment with:
+    input:
+        lambda wildcards: plan.run_stamp(wildcards.scene, wildcards.run),
+        lambda wildcards: plan.start_model(wildcards.scene, wildcards.run),
+        RUN.partition,
+    output:
+        SEGMENT.splats,
+        SEGMENT.training,
+    log:
+        plan.folder.log("train-{segment}", "{scene}", "{run}"),
+    wildcard_constraints:
+        run=plan.runs_matching(splats=True),
+        segment=r"\d+",
+    params:
+        scene=scene_folder,
+        run=run_folder,
+        flags=lambda wildcards: f"{run_flags(wildcards)} --segment={wildcards.segment}",
+
+
+use rule train_segment as train_field_segment with:
+    output:
+        SEGMENT.field,
+        SEGMENT.training,
+    wildcard_constraints:
+        run=plan.runs_matching(splats=False),
+        segment=r"\d+",
+
+
+rule fuse:
+    input:
+        lambda wildcards: plan.segment_files(wildcards.scene, wildcards.run),
+        RUN.partition,
+    output:
+        RUN.splats,
+        RUN.training,
+    log:
+        plan.folder.log("fuse", "{scene}", "{run}"),
+    wildcard_constraints:
+        run=plan.runs_matching(splats=True, segmented=True),
+    threads: 1
+    resources:
+        mem_mb=lambda wildcards: 1500 + run_settings(wildcards).segments * model_mb(wildcards) // 6,
+        runtime=lambda wildcards: 10 + run_settings(wildcards).segments,
+    params:
+        scene=scene_folder,
+        run=run_folder,
+        flags=run_flags,
+    shell:
+        "{NERFCORE} fuse {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+
+
+use rule fuse as fuse_field with:
+    output:
+        RUN.field,
+        RUN.training,
+    wildcard_constraints:
+        run=plan.runs_matching(splats=False, segmented=True),
