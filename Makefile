@@ -5,7 +5,7 @@ BUILT_FROM := $(wildcard cpu_ext/* cuda_ext/math/*)
 NATIVE := $(wildcard cpu_ext/* cuda_ext/*/* tests/cuda/*.cpp)
 WORKFLOW := Snakefile $(wildcard workflow/rules/*.smk)
 
-.PHONY: setup demo test test-slow lint format bench bench-settings bench-atomics gpu-check
+.PHONY: setup demo test test-slow lint format bench bench-settings bench-atomics bench-scaling gpu-check
 
 setup: .venv/.built
 
@@ -57,6 +57,10 @@ bench-settings: setup
 
 bench-atomics: setup
 	$(BIN)/python benchmarks/atomics.py
+
+bench-scaling: setup
+	$(BIN)/python benchmarks/ranks.py
+	$(BIN)/python benchmarks/segments.py
 
 # With the set-up's Python if there is one, and else with PYTHON as it is: nothing gets installed.
 gpu-check:

@@ -90,6 +90,17 @@ class Check:
         if min(scores) < size.least_psnr:
             raise AssertionError(f"a run scored under {size.least_psnr} dB")
 
+    def ranks(self) -> None:
+        """Over NCCL on every GPU there is, and on the emulator over gloo."""
+        import torch
+
+        count = 2 if self.size is REHEARSAL else torch.cuda.device_count()
+        for name, strategy in (("splat", "ddp"), ("splat", "grendel"), ("hashgrid", "ddp")):
+            keys = self.size.runs[name] | {"strategy": strategy, "ranks_per_node": count}
+            keys |= {"batch_size": count} if name == "splat" else {}
+            if self._trained(f"{name}-{strategy}", keys) < self.report[name]["psnr"] - 2:
+                raise AssertionError(f"{strategy} scored far below one rank")
+
     def timing(self) -> None:
         import gpu_kernels
 
@@ -157,7 +168,7 @@ def main() -> None:
         sys.exit(f"Nothing was checked: {cause}.")
     with tempfile.TemporaryDirectory() as folder:
         check = Check(REHEARSAL if arguments.rehearse else FULL, Path(folder))
-        parts = check.parity, check.training, check.timing
+        parts = check.parity, check.training, check.timing, check.ranks
         results = [doctor, *(_passes(part.__name__, part) for part in parts)]
     if arguments.report:
         arguments.report.write_text(json.dumps(check.report, indent=1))

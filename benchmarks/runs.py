@@ -35,14 +35,25 @@ def train(
     scene: SceneFolder, folder: Path, keys: Record, *options: str, **variables: str
 ) -> Record:
     """The run's train.json."""
-    flags = [f"--set={key}={value}" for key, value in keys.items()]
-    _quietly("train", str(scene.root), str(folder), *flags, *options, **variables)
+    _quietly("train", str(scene.root), str(folder), *_flags(keys), *options, **variables)
     return TRAINING.read(RunFolder(folder).training)
+
+
+def train_segments(scene: SceneFolder, folder: Path, keys: Record) -> None:
+    arguments = str(scene.root), str(folder), *_flags(keys)
+    _quietly("partition", *arguments)
+    for number in range(keys["segments"]):
+        _quietly("train", *arguments, f"--segment={number}")
+    _quietly("fuse", *arguments)
 
 
 def score(scene: SceneFolder, folder: Path) -> float:
     _quietly("evaluate", str(scene.root), str(folder))
     return float(METRICS.read(RunFolder(folder).metrics)["psnr"])
+
+
+def _flags(keys: Record) -> list[str]:
+    return [f"--set={key}={value}" for key, value in keys.items()]
 
 
 def _quietly(*arguments: str, **variables: str) -> None:

@@ -31,4 +31,5 @@ def test_gpu_check_runs_from_a_bare_checkout(tmp_path):
     assert "FAILED" not in output
     report = json.loads((checkout / "report.json").read_text())
     assert report["splat"]["backend"] == report["hashgrid"]["backend"] == "cuda-emulator"
+    assert report["splat-grendel"]["world_size"] == 2
     assert any("bucketed" in group for group in report["milliseconds"].values())

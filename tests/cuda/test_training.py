@@ -25,7 +25,7 @@ from nerfcore.volume import space
 from support.commands import NERFCORE, run
 from support.devices import launcher
 from support.fake_device import FakeDevice, FakeDeviceEmulator
-from support.training import crashed, record, trained
+from support.training import crashed, record, segmented, trained
 
 FIELD = {"batch_size": 24, "march_steps": 32, "grid_resolution": 8, "steps": 20}
 FIXED = {"gradient_accumulation": "butterfly", "balancing_threshold": 4}
@@ -105,6 +105,25 @@ def test_no_tensor_is_tied_to_the_cpu(request, tmp_path, name):
         evaluate(scene, folder, device, 2)
         scores.append(json.loads(folder.metrics.read_text())["psnr"])
     assert scores[0] == pytest.approx(scores[1], abs=0.01)
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "grendel", "segments"])
+@pytest.mark.filterwarnings("ignore:.*meta parameter")
+@pytest.mark.parametrize("name", ["classic", "hashgrid"])
+def test_nor_is_one_when_the_work_is_spread(
+    tiny_scene, tmp_path, fake_device, monkeypatch, name, strategy
+):
+    """On one rank, whose collectives hand back what they are given."""
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda _: None)
+    monkeypatch.setattr(torch.distributed, "all_to_all_single", lambda to, rows, *_: to.copy_(rows))
+    name = "mcmc" if (name, strategy) == ("hashgrid", "grendel") else name
+    keys = RUNS[name] | FIXED | {"device": "cuda", "steps": 6}
+    if strategy == "segments":
+        folder, _ = segmented(tiny_scene, tmp_path, segments=2, **keys)
+    else:
+        folder = trained(tiny_scene, tmp_path, strategy=strategy, **keys)
+    evaluate(tiny_scene, folder, "cuda", 2)
+    assert json.loads(folder.metrics.read_text())["psnr"] > 5
 
 
 @pytest.mark.parametrize(

@@ -32,9 +32,8 @@ from nerfcore.parallel.segments.segment import SegmentCache
 from nerfcore.parallel.segments.sight import sight_of
 from nerfcore.store.field_file import open_field, write_fused_field
 from nerfcore.store.ply import PlyFile
-from nerfcore.train.stage import train
 
-from support.training import record, scored, small, trained
+from support.training import record, scored, segmented, trained
 
 CPU = torch.device("cpu")
 TILT = Rotation.from_rotvec([0.7, -1.9, 0.4]).as_matrix()
@@ -50,15 +49,6 @@ def survey():
     eyes = [TILT @ (x, y, 10) for x in range(-45, 50, 10) for y in (-10, 10)]
     cameras = [Camera(96, 72, 80, 80, 48, 36, rotation, -rotation @ eye) for eye in eyes]
     return cameras, points @ TILT.T
-
-
-def segmented(scene, folder, **keys):
-    run, folder = parse_run(small(strategy="segments", **keys), "test"), RunFolder(folder)
-    partition(scene, folder, run)
-    for number in range(run.segments):
-        train(scene, folder, run, 2, segment=number)
-    fuse(scene, folder, run)
-    return folder, run
 
 
 def test_the_ground_is_found_under_trees_and_strays():
@@ -130,7 +120,9 @@ def test_a_field_cut_into_segments_renders_as_it_did_whole(scene, tmp_path, keys
         torch.testing.assert_close(*pictures, rtol=0, atol=1e-5)
     assert fused.tallies["rays"] > 1.5 * fused.tallies["pixels"]
 
-    far = plan.ground.origin + 1.5 * model.space.radius * (plan.ground.axes[0] + plan.ground.axes[1])
+    far = plan.ground.origin + 1.5 * model.space.radius * (
+        plan.ground.axes[0] + plan.ground.axes[1]
+    )
     downward = plan.ground.axes * [[1], [-1], [-1]]
     fresh = FusedField(open_field(folder.field), CPU)
     fresh.render(

@@ -7,6 +7,8 @@ import pytest
 from nerfcore.config.folders import RunFolder
 from nerfcore.config.presets import parse_run
 from nerfcore.evaluate.stage import evaluate
+from nerfcore.parallel.segments.fuse import fuse
+from nerfcore.parallel.segments.partition import partition
 from nerfcore.train.stage import train
 
 _HASH = {"hash_levels": 6, "hash_log2_size": 13, "hash_resolution": 128}
@@ -32,6 +34,15 @@ def trained(scene, folder, threads=2, report=lambda _: None, **keys):
     folder = RunFolder(folder)
     train(scene, folder, parse_run(small(**keys), "test"), threads, report)
     return folder
+
+
+def segmented(scene, folder, **keys):
+    run, folder = parse_run(small(strategy="segments", **keys), "test"), RunFolder(folder)
+    partition(scene, folder, run)
+    for number in range(run.segments):
+        train(scene, folder, run, 2, segment=number)
+    fuse(scene, folder, run)
+    return folder, run
 
 
 def crashed(scene, folder, after, **keys):
