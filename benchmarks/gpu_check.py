@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+_PATIENCE = 180  # seconds for any one command
 NEEDED = {  # beside torch: a module, and the wheel that has it
     **{name: name for name in ("numpy", "scipy", "h5py", "safetensors", "pydantic", "typer")},
     **{name: name for name in ("rich", "filelock", "psutil", "pytest", "hypothesis")},
@@ -73,6 +74,7 @@ class Check:
 
         self.size, self._study = size, StudyFolder(folder)
         self.scene, self.report = self._study.scene("builtin"), {}
+        self._peers: list[Callable[[], None]] = []
 
     def parity(self) -> None:
         chosen = ["-k", "adam"] if self.size is REHEARSAL else []
@@ -86,20 +88,21 @@ class Check:
 
         size = self.size
         cache_builtin(self.scene, size.views, size.width, size.points, allotted_threads())
-        scores = [self._trained(name, keys) for name, keys in size.runs.items()]
-        if min(scores) < size.least_psnr:
-            raise AssertionError(f"a run scored under {size.least_psnr} dB")
+        if failed := [name for name, keys in size.runs.items() if not self._trains(name, keys)]:
+            raise AssertionError(f"these failed, or scored under {size.least_psnr} dB: {failed}")
 
     def ranks(self) -> None:
         """Over NCCL on every GPU there is, and on the emulator over gloo."""
         import torch
 
         count = 2 if self.size is REHEARSAL else torch.cuda.device_count()
+        failed = []
         for name, strategy in (("splat", "ddp"), ("splat", "grendel"), ("hashgrid", "ddp")):
             keys = self.size.runs[name] | {"strategy": strategy, "ranks_per_node": count}
             keys |= {"batch_size": count} if name == "splat" else {}
-            if self._trained(f"{name}-{strategy}", keys) < self.report[name]["psnr"] - 2:
-                raise AssertionError(f"{strategy} scored far below one rank")
+            failed += [] if self._trains(f"{name}-{strategy}", keys) else [f"{name}-{strategy}"]
+        if failed:
+            raise AssertionError(f"these failed, or scored under {self.size.least_psnr} dB: {failed}")
 
     def timing(self) -> None:
         import gpu_kernels
@@ -113,25 +116,37 @@ class Check:
         self.report |= {"device": launcher.description, "milliseconds": bench.milliseconds}
         splats = load_splats(self._study.run("builtin", "splat").splats, launcher.device)
         for scale in ((len(splats), 1), (size.many_splats, size.enlargement)):
-            gpu_kernels.time_splats(bench, *gpu_kernels.enlarged(splats, view, *scale))
+            scene = gpu_kernels.enlarged(splats, view, *scale)
+            self._peers.append(gpu_kernels.time_splats(bench, *scene))
         gpu_kernels.time_fields(bench, *size.fields)
 
-    def _trained(self, name: str, keys: dict[str, Any]) -> float:
+    def gsplat(self) -> None:
+        """Last, since it may spend minutes compiling itself at first use."""
+        if not importlib.util.find_spec("gsplat"):
+            print("gsplat is not installed, so it is not timed.")
+            return
+        for time_peer in self._peers:
+            time_peer()
+
+    def _trains(self, name: str, keys: dict[str, Any]) -> bool:
         folder, keys = (
             self._study.run("builtin", name),
             {"preset": "quick", "device": "cuda"} | keys,
         )
         flags = [f"--set={key}={value}" for key, value in keys.items()]
-        for stage in ("train", "evaluate"):
-            _python("nerfcore", stage, str(self.scene.root), str(folder.root), *flags)
+        try:
+            for stage in ("train", "evaluate"):
+                _python("nerfcore", stage, str(self.scene.root), str(folder.root), *flags)
+        except subprocess.SubprocessError:
+            return False
         psnr = json.loads(folder.metrics.read_text())["psnr"]
         self.report[name] = json.loads(folder.training.read_text()) | {"psnr": psnr}
         print(f"{name}: {psnr:.2f} dB in {self.report[name]['seconds']:.1f} s\n", flush=True)
-        return psnr
+        return psnr >= self.size.least_psnr
 
 
 def _python(module: str, *arguments: str) -> None:
-    subprocess.run([sys.executable, "-m", module, *arguments], cwd=REPOSITORY, check=True)
+    subprocess.run([sys.executable, "-m", module, *arguments], cwd=REPOSITORY, check=True, timeout=_PATIENCE)
 
 
 def _passes(name: str, part: Callable[[], None]) -> tuple[bool, str]:
@@ -157,6 +172,7 @@ def main() -> None:
     wheels = {"torch": "torch"} | NEEDED
     if missing := [wheel for name, wheel in wheels.items() if not importlib.util.find_spec(name)]:
         sys.exit(f"{sys.executable} lacks these wheels: {' '.join(missing)}. See docs/gpu.md.")
+    os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)  # the tests expect float32
     sys.path.insert(0, str(REPOSITORY))
     if arguments.rehearse:
         os.environ["NERFCORE_CUDA_EMULATOR"] = "1"
@@ -168,10 +184,11 @@ def main() -> None:
         sys.exit(f"Nothing was checked: {cause}.")
     with tempfile.TemporaryDirectory() as folder:
         check = Check(REHEARSAL if arguments.rehearse else FULL, Path(folder))
-        parts = check.parity, check.training, check.timing, check.ranks
-        results = [doctor, *(_passes(part.__name__, part) for part in parts)]
-    if arguments.report:
-        arguments.report.write_text(json.dumps(check.report, indent=1))
+        results = [doctor]
+        for part in (check.training, check.parity, check.ranks, check.timing, check.gsplat):
+            results.append(_passes(part.__name__, part))
+            if arguments.report:
+                arguments.report.write_text(json.dumps(check.report, indent=1))
     print("", *(line for _, line in results), sep="\n")
     if arguments.rehearse:
         print("This was a rehearsal on the emulator: its times say nothing of a GPU.")

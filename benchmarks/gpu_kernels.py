@@ -59,7 +59,8 @@ def enlarged(splats: Splats, view: View, count: int, factor: int) -> tuple[Splat
     return many, View(view.name, camera, pixels.to(many.table.device), None, pixels[..., 0].numel())
 
 
-def time_splats(bench: Bench, splats: Splats, view: View) -> None:
+def time_splats(bench: Bench, splats: Splats, view: View) -> Callable[[], None]:
+    """Returns what times gsplat on the same work."""
     camera, table, kernels, degree = view.camera, splats.table, bench.kernels, splats.degree
     rows, size = range(camera.height), f"{len(splats):,} splats, {camera.width}x{camera.height}"
     timed, target = partial(bench, size), Target(view.pixels, None, BLACK)
@@ -82,11 +83,12 @@ def time_splats(bench: Bench, splats: Splats, view: View) -> None:
     timed = partial(bench, f"{size}: render and backward")
     for way in candidates():
         timed(str(way), both_ways, CudaKernels(bench.launcher, *way))
-    try:
+
+    def time_peer() -> None:
         image = timed("gsplat", _gsplat(splats, view, d_image))
-        print(f"  gsplat's picture differs by {(image - raster.image).abs().mean():.0e} on average")
-    except Exception as error:  # it compiles at first use, which fails in many ways
-        print(f"  gsplat was not timed: {type(error).__name__}: {error}")
+        print(f"  {size}: the pictures differ by {(image - raster.image).abs().mean():.0e} on average")
+
+    return time_peer
 
 
 def _gsplat(splats: Splats, view: View, d_image: torch.Tensor) -> Callable[[], torch.Tensor]:

@@ -8,8 +8,8 @@ from runs import prepare, real_capture, score, train
 from nerfcore.config.folders import RunFolder
 
 BASES = {
-    "hashgrid": {"steps": 300, "progressive_resolution": 0},
-    "mlp": {"steps": 200},
+    "hashgrid": {"steps": 200, "progressive_resolution": 0},
+    "mlp": {"steps": 60},
     "splat": {"steps": 1000},
 }
 CHANGES = {

@@ -21,7 +21,7 @@ from nerfcore.store.ply import PlyFile, SplatArrays, read_ply, write_ply_parts
 from nerfcore.store.records import Record
 
 # They say how a field was trained, and nothing that rendering it needs.
-_UNSAVED = {"init_from", "strategy", "segments", "segment_overlap", "segment_strategy"}
+_UNSAVED = {"init_from", "strategy", "segments", "segment_overlap"}
 
 
 def save_splats(path: Path, count: int, degree: int, tables: Iterable[Tensor]) -> None:

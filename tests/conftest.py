@@ -1,6 +1,7 @@
 """The fixtures import what they need, so that the CUDA tests run where pycolmap is missing."""
 
 import pytest
+import torch
 from hypothesis import settings
 
 from nerfcore.capture.builtin import write_moving_capture
@@ -10,6 +11,16 @@ from nerfcore.kernels import backends
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_gpu_for_commands():
+    """`device: auto` in a command means the CPU. This process finds its GPU first, and keeps it."""
+    if torch.cuda.is_available():
+        torch.cuda.init()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
 
 
 @pytest.fixture(autouse=True)

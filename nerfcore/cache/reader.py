@@ -9,7 +9,6 @@ from typing import Any
 import h5py
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from nerfcore.cache.format import (
     BAND_ROWS,
@@ -24,6 +23,7 @@ from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.geometry.bounds import scene_bounds
 from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.geometry.region import Region
 from nerfcore.geometry.view import View
 from nerfcore.store.records import Record, file_digest
 
@@ -45,6 +45,8 @@ class Cache:
 
         self.names: list[str] = [name.decode() for name in index["name"]]
         self.training: list[int] = np.flatnonzero(~index["held_out"]).tolist()
+        self.epoch = self.training  # the views of one pass, in which some may come twice
+        self.region = Region()
         self.held_out: list[int] = np.flatnonzero(index["held_out"]).tolist()
         self.points: Float64 = index["points"]
         self.colors: Bytes = index["colors"]
@@ -54,14 +56,6 @@ class Cache:
         self.bounds = scene_bounds([cameras[view] for view in self.training], self.points)
         self.cameras = [replace(camera, near=self.bounds.near) for camera in cameras]
         self._first_band = np.cumsum([0, *(-(-index["size"][:, 1] // BAND_ROWS))])
-
-    def concerns(self, points: Float64) -> NDArray[np.bool_]:
-        """Which of these points training on this cache is about. For a whole scene, all."""
-        return np.ones(len(points), bool)
-
-    def surrounds(self, points: Float64) -> NDArray[np.bool_]:
-        """Which of them it is to get right, and does not merely see on the way."""
-        return self.concerns(points)
 
     def view_bytes(self, view: int) -> int:
         width, height = self._index["size"][view]

@@ -35,8 +35,8 @@ class ViewSampler:
         self._resident: dict[int, View] = {}
 
     def view_at(self, step: int) -> int:
-        training = self._cache.training
-        return training[shuffled(self._seed, len(training), step)]
+        epoch = self._cache.epoch
+        return epoch[shuffled(self._seed, len(epoch), step)]
 
     def batches(self, schedule: Iterable[range]) -> Generator[list[View], None, None]:
         """The views of each range of steps. The next batch loads while this one is used."""

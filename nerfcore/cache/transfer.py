@@ -23,6 +23,7 @@ class Transfer:
         """On the producer's thread. torch reuses a pinned buffer only once its copy is done."""
         if self._stream is None:
             return tensor.to(self._device), None
+        torch.cuda.set_device(self._device)  # or leaving the stream would wake GPU 0 on this thread
         with self._stream:
             sent = tensor.pin_memory().to(self._device, non_blocking=True)
             return sent, self._stream.record_event()

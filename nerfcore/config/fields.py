@@ -9,11 +9,11 @@ from nerfcore.config.run import Run
 
 
 class FieldRun(Run):
-    OPERATIONAL: ClassVar = Run.OPERATIONAL | {"input_sampling"}
     # A model to start from must agree in these, since they decide the shapes of its parts.
     SHAPING: ClassVar = frozenset({"model", "sampler", "grid_resolution"})
 
     steps: int = Field(20_000, ge=1, description="Batches. Schedules stretch to fit")
+    segment_overlap: float = Field(0.1, ge=0, le=1, description="Wider, to blend over")
     target_samples: int = Field(
         1 << 18, ge=256, description="The batch's rays adapt to give this many samples"
     )
@@ -52,6 +52,12 @@ class FieldRun(Run):
         if variant == "bucketed":
             raise ValueError("Only splats have buckets: use `butterfly`, `serialized` or `auto`")
         return variant
+
+    def unlike(self, source: "FieldRun") -> str | None:
+        """The keys of a model that keep this run from starting from it."""
+        keys = ["model"] if source.model != self.model else sorted(self.SHAPING)
+        differing = [key for key in keys if getattr(source, key) != getattr(self, key)]
+        return ", ".join(f"`{key}: {getattr(source, key)}`" for key in differing) or None
 
     @property
     def max_rays(self) -> int:

@@ -12,11 +12,14 @@ _SEGMENT_KEYS = "segments", "segment_overlap", "segment_strategy"
 class Run(Settings):
     """The keys of every model family."""
 
-    # They change how a result is reached but not the result, so checkpoints outlive them.
+    # They change the times but not the model, so checkpoints outlive them.
+    TIMED: ClassVar = frozenset(
+        {"nodes", "ranks_per_node", "segment_strategy", "balance_pixels", "redistribute"}
+        | {"gradient_accumulation", "balancing_threshold", "input_sampling"}
+    )
+    # They are not even what anyone measures.
     OPERATIONAL: ClassVar = frozenset(
         {"scenes", "device", "checkpoint_every", "cache_memory_mb", "tensorboard", "profile"}
-        | {"gradient_accumulation", "balancing_threshold", "nodes", "ranks_per_node"}
-        | {"balance_pixels", "redistribute"}
     )
 
     model: Literal["splat", "hashgrid", "voxels", "mlp", "dynamic"] = Field(
@@ -35,7 +38,7 @@ class Run(Settings):
     ranks_per_node: int = Field(1, ge=1, le=256, description="Processes on each: one for each GPU")
     segments: int = Field(1, ge=1, le=4096, description="Cells, with `strategy: segments`")
     segment_overlap: float = Field(
-        0.1, ge=0, le=1, description="Trained beyond a cell's borders, as a share of its side"
+        0.05, ge=0, le=1, description="Trained beyond a cell's borders, as a share of its side"
     )
     segment_strategy: Literal["ddp", "grendel"] | None = Field(
         None, description="Of a segment on several ranks. Unset: `grendel` for splats, else `ddp`"
@@ -92,7 +95,12 @@ class Run(Settings):
 
     def identity(self) -> dict[str, Any]:
         """What decides the trained model."""
-        return self.changed(type(self).model_fields.keys() - self.OPERATIONAL - {"preset"})
+        keys = type(self).model_fields.keys() - self.OPERATIONAL - self.TIMED - {"preset"}
+        return self.changed(keys if self.strategy == "segments" else keys - {"strategy"})
+
+    def timed(self) -> dict[str, Any]:
+        """What else decides how long it takes."""
+        return self.changed(type(self).model_fields.keys() & {"strategy", *self.TIMED})
 
 
 class SplatRun(Run):

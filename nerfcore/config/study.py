@@ -11,6 +11,7 @@ import yaml
 from pydantic import Field
 
 from nerfcore.config.base import Settings, as_mapping, unknown
+from nerfcore.config.fields import FieldRun
 from nerfcore.config.presets import parse_run
 from nerfcore.config.run import Run
 from nerfcore.config.scene import Scene
@@ -74,6 +75,9 @@ def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: s
             raise InputError(
                 where, f"`init_from` names `{parent}`, another `model`", "Use the same"
             )
+        source = runs[chain[-1]]
+        if isinstance(child, FieldRun) and isinstance(source, FieldRun) and (keys := child.unlike(source)):
+            raise InputError(where, f"`init_from` names `{parent}`, which has {keys}", "Use the same")
         if child.model != "splat" and runs[chain[-1]].strategy == "segments":
             raise InputError(
                 where, f"`init_from` names `{parent}`, which is many fields", "Name a run of one"

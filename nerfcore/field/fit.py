@@ -106,7 +106,7 @@ class FieldFit:
 
     def state(self) -> dict[str, Tensor]:
         model = {f"model.{name}": value for name, value in self.model.state_dict().items()}
-        batch = {"rays": torch.tensor(self._batch.rays)}
+        batch = {"rays": torch.tensor(self._batch.rays), "last": torch.tensor([*self.last_batch.values()])}
         return model | batch | self._optimizer.state() | self._precision.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -116,3 +116,4 @@ class FieldFit:
         self._optimizer.restore(state)
         self._precision.restore(state)
         self._batch.rays = int(state["rays"])
+        self.last_batch = dict(zip(self.last_batch, state["last"].tolist(), strict=True))

@@ -149,23 +149,22 @@ class FieldModel(nn.Module):
     def render(self, camera: Camera, background: Color) -> Tensor:
         """(height, width, 3)"""
         rays = RayCaster([camera], self.space).whole_view(0).to(self.grid.thickness.device)
-        color, opacity = self.render_rays(rays)
+        color, opacity, _ = self.render_rays(rays)
         color += (1 - opacity[:, None]) * color.new_tensor(background)
         return color.view(camera.height, camera.width, 3)
 
     @torch.no_grad()
     def render_rays(
         self, rays: Rays, span: Tensor | None = None, light: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Colours (R, 3) on black, and opacities (R,)."""
+    ) -> tuple[Tensor, ...]:
+        """Colours (R, 3) on black, opacities and depths."""
         at_once, parts = 1024 if self.run.sampler == "dense" else 8192, []
         for first in range(0, len(rays), at_once):
             own = slice(first, first + at_once)
             limits = (None if part is None else part[..., own] for part in (span, light))
-            parts.append(self.shade(rays[own], self.sample(rays[own], None, *limits).samples, None))
-        return torch.cat([part.color for part in parts]), torch.cat(
-            [part.opacity for part in parts]
-        )
+            part = self.shade(rays[own], self.sample(rays[own], None, *limits).samples, None)
+            parts.append((part.color, part.opacity, part.depth))
+        return tuple(torch.cat(pieces) for pieces in zip(*parts, strict=True))
 
     def _sigma_fn(self, rays: Rays, density: Callable[[Tensor, Tensor], Tensor]) -> SigmaFn:
         return lambda *parts: density(*self._points(rays, *parts))

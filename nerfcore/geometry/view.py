@@ -34,7 +34,7 @@ class View:
             )
 
         valid = None if self.valid is None else (averaged(255 * self.valid) == 255).byte()
-        count = width * height if valid is None else int(valid.sum())
+        count = round(self.valid_count * width * height / self.pixels[..., 0].numel())
         return View(self.name, camera, averaged(self.pixels), valid, count)
 
     def cropped(self, rows: range) -> "View":

@@ -25,6 +25,7 @@ Example = Callable[[Kernels], examples.Results]
 # Of a column's length. Where a kernel decides, as at alpha's cut-off, rounding can tip it.
 _TOLERANCE = 2e-4
 _DECIDING: dict[Example, float] = {examples.blending: 2e-3, examples.marching: 1e-2}
+_TF32_TOLERANCE = 0.1  # where the user lets cuBLAS round to 10 bits, a ReLU can tip too
 _ACCUMULATING: dict[Example, tuple[str, ...]] = {
     examples.blending: VARIANTS,
     examples.hash_encoding: VARIANTS[:3],
@@ -96,7 +97,15 @@ def _compare(
     differences = {name: _difference(actual[name], expected[name]) for name in expected}
     worst = max(differences, key=differences.__getitem__)
     operation = example.__name__.replace("_", " ") + (f", {variant}" if variant else "")
-    return Finding(operation, worst, differences[worst], _DECIDING.get(example, _TOLERANCE))
+    coarse = example is examples.network and actual[worst].is_cuda and _uses_tf32()
+    tolerance = _TF32_TOLERANCE if coarse else _DECIDING.get(example, _TOLERANCE)
+    return Finding(operation, worst, differences[worst], tolerance)
+
+
+def _uses_tf32() -> bool:
+    """By trying it, since there are several ways to ask for it."""
+    fine = torch.full((256, 256), 1 + 2**-15, device="cuda")
+    return bool((fine @ torch.eye(256, device="cuda") != fine).any())
 
 
 def _difference(actual: Tensor, expected: Tensor) -> float:

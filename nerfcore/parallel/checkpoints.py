@@ -1,6 +1,5 @@
 """Checkpoints of many ranks, which any other number of ranks can resume."""
 
-from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -41,26 +40,30 @@ class RankCheckpoints(Checkpoints):
         checkpoint, fault = None, None
         try:
             checkpoint = super()._load(path)
-            if checkpoint and self._sharded:
-                checkpoint = replace(checkpoint, tensors=self._own(checkpoint.record["parts"]))
         except ValueError as error:
             fault = str(error)
         if faults := [*filter(None, self._ranks.gather_records(fault))]:
             raise ValueError(faults[0])
         return checkpoint
 
-    def _own(self, parts: list[Record]) -> dict[str, torch.Tensor]:
+    def _tensors(self, file: TensorFile) -> dict[str, torch.Tensor]:
+        """Whether it was saved in parts has no bearing on whether we take a part."""
+        if "parts" not in file.record["record"]:
+            if not self._sharded:
+                return file.read()
+            own = self._ranks.share_of(file.rows)
+            return file.read(rows=slice(own.start, own.stop))
+        parts = file.record["record"]["parts"]
         edges = [0, *accumulate(part["rows"] for part in parts)]
-        held = [range(*pair) for pair in pairwise(edges)]
-        same = len(parts) == self._ranks.size
-        own = held[self._ranks.rank] if same else self._ranks.share_of(edges[-1])
-        needed = [
-            k for k, rows in enumerate(held) if rows.start < own.stop and own.start < rows.stop
-        ]
+        held, own = [range(*pair) for pair in pairwise(edges)], range(edges[-1])
+        if self._sharded:
+            same = len(parts) == self._ranks.size
+            own = held[self._ranks.rank] if same else self._ranks.share_of(edges[-1])
+        needed = [k for k, rows in enumerate(held) if rows.start < own.stop and own.start < rows.stop]
         pieces = []
         for number in needed or [0]:  # with no rows, it still needs the tensors' shapes
-            file, first = TensorFile(self._folder / parts[number]["file"]), held[number].start
-            if file.checksum != parts[number]["sha256"]:
+            part, first = TensorFile(self._folder / parts[number]["file"]), held[number].start
+            if part.checksum != parts[number]["sha256"]:
                 raise ValueError(f"{parts[number]['file']} belongs to another attempt")
-            pieces.append(file.read(rows=slice(max(own.start - first, 0), own.stop - first)))
+            pieces.append(part.read(rows=slice(max(own.start - first, 0), own.stop - first)))
         return {name: torch.cat([piece.pop(name) for piece in pieces]) for name in list(pieces[0])}

@@ -79,8 +79,8 @@ class Ranks:
         try:
             with self.clock.aside("communication"):
                 yield
-        except torch.OutOfMemoryError:
-            raise
+        except (torch.OutOfMemoryError, torch.AcceleratorError, dist.DistBackendError):
+            raise  # these are our own, and their text is the best account
         except RuntimeError as error:
             raise RankLost(
                 f"Another rank has died or does not answer ({str(error).splitlines()[0]}). "

@@ -8,10 +8,11 @@ from torch import Tensor
 from nerfcore.config.run import SplatRun
 from nerfcore.errors import TrainingError
 from nerfcore.geometry.camera import Camera
+from nerfcore.geometry.region import Region
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Color, Kernels, Target
 from nerfcore.kernels.timing import Stopwatch
-from nerfcore.schedule import Draw, generator
+from nerfcore.schedule import Draw, generator, passes
 from nerfcore.splat.densify.base import Densifier, Shares
 from nerfcore.splat.densify.classic import ClassicDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier
@@ -21,6 +22,7 @@ from nerfcore.splat.schedule import active_degree
 
 _DENSIFIERS = {"none": Densifier, "classic": ClassicDensifier, "mcmc": McmcDensifier}
 _SSIM_RADIUS = 5
+_STEPS_BETWEEN_LIMITS = 8
 
 
 def with_halo(rows: range, camera: Camera, halo: int = 2 * _SSIM_RADIUS) -> range:
@@ -55,6 +57,9 @@ class SplatFit:
         """Of the whole model."""
         return self._shares.total
 
+    def keep_to(self, region: Region) -> None:
+        self._densifier.region = region
+
     def own_steps(self, steps: range) -> range:
         """Those of a batch whose views `update` is to be given."""
         return steps
@@ -64,6 +69,8 @@ class SplatFit:
         loss = self._backpropagate(steps, views)
         self._densifier.before_update()
         self._optimizer.update(steps)
+        if passes(steps, _STEPS_BETWEEN_LIMITS):
+            self._limit_scales()
         self._clock.lap("optimizer")
         if self._densifier.after_update(steps):
             self._after_densification()
@@ -131,13 +138,17 @@ class SplatFit:
         self._densifier.observe(steps, camera, screen, d_screen)
         self._clock.lap("densify")
 
+    def _limit_scales(self) -> None:
+        if (largest := self._densifier.region.largest_scales(self.splats.means)) is not None:
+            self.splats.log_scales.clamp_(max=largest.log()[:, None])
+
     def _after_densification(self) -> None:
         self._shares.recount(len(self.splats))
 
     def _background(self, step: int, view: View) -> Color:
         """Random behind alpha, or splats of the background's colour could float there unseen."""
         if view.pixels.shape[2] == 3:
-            return 0.0, 0.0, 0.0
+            return self._densifier.region.backdrop or (0.0, 0.0, 0.0)
         red, green, blue = generator(self._run.seed, Draw.BACKGROUND, step).random(3).tolist()
         return red, green, blue
 

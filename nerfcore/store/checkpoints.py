@@ -66,4 +66,7 @@ class Checkpoints:
         CHECKPOINT.check_version(path, header["version"])
         if header["identity"] != self._identity:
             return None
-        return Checkpoint(header["step"], file.read(), header["record"])
+        return Checkpoint(header["step"], self._tensors(file), header["record"])
+
+    def _tensors(self, file: TensorFile) -> dict[str, torch.Tensor]:
+        return file.read()

@@ -46,6 +46,11 @@ class TensorFile:
         if self.checksum != _checksum(self.record, self._mapped):
             raise ValueError("its checksum fails")
 
+    @property
+    def rows(self) -> int:
+        """Of its first tensor."""
+        return len(next(iter(self._mapped.values())))
+
     def read(self, prefix: str = "", rows: slice | None = None) -> dict[str, Tensor]:
         """The tensors whose names have the prefix, without it; or these rows of them."""
         return {

@@ -69,7 +69,7 @@ class FieldTrainer(Trainer):
 def _fresh(run: FieldRun, cache: Cache) -> FieldModel:
     cameras = [cache.cameras[view] for view in cache.training]
     # An object's rays end at the main cube, so that must hold all that they see.
-    focus = None if cache.has_alpha else cache.points[cache.surrounds(cache.points)]
+    focus = None if cache.has_alpha else cache.points[cache.region.surrounds(cache.points)]
     model = FieldModel(
         run, field_space(cameras, cache.points, cache.bounds, cache.has_alpha, focus)
     )
@@ -77,18 +77,21 @@ def _fresh(run: FieldRun, cache: Cache) -> FieldModel:
     def seen(centers: Tensor, radii: Tensor) -> Tensor:
         return torch.from_numpy(seen_by_any(cameras, model.space, centers.numpy(), radii.numpy()))
 
+    def solid(centers: Tensor, radii: Tensor) -> Tensor:
+        radius, center = model.space.radius, model.space.center
+        balls = centers.double().numpy() * radius + center, radii.numpy() * radius
+        return torch.from_numpy(cache.region.may_hold(*balls))
+
     if run.sampler == "grid":
         model.grid.keep_only(seen)
+        model.grid.keep_only(solid, across=64)
     return model
 
 
 def _continued(run: FieldRun, path: Path) -> FieldModel:
     source = load_field(path, torch.device("cpu"))
-    for key in sorted(run.SHAPING, key=lambda key: key != "model"):
-        if (theirs := getattr(source.run, key)) != getattr(run, key):
-            raise InputError(
-                path, f"has `{key}: {theirs}`, so this run cannot start from it", "Use the same"
-            )
+    if keys := run.unlike(source.run):
+        raise InputError(path, f"has {keys}, so this run cannot start from it", "Use the same")
     if isinstance(run, VoxelRun) and isinstance(source.run, VoxelRun):
         theirs = source.run.voxel_resolution
         if run.voxel_resolution not in [theirs << doublings for doublings in range(9)]:

@@ -13,7 +13,7 @@ from nerfcore.train.loop import Progress, Watcher
 
 log = logging.getLogger(__name__)
 
-_SHORT_RUN = 100  # steps: too few to count on two reports in the second half
+_SHORT_RUN = 100  # updates: too few to count on two reports in the second half
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def tensorboard_log(folder: Path, first_step: int) -> Iterator[Watcher]:
 
 
 @contextmanager
-def profiler_trace(path: Path, first_step: int, steps: int) -> Iterator[Watcher]:
+def profiler_trace(path: Path, first_step: int, steps: int, batch: int) -> Iterator[Watcher]:
     """Traces the updates between two reports, from the middle of the run on."""
     profiler = torch.profiler.profile(with_stack=True)  # the stack is what shows native kernels
     state = "waiting"
@@ -60,7 +60,7 @@ def profiler_trace(path: Path, first_step: int, steps: int) -> Iterator[Watcher]
         state = "tracing"
         profiler.start()
 
-    if first_step < steps and (steps <= 2 * first_step or steps - first_step <= _SHORT_RUN):
+    if first_step < steps and (steps <= 2 * first_step or steps - first_step <= _SHORT_RUN * batch):
         start()
     try:
         yield watch

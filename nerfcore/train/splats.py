@@ -14,6 +14,7 @@ from nerfcore.cache.reader import Cache
 from nerfcore.cache.sampler import ViewSampler
 from nerfcore.cache.transfer import views_on
 from nerfcore.config.run import SplatRun
+from nerfcore.errors import InputError
 from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Kernels
@@ -42,6 +43,7 @@ class SplatTrainer(Trainer):
         self._sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
         start = self._start()
         self.fit = self._new_fit(Splats(start.table.to(kernels.device), start.degree))
+        self.fit.keep_to(cache.region)
 
     def _new_fit(self, start: Splats) -> SplatFit:
         common = start, self._run, self._cache.bounds.extent, self._kernels
@@ -60,7 +62,9 @@ class SplatTrainer(Trainer):
             points, colors = starting_cloud(run, cache.points, cache.colors, cameras, cache.bounds)
             return starting_splats(run, points, colors, cache.bounds, self._own_rows(len(points)))
         file = PlyFile(Path(run.init_from))
-        rows = np.flatnonzero(cache.concerns(file.means))
+        rows = np.flatnonzero(cache.region.concerns(file.means))
+        if not len(rows):
+            raise InputError(run.init_from, "has no splat in this part of the scene", "Name a model in the scene's frame")
         most_opaque = np.argsort(-file.opacity_logits[rows], kind="stable")[: run.max_gaussians]
         rows = np.sort(rows[most_opaque])
         own = file.read(rows[self._own_rows(len(rows))])

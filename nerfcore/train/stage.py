@@ -19,7 +19,7 @@ from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
 from nerfcore.parallel.segments.segment import SegmentCache
 from nerfcore.store.atomic import remove, write_text
 from nerfcore.store.checkpoints import Checkpoint
-from nerfcore.store.records import Record, file_digest
+from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.results import TRAINING
 from nerfcore.train.fields import FieldTrainer
 from nerfcore.train.loop import Loop, Watcher
@@ -59,7 +59,7 @@ def train(
             TRAINING.write(
                 own.training, record | {"model_sha256": file_digest(own.model(run.model))}
             )
-            write_text(own.finished, "")
+            write_text(own.finished, _timed_as(run, kernels))
             log.info("trained for %d steps in %.1f s", run.steps, record["seconds"])
 
 
@@ -81,9 +81,9 @@ def _train(
     identity = {"run": settings, "cache": cache.digest, **part, **trainer.identity()}
     checkpoints = RankCheckpoints(folder.checkpoints, identity, ranks, trainer.sharded)
     checkpoint = checkpoints.load_newest()
-    if reason := ranks.gather_records(checkpoint and _why_again(checkpoint, run, folder))[0]:
+    if reason := ranks.gather_records(checkpoint and _why_again(checkpoint, run, folder, kernels))[0]:
         log.info("training again, as the finished run %s", reason)
-        checkpoint = None
+        checkpoint = checkpoints.newest = None
     if checkpoint is None and ranks.leads:
         for stale in (
             folder.tensorboard,
@@ -100,7 +100,7 @@ def _train(
         if run.tensorboard and ranks.leads:
             watchers.append(stack.enter_context(tensorboard_log(folder.tensorboard, first)))
         if run.profile and ranks.leads:
-            watchers.append(stack.enter_context(profiler_trace(folder.trace, first, run.steps)))
+            watchers.append(stack.enter_context(profiler_trace(folder.trace, first, run.steps, trainer.steps_per_update)))
         loop.train(stack.enter_context(stop_requests()), watchers)
         entries = loop.ledger.entries()
         if ranks.leads:
@@ -127,13 +127,17 @@ def _train(
     }
 
 
-def _why_again(checkpoint: Checkpoint, run: Run, folder: RunFolder) -> str | None:
+def _why_again(checkpoint: Checkpoint, run: Run, folder: RunFolder, kernels: Kernels) -> str | None:
     """Why a finished run's model will not do, though it is the same."""
     if checkpoint.step < run.steps:
         return None
     wanted = {folder.tensorboard: run.tensorboard, folder.trace: run.profile}
     if any(asked and not path.exists() for path, asked in wanted.items()):
         return "left no TensorBoard log or no trace"
-    if folder.finished.exists() and len(checkpoint.record["ranks"]) != run.world_size:
-        return "was timed on another number of ranks"
+    if folder.finished.exists() and folder.finished.read_text() != _timed_as(run, kernels):
+        return "was timed on other ranks, on another back end, or with other settings"
     return None
+
+
+def _timed_as(run: Run, kernels: Kernels) -> str:
+    return digest([run.timed(), kernels.name])

@@ -79,12 +79,13 @@ class OccupancyGrid(nn.Module):
         torch.gt(self.thickness, threshold, out=self.occupied)
 
     @torch.no_grad()
-    def keep_only(self, wanted_fn: Callable[[Tensor, Tensor], Tensor]) -> None:
+    def keep_only(self, wanted_fn: Callable[[Tensor, Tensor], Tensor], across: int = 32) -> None:
         """Empty for good the places that `wanted_fn` rejects, such as those that no camera sees.
 
         It takes the centres (N, 3) and radii (N,) of balls, and says which may hold something.
+        There are up to `across` of them along each side of a level.
         """
-        block = -(-self.resolution // 32)  # cells a side that are judged together
+        block = -(-self.resolution // across)  # cells a side that are judged together
         numbers = torch.arange(self.thickness.numel(), device=self.thickness.device)
         firsts = numbers.view_as(self.thickness)[:, ::block, ::block, ::block]
         centers, growth = self._points_in(firsts.flatten(), self.thickness.new_tensor(block / 2))

@@ -112,9 +112,11 @@ def test_for_a_gpu_the_copy_is_pinned_and_on_its_own_stream(monkeypatch):
     calls = MagicMock()
     monkeypatch.setattr(torch, "Stream", lambda _: calls.copy_stream)
     monkeypatch.setattr(torch.accelerator, "current_stream", lambda _: calls.main_stream)
+    monkeypatch.setattr(torch.cuda, "set_device", calls.set_device)
     transfer = Transfer(torch.device("cuda"))
     transfer.receive(transfer.send(calls.tensor))
     assert [call[0] for call in calls.mock_calls] == [
+        "set_device",
         "copy_stream.__enter__",
         "tensor.pin_memory",
         "tensor.pin_memory().to",

@@ -102,3 +102,19 @@ def test_the_reference_page_gives_every_key_with_its_default():
     for model, name in itertools.product(MODELS, ("full", "quick")):
         actual = parse_run({"model": model, "preset": name}, "").identity()
         assert actual == documented.get((model, name), MODELS[model](model=model)).identity()
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        ({"ranks_per_node": 2}, "need a `strategy`"),
+        ({"segments": 3}, "`segments` needs `strategy: segments`"),
+        ({"model": "hashgrid", "strategy": "grendel"}, "shards splats"),
+        ({"model": "hashgrid", "gradient_accumulation": "bucketed"}, "Only splats"),
+        ({"model": "hashgrid", "init_from": "coarse"}, "`grid_resolution: 64`, `hash_levels: 12`"),
+    ],
+)
+def test_work_that_cannot_be_spread_so_is_refused_before_any_job(run, message):
+    runs = {"coarse": {"model": "hashgrid", "preset": "quick"}, "run": run}
+    with pytest.raises(InputError, match=message):
+        parse_study({"scenes": {"s": {"path": "s"}}, "runs": runs}, "my.yaml")

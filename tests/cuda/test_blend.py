@@ -14,7 +14,6 @@ from support.devices import cuda_kernels
 from support.samples import rand
 from support.splats import random_splats, tilted_camera
 
-pytestmark = pytest.mark.cuda
 BACKGROUND = (0.2, 0.7, 0.4)
 WAYS = [("bucketed", 0), *((v, t) for v in ("serialized", "butterfly") for t in (0, 1, 9, 32))]
 
@@ -27,6 +26,7 @@ def blended(kernels, rows=range(47), log_scale=-2.3):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.cuda
 def test_every_accumulation_gives_the_same_gradients(way):
     (plain, expected), (raster, actual) = (blended(cuda_kernels(*w)) for w in [("atomic", 0), way])
     assert torch.equal(raster.image, plain.image)
@@ -68,6 +68,7 @@ def test_the_hash_grid_reduces_its_coarse_levels_alone():
 
 
 @pytest.mark.parametrize("variant", ["butterfly", "bucketed"])
+@pytest.mark.cuda
 def test_rows_add_up_to_the_whole_and_too_many_pairs_are_split(variant, monkeypatch):
     kernels = cuda_kernels(variant)
     whole, gradient = blended(kernels)
@@ -86,6 +87,7 @@ def test_rows_add_up_to_the_whole_and_too_many_pairs_are_split(variant, monkeypa
         blended(kernels)
 
 
+@pytest.mark.cuda
 def test_pairs_are_counted_past_32_bits_before_any_is_listed():
     screen = torch.tensor([[0, 0, 1e-18, 0, 1e-18, 0.5, 1, 1, 1, 1, 3e9, 3e9]]).repeat(1100, 1)
     with pytest.raises(InputError, match="4,613,734,400 splat-tile pairs"):
@@ -98,6 +100,7 @@ def binned(screen, width, height):
     return lists.starts.cpu(), lists.splats.cpu()
 
 
+@pytest.mark.cuda
 def test_a_needle_is_binned_to_the_tiles_that_it_crosses():
     splats = random_splats(1, degree=0, spread=0)
     splats[0, 3:11] = torch.tensor([0.5, -7, -7, 0.92, 0, 0, 0.38, 2])
@@ -105,6 +108,7 @@ def test_a_needle_is_binned_to_the_tiles_that_it_crosses():
     assert 40 <= len(binned(screen, 640, 640)[1]) < 160
 
 
+@pytest.mark.cuda
 def test_more_tiles_than_16_bits_number():
     kernels = cuda_kernels()
     splats = random_splats(50, spread=0.5, log_scale=-5)

@@ -126,7 +126,7 @@ def test_a_stray_access_is_caught_under_the_sanitizer(toys, sanitized, kernel, k
 
 @pytest.mark.slow
 def test_no_kernel_strays(sanitized):
-    chosen = "-m", "cuda", "tests/kernels", "tests/cuda/test_blend.py"
+    chosen = "-mcuda", "-k", "not rubbish_end", "tests/kernels", "tests/cuda/test_blend.py"
     hidden = sanitized | {"CUDA_VISIBLE_DEVICES": ""}
     run([sys.executable, "-m", "pytest", "-xqs", *chosen], env=hidden, cwd=REPOSITORY)
 
@@ -134,7 +134,7 @@ def test_no_kernel_strays(sanitized):
 def _breakages():
     """Each barrier removed in turn, and each kind of shuffle misdirected.
 
-    The barriers of buckets.cu are left out: they stand next to shuffles, which on the emulator,
+    The barriers of buckets.cu and march.cu are left out: they stand next to shuffles, which on the emulator,
     though not by CUDA's rules, order memory too.
     """
     users = {

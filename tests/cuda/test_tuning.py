@@ -1,13 +1,18 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from nerfcore.kernels import examples
 from nerfcore.kernels.cuda.accumulation import Accumulation, Tuner, candidates
+from nerfcore.kernels.cuda.emulator import Emulator
+from nerfcore.kernels.cuda.gpu import GpuLauncher
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.timing import Stopwatch, Timeline
 
 from support.compare import assert_close_by_column
 from support.devices import launcher
+from support.splats import random_splats, tilted_camera
 
 
 class Simulated(Timeline):
@@ -63,6 +68,28 @@ def test_the_fastest_is_kept_until_the_work_changes_or_time_passes():
     assert after(2000, 200, bucketed=0.1) == "bucketed"
     tuner.rule_out("bucketed")
     assert after(1, 200, bucketed=0.1, serialized_16=0.2) == "serialized/16"
+
+
+def test_passes_of_mixed_sizes_are_tuned_once_on_a_large_one():
+    time = Simulated()
+    tuner = Tuner("it", candidates(), time)
+    tuned = [size for size in [900, 30, 1000, 400] * 450 if tuner.before_pass(size, time.trial)]
+    assert tuned == [900]
+
+
+def test_buckets_are_given_up_when_memory_is_short(monkeypatch):
+    gpu, forgotten = SimpleNamespace(device=None), []
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (200, 2000))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 800)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 700)
+    emulator = Emulator()
+    emulator.memory_pressure = lambda: GpuLauncher.memory_pressure(gpu)
+    emulator.forget_peak = lambda: forgotten.append(True)
+    kernels = CudaKernels(emulator, "auto", 8)
+    raster = kernels.rasterize(kernels.project(random_splats(9), tilted_camera(), 0), 9, range(9), (0, 0, 0))
+    kernels.rasterize_backward(raster, raster.image)
+    assert (kernels.memory_pressure(), forgotten) == (0.7, [True])
+    assert emulator.launches["blend_backward_serialized"] > emulator.launches["blend_backward_bucketed"] == 0
 
 
 def test_a_fixed_choice_is_never_timed():

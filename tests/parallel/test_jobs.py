@@ -13,7 +13,7 @@ from nerfcore.config.folders import RunFolder
 from nerfcore.store.ply import read_ply
 
 from support.commands import NERFCORE, run, the_error, wait_for
-from support.training import record, scored, small, trained
+from support.training import crashed, record, scored, small, trained
 
 GRENDEL = {"strategy": "grendel", "batch_size": 2, "steps": 400, "balance_pixels": False}
 
@@ -118,3 +118,19 @@ def test_a_wrong_number_of_ranks_is_refused(scene, tmp_path):
     variables = os.environ | {"RANK": "0", "WORLD_SIZE": "3"}
     output = run(command(scene, tmp_path, 2, **GRENDEL), expect=2, env=variables)
     assert "3 ranks were started" in the_error(output)
+
+
+@pytest.mark.parametrize("strategies", [("single", "grendel"), ("grendel", "ddp")])
+def test_a_run_resumes_under_another_strategy(scene, tmp_path, strategies):
+    whole = trained(scene, tmp_path / "whole", steps=100)
+    crashed(scene, tmp_path, after=50, steps=100, strategy=strategies[0])
+    resumed = trained(scene, tmp_path, steps=100, strategy=strategies[1])
+    assert record(resumed)["resumed_from"] == 45
+    assert resumed.splats.read_bytes() == whole.splats.read_bytes()
+
+
+def test_an_ablation_of_a_finished_run_is_really_timed(scene, tmp_path):
+    keys = {"strategy": "grendel", "steps": 20}
+    trained(scene, tmp_path, **keys)
+    assert record(trained(scene, tmp_path, checkpoint_every=7, **keys))["resumed_from"] == 20
+    assert record(trained(scene, tmp_path, balance_pixels=False, **keys))["resumed_from"] is None

@@ -112,7 +112,7 @@ def test_a_field_cut_into_segments_renders_as_it_did_whole(scene, tmp_path, keys
     whole, folder = trained(scene, tmp_path / "whole", **keys), RunFolder(tmp_path)
     partition(scene, folder, parse_run(keys | {"strategy": "segments", "segments": 7}, "test"))
     cache = Cache(scene)
-    plan = Plan.read(folder.partition, cache)
+    plan = replace(Plan.read(folder.partition, cache), backdrop=None)
     write_fused_field(folder.field, [open_field(whole.field)] * 7, plan.record)
     fused, model = FusedField(open_field(folder.field), CPU), load_field(whole.field, CPU)
     for camera in cache.cameras[::8]:

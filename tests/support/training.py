@@ -11,6 +11,7 @@ from nerfcore.parallel.segments.fuse import fuse
 from nerfcore.parallel.segments.partition import partition
 from nerfcore.train.stage import train
 
+_EVERY_MODEL = {"preset": "quick", "checkpoint_every": 45, "device": "cpu"}
 _HASH = {"hash_levels": 6, "hash_log2_size": 13, "hash_resolution": 128}
 _FIELD = {"steps": 100, "target_samples": 4096, "grid_resolution": 16, "march_steps": 96}
 _SMALL = {
@@ -23,7 +24,7 @@ _SMALL = {
 
 
 def small(**keys):
-    return {"preset": "quick", "checkpoint_every": 45} | _SMALL[keys.get("model", "splat")] | keys
+    return _EVERY_MODEL | _SMALL[keys.get("model", "splat")] | keys
 
 
 class Crash(Exception):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -53,26 +54,35 @@ class Tuner:
         self._what, self._choices, self._timeline = what, choices, timeline
         self.choice = choices[0]
         self.passes = 0
+        self._recent: deque[int] = deque(maxlen=_SHORTEST_GAP // 2)
         self._tuned_at, self._tuned_size = -_LONGEST_GAP, 0
 
-    def before_pass(self, size: int, trial: Callable[[Accumulation], object]) -> None:
-        """`trial` does the coming pass in a given way, and throws the result away."""
+    def before_pass(self, size: int, trial: Callable[[Accumulation], object]) -> bool:
+        """`trial` does the coming pass in a given way, to no effect. Returns whether it was used.
+
+        Passes come in mixed sizes, and it is the large ones that matter.
+        """
         gap = self.passes - self._tuned_at
         self.passes += 1
-        changed = max(size, self._tuned_size) > _NOTABLE_CHANGE * min(size, self._tuned_size)
-        if len(self._choices) == 1 or gap < (_SHORTEST_GAP if changed else _LONGEST_GAP):
-            return
+        self._recent.append(size)
+        largest = max(self._recent)
+        changed = max(largest, self._tuned_size) > _NOTABLE_CHANGE * min(largest, self._tuned_size)
+        due = gap >= (_SHORTEST_GAP if changed else _LONGEST_GAP)
+        if len(self._choices) == 1 or not due or _NOTABLE_CHANGE * size < largest:
+            return False
         seconds = {choice: self._seconds(trial, choice) for choice in self._choices}
         self.choice = min(seconds, key=seconds.__getitem__)
-        self._tuned_at, self._tuned_size = self.passes - 1, size
+        self._tuned_at, self._tuned_size = self.passes - 1, largest
         timings = ", ".join(f"{choice} {1000 * s:.2f}" for choice, s in seconds.items())
         log.info("%s accumulates by %s. In ms: %s", self._what, self.choice, timings)
+        return True
 
-    def rule_out(self, variant: str) -> None:
-        """Unless nothing else is left."""
+    def rule_out(self, variant: str) -> bool:
+        """Unless nothing else is left. Returns whether it was the choice."""
         self._choices = [c for c in self._choices if c.variant != variant] or self._choices
-        if self.choice not in self._choices:
+        if dropped := self.choice not in self._choices:
             self.choice, self._tuned_at = self._choices[0], -_LONGEST_GAP
+        return dropped
 
     def _seconds(self, trial: Callable[[Accumulation], object], choice: Accumulation) -> float:
         marks = [self._timeline.mark()]

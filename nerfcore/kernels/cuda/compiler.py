@@ -52,6 +52,8 @@ def compile_file(file: Path, architecture: int) -> Compiled:
     nearest = max(other for other in known if other <= architecture)
     target, kind = ("sm", "CUBIN") if nearest == architecture else ("compute", "PTX")
     options = [*_OPTIONS, f"--gpu-architecture={target}_{nearest}", f"-I{file.parent}"]
+    if tuple(_call("nvrtcVersion")) >= (12, 9):
+        options.append("--no-cache")  # we keep our own, and a hit in its cache gives no report
     (program,) = _call("nvrtcCreateProgram", file.read_bytes(), file.name.encode(), 0, [], [])
 
     def output(what: str) -> bytes:

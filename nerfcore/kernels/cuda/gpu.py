@@ -41,6 +41,9 @@ class GpuLauncher(Launcher):
         within_reach = free + torch.cuda.memory_reserved(self.device)
         return torch.cuda.max_memory_allocated(self.device) / within_reach
 
+    def forget_peak(self) -> None:
+        torch.cuda.reset_peak_memory_stats(self.device)
+
     def _launch(self, signature: Signature, grid: tuple[int, int], arguments: Arguments) -> None:
         stream = self._driver.CUstream(torch.cuda.current_stream(self.device).cuda_stream)
         with self._in_context():

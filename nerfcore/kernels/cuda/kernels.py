@@ -14,6 +14,7 @@ from nerfcore.kernels.interface import AdamStep, Color, Raster, Target, packed_c
 from nerfcore.kernels.timing import Timeline
 
 _MOST_RATES = 64
+_PASSES_BETWEEN_LOOKS = 100
 _ROOM_FOR_BUCKETS = 0.6  # of the memory. Past that, it is better spent on splats
 
 
@@ -27,10 +28,7 @@ class CudaKernels(CudaFieldKernels):
         self._blend_tuner = Tuner("the blend", choices, Timeline(launch.device))
 
     def memory_pressure(self) -> float:
-        pressure = self.launch.memory_pressure()
-        if pressure > _ROOM_FOR_BUCKETS:
-            self._blend_tuner.rule_out("bucketed")
-        return pressure
+        return self.launch.memory_pressure()
 
     def accumulation(self) -> str | None:
         used = [tuner for tuner in (self._blend_tuner, self._hash_tuner) if tuner.passes]
@@ -64,7 +62,11 @@ class CudaKernels(CudaFieldKernels):
             """With the forward pass, to which buckets add work."""
             return blend_backward(self.launch, blend(self.launch, blended.binned, way), d_image)
 
-        self._blend_tuner.before_pass(len(raster.screen) * d_image.numel(), trial)
+        tuner = self._blend_tuner
+        tight = tuner.passes % _PASSES_BETWEEN_LOOKS == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS
+        freed = tight and tuner.rule_out("bucketed")
+        if tuner.before_pass(len(raster.screen) * d_image.numel(), trial) or freed:
+            self.launch.forget_peak()  # or buckets that are gone would still hold densification back
         return blend_backward(self.launch, blended, d_image)
 
     def photometric_loss(

@@ -40,6 +40,9 @@ class Launcher(ABC):
         """The most memory that we have held, as a share of what we could have."""
         return 0.0
 
+    def forget_peak(self) -> None:  # noqa: B027
+        """After holding memory that we shall not need again."""
+
     def _address_of(self, tensor: Tensor) -> int:
         return tensor.data_ptr()
 

@@ -27,6 +27,9 @@ class Ground:
         """(..., 3) to (..., 2)"""
         return np.asarray((points - self.origin) @ self.axes[:2].T)
 
+    def heights(self, points: Float64) -> Float64:
+        return np.asarray((points - self.origin) @ self.axes[2])
+
 
 def trimmed(points: Float64) -> Float64:
     """Without the strays that pose estimation leaves far from everything."""
@@ -34,7 +37,7 @@ def trimmed(points: Float64) -> Float64:
         return points[:0]
     low, high = np.quantile(points, [0.02, 0.98], axis=0)
     reach = 0.25 * (high - low).max()
-    return points[((points >= low - reach) & (points <= high + reach)).all(axis=1)]
+    return points.compress(((points >= low - reach) & (points <= high + reach)).all(axis=1), 0)
 
 
 def find_ground(cameras: Sequence[Camera], points: Float64, center: Float64) -> Ground:
@@ -89,7 +92,7 @@ class Cell:
         for axis, at, above in self.cuts:
             face = at - grown if above else at + grown
             slope = np.where(slopes[..., axis] == 0, 1e-100, slopes[..., axis])
-            t, inward = (face - eye[axis]) / slope, (slope > 0) == above
+            t, inward = (face - eye[..., axis]) / slope, (slope > 0) == above
             enter = np.where(inward, np.maximum(enter, t), enter)
             leave = np.where(inward, leave, np.minimum(leave, t))
         return enter, leave

@@ -12,6 +12,9 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
+from nerfcore.kernels import layout
+from nerfcore.kernels.interface import Color
+from nerfcore.parallel.segments.cells import Ground
 from nerfcore.parallel.segments.plan import Plan
 from nerfcore.store.atomic import remove
 from nerfcore.store.field_file import open_field, write_fused_field
@@ -22,17 +25,21 @@ from nerfcore.store.results import TRAINING
 log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 1 << 16
+_FEWEST_SPLATS = 16
 
 
 def fuse(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
     start = time.perf_counter()
-    plan = Plan.read(folder.partition, Cache(scene), run.partition_settings())
+    if run.init_from and not Path(run.init_from).is_file():
+        raise InputError(run.init_from, "no such file", "By hand, `init_from` takes a model's path")
+    cache = Cache(scene)
+    plan = Plan.read(folder.partition, cache, run.partition_settings())
     parts = [folder.segment(number) for number in range(len(plan.cells))]
     records = [_checked(part, number, plan, run) for number, part in enumerate(parts)]
     for stale in (folder.splats, folder.field):
         remove(stale)
     if run.model == "splat":
-        counts = _fuse_splats(folder.splats, [PlyFile(part.splats) for part in parts], plan)
+        counts = _fuse_splats(folder.splats, [PlyFile(part.splats) for part in parts], plan, cache)
     else:
         write_fused_field(folder.field, [open_field(part.field) for part in parts], plan.record)
         counts = {"parameters": sum(record["counts"]["parameters"] for record in records)}
@@ -79,17 +86,38 @@ def _checked(part: RunFolder, number: int, plan: Plan, run: Run) -> Record:
     return record
 
 
-def _fuse_splats(path: Path, files: list[PlyFile], plan: Plan) -> dict[str, int]:
+def _fuse_splats(path: Path, files: list[PlyFile], plan: Plan, cache: Cache) -> dict[str, int]:
     owned = [
         np.flatnonzero(cell.holds(plan.ground.places(file.means)))
         for file, cell in zip(files, plan.cells, strict=True)
     ]
 
+    for number, rows in enumerate(owned):
+        if len(rows) < _FEWEST_SPLATS:
+            log.warning("segment %d owns only %d splats, so its cell is bare", number, len(rows))
+
     def parts() -> Iterator[SplatArrays]:
         for file, rows in zip(files, owned, strict=True):
             for first in range(0, len(rows), _ROWS_AT_ONCE):
                 yield file.read(rows[first : first + _ROWS_AT_ONCE])
+        yield from backdrop
 
-    count, coefficients = sum(map(len, owned)), files[0].coefficients
+    coefficients = files[0].coefficients
+    backdrop = [_backdrop(plan.ground, plan.backdrop, cache, coefficients)] if plan.backdrop else []
+    count = sum(map(len, owned)) + len(backdrop)
     write_ply_parts(path, count, coefficients, parts())
-    return {"splats": count, "parameters": count * (11 + 3 * coefficients)}
+    return {"splats": count, "parameters": count * (layout.HARMONICS + 3 * coefficients)}
+
+
+def _backdrop(ground: Ground, color: Color, cache: Cache, coefficients: int) -> SplatArrays:
+    """The colour that all segments trained against: one splat, so far down that it is behind all."""
+    reach = max(np.linalg.norm(camera.center - ground.origin) for camera in cache.cameras)
+    harmonics = np.zeros((1, coefficients, 3), np.float32)
+    harmonics[0, 0] = (np.array(color) / layout.MAX_ALPHA - 0.5) / layout.SH_CONSTANT
+    return SplatArrays(
+        means=np.array([ground.origin - 20 * reach * ground.axes[2]], np.float32),
+        log_scales=np.full((1, 3), np.log(400 * reach), np.float32),
+        rotations=np.array([[1, 0, 0, 0]], np.float32),
+        opacity_logits=np.array([10], np.float32),
+        harmonics=harmonics,
+    )

@@ -10,6 +10,7 @@ from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
+from nerfcore.kernels.interface import Color
 from nerfcore.parallel.segments.cells import Cell, cut_cells, find_ground, trimmed
 from nerfcore.parallel.segments.picture import draw_plan
 from nerfcore.parallel.segments.plan import PARTITION, Plan, Sights
@@ -17,6 +18,7 @@ from nerfcore.parallel.segments.plan import PARTITION, Plan, Sights
 log = logging.getLogger(__name__)
 
 _FEWEST_VIEWS = 3
+_COLOR_VIEWS = 32
 _POINTS_WEIGHT = 0.25  # of the balance. Points show where detail is, and pixels where the work is
 _LEAST_SHARE = 0.1  # of a view, for a step of splats on it to be worth taking
 
@@ -50,7 +52,9 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
         own = int(cells[number].holds(points, cells[number].margin).sum())
         log.info("segment %d: %d views, %d points", number, len(views[-1]), own)
 
-    plan = Plan(ground, cells, views, run.partition_settings(), cache.digest)
+    from_above = ground.flat and not cache.has_alpha and all(sight.ends for sight in map(sights.__getitem__, cache.training))
+    backdrop = _mean_color(cache) if from_above else None
+    plan = Plan(ground, cells, views, backdrop, run.partition_settings(), cache.digest)
     eyes = ground.places(np.array([camera.center for camera in cameras]))
     draw_plan(folder.partition_picture, plan, points, eyes, bounds)
     for number, inside in enumerate(covered[:, :, 0].T):
@@ -62,6 +66,13 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
                 "Use fewer segments, or a larger `segment_overlap`",
             )
     PARTITION.write(folder.partition, plan.record)
+
+
+def _mean_color(cache: Cache) -> Color:
+    views = map(cache.read, cache.training[:: len(cache.training) // _COLOR_VIEWS + 1])
+    means = [v.pixels[slice(None) if v.valid is None else v.valid > 0].view(-1, 3).float().mean(0).numpy() for v in views]
+    red, green, blue = (np.mean(means, axis=0) / 255).round(3).tolist()
+    return red, green, blue
 
 
 def _side(cell: Cell, bounds: Float64) -> float:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
+from nerfcore.kernels.interface import Color
 from nerfcore.parallel.segments.cells import Cell, Cut, Ground, trimmed
 from nerfcore.parallel.segments.sight import Sight, sight_of
 from nerfcore.store.records import Format, Record, digest
@@ -24,6 +25,7 @@ class Plan:
     ground: Ground
     cells: list[Cell]
     views: list[list[int]]
+    backdrop: Color | None  # the usual colour of a site that is seen only from above
     settings: Record  # of the run, as far as they decide this
     cache_digest: str
 
@@ -38,6 +40,7 @@ class Plan:
             "settings": self.settings,
             "cache": self.cache_digest,
             "ground": ground,
+            "backdrop": self.backdrop,
             "cells": cells,
         }
 
@@ -52,6 +55,7 @@ class Plan:
             Ground(np.array(ground["origin"]), np.array(ground["axes"]), ground["flat"]),
             [Cell(tuple(Cut(*cut) for cut in cell["cuts"]), cell["margin"]) for cell in cells],
             [cell["views"] for cell in cells],
+            record["backdrop"] and tuple(record["backdrop"]),
             record["settings"],
             record["cache"],
         )

@@ -21,7 +21,8 @@ class Sight:
     camera: Camera
     tile: int  # pixels a side
     eye: Float64  # (2,) on the ground
-    slopes: Float64  # (down, across, 2)
+    directions: Float64  # (down, across, 3) in the scene
+    slopes: Float64  # (down, across, 2) over the ground
     surface: Float64  # (down, across)
     furthest: Float64
 
@@ -30,6 +31,11 @@ class Sight:
         """Where on the ground each ray ends."""
         return self.eye + self.surface[..., None] * self.slopes
 
+    @property
+    def ends(self) -> bool:
+        """Whether every ray meets something, and none goes off into the sky."""
+        return bool(np.isfinite(self.furthest).all())
+
     def reaching(self, cell: Cell) -> NDArray[np.bool_]:
         """The rays that pass through the cell or its overlap before they end."""
         enter, leave = cell.crossing(self.eye, self.slopes, cell.margin)
@@ -37,7 +43,7 @@ class Sight:
 
     def to_pixels(self, tiles: NDArray[np.bool_], rows: range | None = None) -> NDArray[np.bool_]:
         y = np.asarray(range(self.camera.height) if rows is None else rows, int)
-        return tiles[y // self.tile].take(np.arange(self.camera.width) // self.tile, axis=1)
+        return tiles.take(y // self.tile, axis=0).take(np.arange(self.camera.width) // self.tile, axis=1)
 
 
 def sight_of(camera: Camera, points: Float64, ground: Ground, usual_depth: float) -> Sight:
@@ -62,7 +68,7 @@ def sight_of(camera: Camera, points: Float64, ground: Ground, usual_depth: float
     furthest = _BEYOND * maximum_filter(surface, size=2 * _TILES_PER_BIN + 1)
     surface[np.isinf(surface)] = usual_depth
     slopes = directions @ ground.axes[:2].T
-    return Sight(camera, tile, ground.places(camera.center), slopes, surface, furthest)
+    return Sight(camera, tile, ground.places(camera.center), directions, slopes, surface, furthest)
 
 
 def _median_depths(camera: Camera, points: Float64, size: int) -> Float64:

@@ -3,10 +3,12 @@
 import logging
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera
+from nerfcore.geometry.region import Region
 from nerfcore.kernels.interface import Kernels
 from nerfcore.schedule import Draw, generator
 from nerfcore.splat.optimizer import SplatOptimizer
@@ -53,6 +55,7 @@ class Densifier:
     ) -> None:
         self.optimizer, self.run, self.extent, self.kernels = optimizer, run, extent, kernels
         self.shares, self._warned = shares, False
+        self.region = Region()
 
     def cap(self) -> int:
         """The most splats that there may be after this round."""
@@ -67,6 +70,11 @@ class Densifier:
             )
             self._warned = True
         return min(affordable, self.run.max_gaussians)
+
+    def may_grow(self) -> Tensor:
+        """Which splats lie where detail is wanted."""
+        means = self.optimizer.splats.means
+        return torch.from_numpy(self.region.surrounds(means.cpu().numpy())).to(means.device)
 
     def random(self, draw: Draw, steps: range) -> np.random.Generator:
         return generator(self.run.seed, draw, steps.start, self.shares.number)

@@ -75,7 +75,7 @@ class ClassicDensifier(Densifier):
             alive &= size <= _PRUNE_SIZE
 
         # Cloning and splitting each add one splat. Under the cap, the strongest pulls go first.
-        pull = alive * self._pull / self._sightings.clamp(min=1)
+        pull = (alive & self.may_grow()) * self._pull / self._sightings.clamp(min=1)
         room = self.cap() - self.shares.summed(int(alive.sum()))
         if self.run.densify_paced:
             # Or the first few rounds use it all up, before it is clear where detail is missing.

@@ -58,7 +58,9 @@ class McmcDensifier(Densifier):
         opacities = splats.opacity_logits.double().sigmoid()
         alive = (opacities > _DEAD_OPACITY).nonzero()[:, 0]
         total = min(self.cap(), math.ceil(self._growth * self.shares.total))
-        living, odds = self.shares.summed(len(alive)), opacities[alive].cumsum(0)
+        # Whole numbers, as a GPU sums floats in any order, and replicas must draw alike.
+        odds = (opacities * self.may_grow() * 2**20)[alive].long().cumsum(0).double()
+        living = self.shares.summed(len(alive))
         if living in (0, total):
             return
         new = self.shares.portion(total - living, float(odds[-1:].sum()))
