@@ -102,7 +102,9 @@ class Check:
             keys |= {"batch_size": count} if name == "splat" else {}
             failed += [] if self._trains(f"{name}-{strategy}", keys) else [f"{name}-{strategy}"]
         if failed:
-            raise AssertionError(f"these failed, or scored under {self.size.least_psnr} dB: {failed}")
+            raise AssertionError(
+                f"these failed, or scored under {self.size.least_psnr} dB: {failed}"
+            )
 
     def timing(self) -> None:
         import gpu_kernels
@@ -146,7 +148,9 @@ class Check:
 
 
 def _python(module: str, *arguments: str) -> None:
-    subprocess.run([sys.executable, "-m", module, *arguments], cwd=REPOSITORY, check=True, timeout=_PATIENCE)
+    subprocess.run(
+        [sys.executable, "-m", module, *arguments], cwd=REPOSITORY, check=True, timeout=_PATIENCE
+    )
 
 
 def _passes(name: str, part: Callable[[], None]) -> tuple[bool, str]:

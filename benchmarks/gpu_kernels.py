@@ -86,7 +86,9 @@ def time_splats(bench: Bench, splats: Splats, view: View) -> Callable[[], None]:
 
     def time_peer() -> None:
         image = timed("gsplat", _gsplat(splats, view, d_image))
-        print(f"  {size}: the pictures differ by {(image - raster.image).abs().mean():.0e} on average")
+        print(
+            f"  {size}: the pictures differ by {(image - raster.image).abs().mean():.0e} on average"
+        )
 
     return time_peer
 

@@ -76,8 +76,14 @@ def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: s
                 where, f"`init_from` names `{parent}`, another `model`", "Use the same"
             )
         source = runs[chain[-1]]
-        if isinstance(child, FieldRun) and isinstance(source, FieldRun) and (keys := child.unlike(source)):
-            raise InputError(where, f"`init_from` names `{parent}`, which has {keys}", "Use the same")
+        if (
+            isinstance(child, FieldRun)
+            and isinstance(source, FieldRun)
+            and (keys := child.unlike(source))
+        ):
+            raise InputError(
+                where, f"`init_from` names `{parent}`, which has {keys}", "Use the same"
+            )
         if child.model != "splat" and runs[chain[-1]].strategy == "segments":
             raise InputError(
                 where, f"`init_from` names `{parent}`, which is many fields", "Name a run of one"

@@ -106,7 +106,10 @@ class FieldFit:
 
     def state(self) -> dict[str, Tensor]:
         model = {f"model.{name}": value for name, value in self.model.state_dict().items()}
-        batch = {"rays": torch.tensor(self._batch.rays), "last": torch.tensor([*self.last_batch.values()])}
+        batch = {
+            "rays": torch.tensor(self._batch.rays),
+            "last": torch.tensor([*self.last_batch.values()]),
+        }
         return model | batch | self._optimizer.state() | self._precision.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:

@@ -59,7 +59,9 @@ class RankCheckpoints(Checkpoints):
         if self._sharded:
             same = len(parts) == self._ranks.size
             own = held[self._ranks.rank] if same else self._ranks.share_of(edges[-1])
-        needed = [k for k, rows in enumerate(held) if rows.start < own.stop and own.start < rows.stop]
+        needed = [
+            k for k, rows in enumerate(held) if rows.start < own.stop and own.start < rows.stop
+        ]
         pieces = []
         for number in needed or [0]:  # with no rows, it still needs the tensors' shapes
             part, first = TensorFile(self._folder / parts[number]["file"]), held[number].start

@@ -64,7 +64,11 @@ class SplatTrainer(Trainer):
         file = PlyFile(Path(run.init_from))
         rows = np.flatnonzero(cache.region.concerns(file.means))
         if not len(rows):
-            raise InputError(run.init_from, "has no splat in this part of the scene", "Name a model in the scene's frame")
+            raise InputError(
+                run.init_from,
+                "has no splat in this part of the scene",
+                "Name a model in the scene's frame",
+            )
         most_opaque = np.argsort(-file.opacity_logits[rows], kind="stable")[: run.max_gaussians]
         rows = np.sort(rows[most_opaque])
         own = file.read(rows[self._own_rows(len(rows))])

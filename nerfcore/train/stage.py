@@ -81,7 +81,9 @@ def _train(
     identity = {"run": settings, "cache": cache.digest, **part, **trainer.identity()}
     checkpoints = RankCheckpoints(folder.checkpoints, identity, ranks, trainer.sharded)
     checkpoint = checkpoints.load_newest()
-    if reason := ranks.gather_records(checkpoint and _why_again(checkpoint, run, folder, kernels))[0]:
+    if reason := ranks.gather_records(checkpoint and _why_again(checkpoint, run, folder, kernels))[
+        0
+    ]:
         log.info("training again, as the finished run %s", reason)
         checkpoint = checkpoints.newest = None
     if checkpoint is None and ranks.leads:
@@ -100,7 +102,11 @@ def _train(
         if run.tensorboard and ranks.leads:
             watchers.append(stack.enter_context(tensorboard_log(folder.tensorboard, first)))
         if run.profile and ranks.leads:
-            watchers.append(stack.enter_context(profiler_trace(folder.trace, first, run.steps, trainer.steps_per_update)))
+            watchers.append(
+                stack.enter_context(
+                    profiler_trace(folder.trace, first, run.steps, trainer.steps_per_update)
+                )
+            )
         loop.train(stack.enter_context(stop_requests()), watchers)
         entries = loop.ledger.entries()
         if ranks.leads:

@@ -86,10 +86,16 @@ def test_buckets_are_given_up_when_memory_is_short(monkeypatch):
     emulator.memory_pressure = lambda: GpuLauncher.memory_pressure(gpu)
     emulator.forget_peak = lambda: forgotten.append(True)
     kernels = CudaKernels(emulator, "auto", 8)
-    raster = kernels.rasterize(kernels.project(random_splats(9), tilted_camera(), 0), 9, range(9), (0, 0, 0))
+    raster = kernels.rasterize(
+        kernels.project(random_splats(9), tilted_camera(), 0), 9, range(9), (0, 0, 0)
+    )
     kernels.rasterize_backward(raster, raster.image)
     assert (kernels.memory_pressure(), forgotten) == (0.7, [True])
-    assert emulator.launches["blend_backward_serialized"] > emulator.launches["blend_backward_bucketed"] == 0
+    assert (
+        emulator.launches["blend_backward_serialized"]
+        > emulator.launches["blend_backward_bucketed"]
+        == 0
+    )
 
 
 def test_a_fixed_choice_is_never_timed():

@@ -63,7 +63,9 @@ class CudaKernels(CudaFieldKernels):
             return blend_backward(self.launch, blend(self.launch, blended.binned, way), d_image)
 
         tuner = self._blend_tuner
-        tight = tuner.passes % _PASSES_BETWEEN_LOOKS == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS
+        tight = (
+            tuner.passes % _PASSES_BETWEEN_LOOKS == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS
+        )
         freed = tight and tuner.rule_out("bucketed")
         if tuner.before_pass(len(raster.screen) * d_image.numel(), trial) or freed:
             self.launch.forget_peak()  # or buckets that are gone would still hold densification back

@@ -46,7 +46,9 @@ class FusedField:
         self._file, self._device, self._records = file, device, file.record["segments"]
         self._plan = Plan.from_record(file.record["partition"])
         self._settings = [field_settings(record, file.path) for record in self._records]
-        self._overlap = 0.8 * min(cell.margin for cell in self._plan.cells)  # its rim is ill-trained
+        self._overlap = 0.8 * min(
+            cell.margin for cell in self._plan.cells
+        )  # its rim is ill-trained
         self._segment = lru_cache(_RESIDENT)(self._load)
         self.clock = Stopwatch(device)
         self.tallies: Counter[str] = Counter()  # of views, pixels, segments drawn, rays and loads
@@ -139,5 +141,8 @@ class _View:
     def __init__(self, camera: Camera, plan: Plan, device: torch.device) -> None:
         self.rays = cache(lambda space: RayCaster([camera], space).whole_view(0).to(device))
         directions = self.rays(Space((0, 0, 0), 1, 0, 1, 1)).directions.cpu().double().numpy()
-        self.eye, self.slopes = plan.ground.places(camera.center), directions @ plan.ground.axes[:2].T
+        self.eye, self.slopes = (
+            plan.ground.places(camera.center),
+            directions @ plan.ground.axes[:2].T,
+        )
         self.segments: set[int] = set()

@@ -52,7 +52,11 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
         own = int(cells[number].holds(points, cells[number].margin).sum())
         log.info("segment %d: %d views, %d points", number, len(views[-1]), own)
 
-    from_above = ground.flat and not cache.has_alpha and all(sight.ends for sight in map(sights.__getitem__, cache.training))
+    from_above = (
+        ground.flat
+        and not cache.has_alpha
+        and all(sight.ends for sight in map(sights.__getitem__, cache.training))
+    )
     backdrop = _mean_color(cache) if from_above else None
     plan = Plan(ground, cells, views, backdrop, run.partition_settings(), cache.digest)
     eyes = ground.places(np.array([camera.center for camera in cameras]))
@@ -70,7 +74,14 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
 
 def _mean_color(cache: Cache) -> Color:
     views = map(cache.read, cache.training[:: len(cache.training) // _COLOR_VIEWS + 1])
-    means = [v.pixels[slice(None) if v.valid is None else v.valid > 0].view(-1, 3).float().mean(0).numpy() for v in views]
+    means = [
+        v.pixels[slice(None) if v.valid is None else v.valid > 0]
+        .view(-1, 3)
+        .float()
+        .mean(0)
+        .numpy()
+        for v in views
+    ]
     red, green, blue = (np.mean(means, axis=0) / 255).round(3).tolist()
     return red, green, blue
 

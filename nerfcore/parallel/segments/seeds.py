@@ -25,7 +25,9 @@ def ground_seeds(
     read: Callable[[int], View],
 ) -> tuple[Float64, Bytes]:
     """One point, with its colour, for each empty square of ground that the chosen tiles see."""
-    spacing = _SPACING * np.median([np.median(s.surface) * s.tile / s.camera.fx for s in sights.values()])
+    spacing = _SPACING * np.median(
+        [np.median(s.surface) * s.tile / s.camera.fx for s in sights.values()]
+    )
 
     def squares(places: Float64) -> np.ndarray:
         x, y = (places // spacing).astype(np.int64).T

@@ -16,7 +16,6 @@ from nerfcore.geometry.region import Chosen, Region
 from nerfcore.geometry.view import View
 from nerfcore.parallel.segments.plan import Plan, Sights
 from nerfcore.parallel.segments.seeds import ground_seeds
-import os; X=os.environ.get("X","stlg")
 from nerfcore.parallel.segments.terrain import Terrain
 
 _LEAST_REACH = 0.05  # across a border, in usual depths
@@ -32,7 +31,9 @@ class CellRegion(Region):
         self.tiles = {view: sight.reaching(self._cell) for view, sight in self.sights.items()}
         if splats and plan.backdrop:  # they stay out of the air, so rays that only cross it can go
             cell = self._cell
-            self.tiles = {view: cell.holds(sight.places, cell.margin) for view, sight in self.sights.items()}
+            self.tiles = {
+                view: cell.holds(sight.places, cell.margin) for view, sight in self.sights.items()
+            }
         self.backdrop, self._terrain = plan.backdrop, None
         if plan.backdrop:
             self._terrain = Terrain(plan.ground, sights.points, cache.bounds.depth)
@@ -50,7 +51,9 @@ class CellRegion(Region):
         return self._cell.holds(self._ground.places(points), self._cell.margin)
 
     def may_hold(self, points: Float64, radii: Float64) -> Chosen:
-        return self._terrain.near(points, radii) if self._terrain else super().may_hold(points, radii)
+        return (
+            self._terrain.near(points, radii) if self._terrain else super().may_hold(points, radii)
+        )
 
     def largest_scales(self, means: Tensor) -> Tensor | None:
         """Fusion goes by centres, so a splat must fade out soon after it crosses the border."""
@@ -66,7 +69,9 @@ class CellRegion(Region):
 
     def turns(self) -> list[int]:
         """A view comes up more often, the more of it the cell fills."""
-        shares = {view: self._cell.holds(sight.places).mean() for view, sight in self.sights.items()}
+        shares = {
+            view: self._cell.holds(sight.places).mean() for view, sight in self.sights.items()
+        }
         best = max(*shares.values(), 1e-9)
         counts = {view: math.ceil(_MOST_TURNS * share / best) for view, share in shares.items()}
         return [view for view, count in counts.items() for _ in range(max(count, 1))]
@@ -94,7 +99,6 @@ class SegmentCache(Cache):
             points, colors = ground_seeds(plan.ground, *known, super().read)
             self.points = np.concatenate([self.points, points])
             self.colors = np.concatenate([self.colors, colors])
-        if 't' not in X: self.epoch=self.training
 
     def view_bytes(self, view: int) -> int:
         return super().view_bytes(view) + self.cameras[view].width * self.cameras[view].height

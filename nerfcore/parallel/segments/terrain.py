@@ -34,7 +34,9 @@ class Terrain:
 
     def near(self, points: Float64, radii: Float64) -> Chosen:
         bins, heights = self._bins(points), self._ground.heights(points)
-        return np.less_equal(np.maximum(self._low[bins] - heights, heights - self._high[bins]), radii)
+        return np.less_equal(
+            np.maximum(self._low[bins] - heights, heights - self._high[bins]), radii
+        )
 
     def _bins(self, points: Float64) -> tuple[np.ndarray, ...]:
         along = (self._ground.places(points) - self._corner) // self._bin
