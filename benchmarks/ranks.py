@@ -54,9 +54,7 @@ def traffic(folder: Path) -> None:
         [rank[key] for rank in record["ranks"]]
         for key in ("exchange_bytes", "all_gather_bytes", "state_bytes")
     )
-    print(
-        f"\nOn 4 ranks the exchange sends {sum(sent) / sum(everything):.1%} of an all-gather's bytes,"
-    )
+    print(f"\nOn 4 ranks it sends {sum(sent) / sum(everything):.1%} of an all-gather's bytes,")
     print(f"and the fullest rank holds {max(state) / sum(state):.1%} of the state.")
 
 

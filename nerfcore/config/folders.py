@@ -31,7 +31,7 @@ class RunFolder:
         self.truth = root / "truth"
         self.masks = root / "masks"
         self.metrics = root / "metrics.json"
-        self.finished = self.checkpoints / ".finished"
+        self.finished = root / ".finished"  # how the run that made the last checkpoint was timed
         self.partition = root / "partition.json"
         self.partition_picture = root / "partition.png"
 

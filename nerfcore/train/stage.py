@@ -86,12 +86,10 @@ def _train(
     ]:
         log.info("training again, as the finished run %s", reason)
         checkpoint = checkpoints.newest = None
+        if ranks.leads:
+            remove(folder.checkpoints)
     if checkpoint is None and ranks.leads:
-        for stale in (
-            folder.tensorboard,
-            folder.trace,
-            folder.checkpoints if reason else folder.finished,
-        ):
+        for stale in (folder.tensorboard, folder.trace, folder.finished):
             remove(stale)
     loop = Loop(trainer, run, checkpoints, ranks, checkpoint)
     del checkpoint  # or its tensors would outlive the next densification

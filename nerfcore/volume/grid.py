@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nerfcore.kernels.backends import kernels_for
-from nerfcore.kernels.fields import RAY_OPACITY, MarchGrid, MarchRays, Samples
+from nerfcore.kernels.fields import MarchGrid, MarchRays, Samples
 from nerfcore.volume.packing import packed, within
 from nerfcore.volume.rendering import SigmaFn, checked_densities
 from nerfcore.volume.space import intersect_box
@@ -134,6 +134,7 @@ class OccupancyGrid(nn.Module):
         rays = MarchRays(origins, directions, enter, leave.clamp(max=far), jitter, cursor)
         grid = MarchGrid(self.occupied, self.box, step_size, cone_angle)
         faintest = (self.mean_thickness / 4).clamp(max=alpha_threshold)  # spares a young field
+        thinnest = -torch.log1p(-faintest)
 
         waves: list[tuple[Tensor, ...]] = []
         light = torch.ones_like(enter) if light is None else light
@@ -143,10 +144,14 @@ class OccupancyGrid(nn.Module):
             parts = wave.t_starts, wave.t_ends, wave.ray_indices
             dropped = torch.zeros_like(wave.t_starts, dtype=torch.bool)
             if sigma_fn is not None and len(wave):
-                result = kernels.composite(wave, checked_densities(wave, sigma_fn(*parts)), None)
-                hidden = result.transmittance * light[wave.ray_indices] < early_stop
-                dropped = hidden | (result.weights < faintest * result.transmittance)
-                light *= (1 - result.sums[:, RAY_OPACITY]).clamp(min=0)
+                sigma = checked_densities(wave, sigma_fn(*parts))
+                seen = kernels.composite(wave, sigma, None).transmittance * light[wave.ray_indices]
+                # From thicknesses, so that where a wave or a span ends decides nothing.
+                thickness = sigma * (wave.t_ends - wave.t_starts)
+                dropped = (seen < early_stop) | (thickness < thinnest)
+                light *= (
+                    torch.zeros_like(light).scatter_add_(0, wave.ray_indices, thickness).neg().exp()
+                )
                 cursor.masked_fill_(light < early_stop, -1)
             waves.append((*parts, dropped))
             if len(marched) < limit:  # so no ray was cut short, and a GPU need not be asked

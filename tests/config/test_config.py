@@ -47,7 +47,7 @@ def test_only_what_decides_the_model_is_in_its_identity():
         ({"run": {"steps": True}}, "`steps` cannot be True"),
         ({"run": {"sh_degree": 4}}, "`sh_degree` cannot be 4"),
         ({"run": {"scale_lr": float("nan")}}, "`scale_lr` cannot be nan"),
-        ({"run": {"nodes": 2}}, "`nodes` cannot be 2"),
+        ({"run": {"nodes": 2}}, "Several ranks need a `strategy`"),
         ({"run": {7: 1}}, "unknown key `7`"),
         ({"run": "quick"}, "'quick' is not a mapping"),
         ({"scene": {"max_size": 100}}, "a `path` or a `builtin`"),
@@ -101,13 +101,13 @@ def test_the_reference_page_gives_every_key_with_its_default():
     }
     for model, name in itertools.product(MODELS, ("full", "quick")):
         actual = parse_run({"model": model, "preset": name}, "").identity()
-        assert actual == documented.get((model, name), MODELS[model](model=model)).identity()
+        plain = MODELS[model].model_construct(model=model)
+        assert actual == documented.get((model, name), plain).identity()
 
 
 @pytest.mark.parametrize(
     ("run", "message"),
     [
-        ({"ranks_per_node": 2}, "need a `strategy`"),
         ({"segments": 3}, "`segments` needs `strategy: segments`"),
         ({"model": "hashgrid", "strategy": "grendel"}, "shards splats"),
         ({"model": "hashgrid", "gradient_accumulation": "bucketed"}, "Only splats"),

@@ -134,8 +134,8 @@ def test_no_kernel_strays(sanitized):
 def _breakages():
     """Each barrier removed in turn, and each kind of shuffle misdirected.
 
-    The barriers of buckets.cu and march.cu are left out: they stand next to shuffles, which on the emulator,
-    though not by CUDA's rules, order memory too.
+    The barriers of buckets.cu and march.cu are left out: they stand next to shuffles, which on the
+    emulator, though not by CUDA's rules, order memory too.
     """
     users = {
         "blend.cu": "blending",

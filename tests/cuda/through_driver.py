@@ -32,6 +32,7 @@ torch.cuda.get_device_capability = lambda _: (8, 6)
 torch.cuda.get_device_name = lambda _: "Stand-in"
 torch.cuda.current_stream = lambda _: SimpleNamespace(cuda_stream=STREAM)
 launcher = GpuLauncher(torch.device("cpu"))
+launcher.memory_pressure = emulator.memory_pressure
 require_agreement(list(check_cuda(launcher)), launcher.description)
 print(launcher.description, f"{len(emulator.launches)} kernels agree")
 statuses.append(LAUNCH_FAILED)

@@ -116,8 +116,11 @@ def test_a_field_cut_into_segments_renders_as_it_did_whole(scene, tmp_path, keys
     write_fused_field(folder.field, [open_field(whole.field)] * 7, plan.record)
     fused, model = FusedField(open_field(folder.field), CPU), load_field(whole.field, CPU)
     for camera in cache.cameras[::8]:
-        pictures = (field.render(camera, (0.2, 0.7, 0.4)) for field in (fused, model))
-        torch.testing.assert_close(*pictures, rtol=0, atol=1e-5)
+        cut, uncut = (field.render(camera, (0.2, 0.7, 0.4)) for field in (fused, model))
+        errors = (cut - uncut).abs().amax(-1)
+        # A ray whose light lies within rounding of `early_stop` may take one sample more.
+        assert (errors > 1e-5).sum() <= 1
+        assert errors.max() < model.run.early_stop
     assert fused.tallies["rays"] > 1.5 * fused.tallies["pixels"]
 
     far = plan.ground.origin + 1.5 * model.space.radius * (
@@ -146,6 +149,8 @@ def three(scene, tmp_path_factory):
 def test_fused_splats_are_each_owners_own(scene, three, tmp_path):
     folder, _ = three
     plan, fused = Plan.read(folder.partition, Cache(scene)), PlyFile(folder.splats).means
+    fused, backdrop = fused[:-1], fused[-1]
+    assert plan.ground.heights(backdrop) < plan.ground.heights(fused).min()
     assert not set(Cache(scene).held_out) & {view for views in plan.views for view in views}
     for number, cell in enumerate(plan.cells):
         own = PlyFile(folder.segment(number).splats).means
@@ -154,7 +159,7 @@ def test_fused_splats_are_each_owners_own(scene, three, tmp_path):
         np.testing.assert_array_equal(fused[cell.holds(plan.ground.places(fused))], kept)
     assert scored(scene, folder) > scored(scene, trained(scene, tmp_path)) - 1.5
     assert 0 < json.loads(folder.metrics.read_text())["border"]["pixel_share"] < 1
-    assert record(folder)["counts"]["splats"] == len(fused)
+    assert record(folder)["counts"]["splats"] == len(fused) + 1
     assert len(Image.open(folder.partition_picture).getcolors(1 << 20)) > 6
 
 

@@ -8,6 +8,7 @@ from nerfcore.config.run import SplatRun
 from nerfcore.kernels import layout
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.schedule import passes
+from nerfcore.splat.densify.base import Shares
 from nerfcore.splat.densify.classic import ClassicDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier, shared_among
 from nerfcore.splat.model import Splats
@@ -30,7 +31,9 @@ def densifier(kind, count, **keys):
     optimizer = SplatOptimizer(splats, run, 1.0, KERNELS)
     optimizer.first.fill_(1)
     optimizer.second.fill_(1)
-    return kind(optimizer, run, 1.0, KERNELS), optimizer
+    shares = Shares()
+    shares.recount(count)
+    return kind(optimizer, run, 1.0, KERNELS, shares), optimizer
 
 
 def origins(optimizer):

@@ -1,10 +1,20 @@
 import pytest
 import torch
 
+from nerfcore.capture.true_cache import cache_builtin
+from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.models import load_field
 
 from support.training import crashed, record, scored, trained
+
+
+@pytest.fixture(scope="module")
+def orbit(tmp_path_factory):
+    """With enough views that a field cannot learn each by heart."""
+    scene = SceneFolder(tmp_path_factory.mktemp("orbit"))
+    cache_builtin(scene, views=41, width=48, points=600, threads=2)
+    return scene
 
 
 @pytest.mark.parametrize(
@@ -16,7 +26,8 @@ from support.training import crashed, record, scored, trained
         {"model": "mlp", "steps": 400},
     ],
 )
-def test_each_field_learns_the_scene(scene, tmp_path, keys):
+def test_each_field_learns_the_scene(orbit, tmp_path, keys):
+    scene = orbit
     untrained = scored(scene, trained(scene, tmp_path, **keys | {"steps": 10}))
     folder = trained(scene, tmp_path, checkpoint_every=1000, target_samples=8192, **keys)
     assert scored(scene, folder) > untrained + 3

@@ -5,8 +5,8 @@ import torch
 
 from nerfcore.config.folders import RunFolder
 from nerfcore.errors import TrainingError
+from nerfcore.splat.fit import SplatFit
 from nerfcore.store.ply import read_ply
-from nerfcore.train.splats import SplatTrainer
 
 from support.captures import colmap_capture, imported
 from support.training import crashed, record, scored, trained
@@ -81,7 +81,7 @@ def test_held_out_pixels_never_reach_the_model(scene, tmp_path):
 def test_a_breakdown_is_diagnosed_and_spares_the_last_state(
     scene, tmp_path, monkeypatch, part, message
 ):
-    update = SplatTrainer.update
+    update = SplatFit.update
 
     def poisoned(trainer, steps, views):
         if steps.stop == 53:
@@ -89,7 +89,7 @@ def test_a_breakdown_is_diagnosed_and_spares_the_last_state(
         return update(trainer, steps, views)
 
     with monkeypatch.context() as patch, pytest.raises(TrainingError) as error:  # noqa: PT012
-        patch.setattr(SplatTrainer, "update", poisoned)
+        patch.setattr(SplatFit, "update", poisoned)
         trained(scene, tmp_path, densify="none")
     assert error.match(rf"{message}.*the {part} of \d+ splats.*good state is .*step-0+45\.")
     assert not RunFolder(tmp_path).splats.exists()

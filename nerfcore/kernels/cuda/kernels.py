@@ -68,7 +68,7 @@ class CudaKernels(CudaFieldKernels):
         )
         freed = tight and tuner.rule_out("bucketed")
         if tuner.before_pass(len(raster.screen) * d_image.numel(), trial) or freed:
-            self.launch.forget_peak()  # or buckets that are gone would still hold densification back
+            self.launch.forget_peak()  # or buckets that are gone would hold densification back
         return blend_backward(self.launch, blended, d_image)
 
     def photometric_loss(

@@ -110,7 +110,7 @@ def _fuse_splats(path: Path, files: list[PlyFile], plan: Plan, cache: Cache) -> 
 
 
 def _backdrop(ground: Ground, color: Color, cache: Cache, coefficients: int) -> SplatArrays:
-    """The colour that all segments trained against: one splat, so far down that it is behind all."""
+    """The colour that all segments trained against: one splat, far below all others."""
     reach = max(np.linalg.norm(camera.center - ground.origin) for camera in cache.cameras)
     harmonics = np.zeros((1, coefficients, 3), np.float32)
     harmonics[0, 0] = (np.array(color) / layout.MAX_ALPHA - 0.5) / layout.SH_CONSTANT
