@@ -2,8 +2,10 @@
 
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
 import numpy as np
 from runs import prepare, real_capture, score, train
@@ -21,30 +23,29 @@ def on(ranks: int, strategy: str = "grendel") -> Record:
 
 
 def speed(folder: Path) -> None:
-    """On a trained model, with one thread a rank. Runs take turns, and the median counts."""
+    """With one thread a rank, beside two unrelated runs at once: the most that the cores give."""
     scene = prepare(real_capture("fox-posed"), folder)
-    count = train(scene, folder / "start", QUICK | {"steps": 1000})["counts"]["splats"]
-    keys = QUICK | {"init_from": RunFolder(folder / "start").splats, "densify": "none"}
-    keys |= {"steps": 240, "batch_size": 4}
-    cases = {"one rank": {}, "grendel, 2 ranks": on(2), "ddp, 2 ranks": on(2, "ddp")}
-    records: dict[str, list[Record]] = {name: [] for name in cases}
-    for turn in range(3):
-        for name, spread in cases.items():
-            threads = f"--threads={spread.get('ranks_per_node', 1)}"
-            records[name].append(train(scene, folder / f"{name}{turn}", keys | spread, threads))
-    print(f"\n{count:,} splats, 4 views a batch")
-    rates = {
-        name: median(r["steps"] / (r["seconds"] - r["phases"]["checkpoint"]) for r in runs)
-        for name, runs in records.items()
-    }
-    for name, rate in rates.items():
-        last = records[name][-1]
-        idle = {
-            k: fmean(r[k] for r in last["ranks"]) / last["seconds"]
-            for k in ("communication", "waiting")
-        }
-        shares = ", ".join(f"{kind} {share:.0%}" for kind, share in idle.items())
-        print(f"{name:18}{rate:6.1f} views a second, {rate / rates['one rank']:.2f}x; {shares}")
+    train(scene, folder / "grown", QUICK | {"steps": 400})
+    numbers = count()
+
+    def rate(keys: Record) -> float:
+        threads = f"--threads={keys.get('ranks_per_node', 1)}"
+        record = train(scene, folder / str(next(numbers)), keys, threads)
+        return float(record["steps"] / (record["seconds"] - record["phases"]["checkpoint"]))
+
+    def unrelated(keys: Record) -> float:
+        with ThreadPoolExecutor(2) as pool:
+            return sum(pool.map(rate, [keys, keys]))
+
+    print(f"\nViews a second, over one rank's\n{'':16}{'grendel':>9}{'ddp':>9}{'unrelated':>11}")
+    grown = {"init_from": RunFolder(folder / "grown").splats, "steps": 160}
+    for name, start in (("starting cloud", {"steps": 240}), ("grown model", grown)):
+        keys, turns = QUICK | start | {"densify": "none", "batch_size": 4}, []
+        for _ in range(2):
+            rates = rate(keys | on(2)), rate(keys | on(2, "ddp")), unrelated(keys)
+            turns.append(np.divide(rates, rate(keys)))
+        grendel, ddp, most = np.mean(turns, axis=0)
+        print(f"{name:16}{grendel:9.2f}{ddp:9.2f}{most:11.2f}", flush=True)
 
 
 def traffic(folder: Path) -> None:
@@ -83,7 +84,7 @@ def quality(folder: Path) -> None:
     scene = prepare(real_capture("fox-posed"), folder)
     print("\nPSNR after 7,000 views")
     four = {"batch_size": 4}
-    for number, keys in enumerate([{}, four, four | on(2), four | on(2, "ddp")]):
+    for number, keys in enumerate([{}, four, four | on(2)]):
         train(scene, folder / str(number), QUICK | {"steps": 7000} | keys)
         print(f"{score(scene, folder / str(number)):.2f}  {keys or 'batch_size: 1'}", flush=True)
 

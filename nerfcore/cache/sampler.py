@@ -19,8 +19,8 @@ class ViewSampler:
     def __init__(self, cache: Cache, seed: int, batch_size: int, budget_bytes: int) -> None:
         self._cache, self._seed = cache, seed
         sizes = [cache.view_bytes(view) for view in cache.training]
-        self._all_fit = sum(sizes) <= budget_bytes
-        if self._all_fit:
+        self.all_fit = sum(sizes) <= budget_bytes
+        if self.all_fit:
             self._room = budget_bytes
         else:
             needed = _BATCHES_ALIVE * batch_size * max(sizes)
@@ -55,7 +55,7 @@ class ViewSampler:
 
     def rows(self, number: int, rows: range, reduction: int) -> View:
         """Some rows of a reduced view. Unless it is to stay in memory, no others are read."""
-        if self._all_fit or reduction > 1:
+        if self.all_fit or reduction > 1:
             return self._view(number).reduced(reduction).cropped(rows)
         return self._cache.read(number, rows)
 

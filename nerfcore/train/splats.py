@@ -114,7 +114,8 @@ class GrendelTrainer(SplatTrainer):
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
         # Each rank reads ahead by the same number of batches, and so divides them alike.
         ours, readers = tee((steps, self._division(steps)) for steps in schedule)
-        with closing(prefetch(self._read, readers, ahead=1)) as read:
+        ahead = 0 if self._sampler.all_fit else 1  # a thread would only take time from the kernels
+        with closing(prefetch(self._read, readers, ahead)) as read:
             for views, (_, division) in zip(
                 views_on(self._kernels.device, read), ours, strict=True
             ):

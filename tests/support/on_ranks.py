@@ -79,7 +79,7 @@ def one_step(name, scenes, ranks):
     if ranks.size > 1 and "empty" in name:
         pile_up(fit, ranks)
     if "streamed" in name:
-        trainer._sampler._all_fit = False
+        trainer._sampler.all_fit = False
     fit._kernels.adam = lambda _, gradient, *__: gradients.append(gradient.clone())
     (loss,) = updates(trainer, 1)
     tallies = [t for key, t in fit.state().items() if key.startswith("densify.")]
