@@ -19,9 +19,16 @@ GROUPS = [  # a base run, and the changes to it
             {"profile": True},
         ],
     ),
-    ({"model": "mlp", "steps": 60}, [{"precision": "bf16"}, {"gradient_checkpointing": True}]),
-    # Short, as most processors have no fp16 arithmetic.
-    ({"model": "mlp", "steps": 2}, [{"precision": "fp16"}]),
+    ({"model": "mlp", "steps": 60}, [{"precision": "bf16"}]),
+    (
+        {"model": "mlp", "steps": 2, "mlp_width": 256, "batch_size": 512, "grid_resolution": 8},
+        [{"gradient_checkpointing": True}],
+    ),
+    # Tiny, as most processors have no fp16 arithmetic.
+    (
+        {"model": "hashgrid", "steps": 40, "target_samples": 1024, "grid_resolution": 8},
+        [{"precision": "fp16"}],
+    ),
     (
         {"model": "splat", "steps": 1000},
         [{"progressive_resolution": 2}, {"init_from": "the base run"}],
@@ -40,9 +47,13 @@ def main() -> None:
                 if "init_from" in change:
                     keys["init_from"] = RunFolder(Path(name) / f"{group}-0").model(model)
                 record = train(scene, folder, keys)
-                label = ", ".join(f"{key}: {value}" for key, value in (change or base).items())
+                label = ", ".join(
+                    f"{key}: {value}" for key, value in (change or base).items() if key != "model"
+                )
                 cost = f"{record['seconds']:.1f} | {record['peak_memory_bytes'] / 1e6:.0f}"
-                print(f"| {model} | {label} | {cost} | {score(scene, folder):.2f} |", flush=True)
+                # A field that has learnt nothing is all fog, which takes minutes to draw.
+                psnr = f"{score(scene, folder):.2f}" if keys["steps"] >= 60 else "-"
+                print(f"| {model} | {label} | {cost} | {psnr} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -43,8 +43,8 @@ class Sight:
 
     def to_pixels(self, tiles: NDArray[np.bool_], rows: range | None = None) -> NDArray[np.bool_]:
         y = np.asarray(range(self.camera.height) if rows is None else rows, int)
-        return tiles.take(y // self.tile, axis=0).take(
-            np.arange(self.camera.width) // self.tile, axis=1
+        return np.asarray(
+            tiles[y // self.tile][:, np.arange(self.camera.width) // self.tile], order="C"
         )
 
 

@@ -34,8 +34,8 @@ class Terrain:
 
     def near(self, points: Float64, radii: Float64) -> Chosen:
         bins, heights = self._bins(points), self._ground.heights(points)
-        return np.less_equal(
-            np.maximum(self._low[bins] - heights, heights - self._high[bins]), radii
+        return np.asarray(
+            (heights + radii >= self._low[bins]) & (heights - radii <= self._high[bins])
         )
 
     def _bins(self, points: Float64) -> tuple[np.ndarray, ...]:
