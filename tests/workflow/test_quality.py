@@ -60,7 +60,7 @@ def test_a_dynamic_field_beats_a_still_one_on_the_moving_scene(tmp_path):
 
 @pytest.mark.parametrize(("name", "photos"), [("fox", 50), ("brighton", 18), ("fountain", 11)])
 def test_every_photo_is_posed(tmp_path, name, photos):
-    study = studied(name, tmp_path, "steps=300", "max_size=200")
+    study = studied(name, tmp_path, "steps=1000", "max_size=200")
     assert list(account(study.scene(name)).values()).count(("used", "")) == photos
     assert psnr(study, name) > 15
     if name == "fountain":
