@@ -20,7 +20,9 @@ from nerfcore.splat.model import Splats
 log = logging.getLogger(__name__)
 
 
-class _Replicas(Shares):
+class RankShares(Shares):
+    """The rank with the least room sets the limit for all."""
+
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
 
@@ -34,7 +36,7 @@ class DdpSplatFit(SplatFit):
     def __init__(
         self, start: Splats, run: SplatRun, extent: float, kernels: Kernels, ranks: Ranks
     ) -> None:
-        super().__init__(start, run, extent, kernels, ranks.clock, _Replicas(ranks))
+        super().__init__(start, run, extent, kernels, ranks.clock, RankShares(ranks))
         self._ranks = ranks
         if run.batch_size % ranks.size:
             log.warning(

@@ -6,17 +6,18 @@ import numpy as np
 from torch import Tensor
 
 from nerfcore.geometry.camera import Float64
+from nerfcore.parallel.ddp import RankShares
 from nerfcore.parallel.ranks import Ranks
-from nerfcore.splat.densify.base import Shares
 
 _MOST_UNEVEN = 1.1  # the largest shard over the smallest
 _ROWS_AT_ONCE = 1 << 16
 _BINS, _BINS_PER_DOUBLING = 2048, 32
 
 
-class Shards(Shares):
+class Shards(RankShares):
     def __init__(self, ranks: Ranks) -> None:
-        self._ranks, self.number = ranks, ranks.rank
+        super().__init__(ranks)
+        self.number = ranks.rank
         self.counts: list[int] = []
 
     def recount(self, own: int) -> None:
@@ -25,9 +26,6 @@ class Shards(Shares):
 
     def summed(self, count: int) -> int:
         return int(self._ranks.gather([count]).sum())
-
-    def worst(self, value: float) -> float:
-        return float(self._ranks.gather([value]).max())
 
     def portion(self, amount: int, claim: float) -> int:
         return self._portion(amount, self._ranks.gather([claim])[:, 0])

@@ -29,9 +29,12 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
     ground = find_ground(cameras, trimmed(cache.points), cache.bounds.center)
     sights = Sights(cache, ground)
     points = ground.places(sights.points)
-    seen = np.concatenate(
-        [sights[view].places[1::3, 1::3].reshape(-1, 2) for view in cache.training]
-    )
+    samples, from_above = [], ground.flat and not cache.has_alpha
+    for view in cache.training:
+        sight = sights[view]
+        samples.append(sight.places[1::3, 1::3].reshape(-1, 2))
+        from_above = from_above and sight.ends
+    seen = np.concatenate(samples)
     shares = ((seen, 1 - _POINTS_WEIGHT), (points, _POINTS_WEIGHT))
     weights = np.concatenate(
         [np.full(len(part), share / max(len(part), 1)) for part, share in shares]
@@ -52,11 +55,6 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
         own = int(cells[number].holds(points, cells[number].margin).sum())
         log.info("segment %d: %d views, %d points", number, len(views[-1]), own)
 
-    from_above = (
-        ground.flat
-        and not cache.has_alpha
-        and all(sight.ends for sight in map(sights.__getitem__, cache.training))
-    )
     backdrop = _mean_color(cache) if from_above else None
     plan = Plan(ground, cells, views, backdrop, run.partition_settings(), cache.digest)
     eyes = ground.places(np.array([camera.center for camera in cameras]))

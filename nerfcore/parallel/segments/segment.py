@@ -28,14 +28,14 @@ class CellRegion(Region):
         self._reach = max(self._cell.margin, _LEAST_REACH * cache.bounds.depth)
         sights = Sights(cache, plan.ground)
         self.sights = {view: sights[view] for view in plan.views[number]}
-        self.tiles = {view: sight.reaching(self._cell) for view, sight in self.sights.items()}
-        if splats and plan.backdrop:  # they stay out of the air, so rays that only cross it can go
-            cell = self._cell
-            self.tiles = {
-                view: cell.holds(sight.places, cell.margin) for view, sight in self.sights.items()
-            }
+        # Seen from above, splats stay out of the air, so rays that only cross it can go.
+        cell, ends_only = self._cell, splats and plan.backdrop
+        self.tiles = {
+            view: cell.holds(sight.places, cell.margin) if ends_only else sight.reaching(cell)
+            for view, sight in self.sights.items()
+        }
         self.backdrop, self._terrain = plan.backdrop, None
-        if plan.backdrop:
+        if plan.backdrop and not splats:
             self._terrain = Terrain(plan.ground, sights.points, cache.bounds.depth)
 
     def concerns(self, points: Float64) -> Chosen:

@@ -60,10 +60,7 @@ def sight_of(camera: Camera, points: Float64, ground: Ground, usual_depth: float
     binned = _median_depths(camera, points, tile * _TILES_PER_BIN)
     surface = binned[y // _TILES_PER_BIN, x // _TILES_PER_BIN]
     if ground.flat:
-        height, fall = (
-            (camera.center - ground.origin) @ ground.axes[2],
-            -directions @ ground.axes[2],
-        )
+        height, fall = ground.heights(camera.center), -directions @ ground.axes[2]
         meets = np.isinf(surface) & (height > 0) & (height < _FURTHEST_GROUND * usual_depth * fall)
         surface[meets] = height / fall[meets]
     # With nothing to go by, as in the sky, a ray goes on for ever.
