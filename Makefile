@@ -3,9 +3,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 BUILT_FROM := $(wildcard cpu_ext/* cuda_ext/math/*)
 NATIVE := $(wildcard cpu_ext/* cuda_ext/*/* tests/cuda/*.cpp)
-WORKFLOW := Snakefile $(wildcard workflow/rules/*.smk)
+WORKFLOW := Snakefile workflow/Snakefile $(wildcard workflow/*.smk workflow/rules/*.smk)
+# More workers than cores, since many tests wait for other processes.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: setup demo test test-slow lint format bench bench-settings bench-atomics bench-scaling gpu-check
+.PHONY: setup demo test test-slow drill lint format bench bench-settings bench-atomics bench-scaling gpu-check
 
 setup: .venv/.built
 
@@ -26,10 +28,13 @@ demo: setup
 	@cat results/tables/results.md
 
 test: setup
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: setup
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
+
+drill: setup
+	$(PYTEST) -m drill
 
 lint: setup
 	$(BIN)/ruff check .
@@ -51,6 +56,7 @@ bench: setup
 		$(if $(OPENSPLAT),--opensplat '$(OPENSPLAT)') $(if $(CAPTURE),--capture '$(CAPTURE)')
 	$(BIN)/python benchmarks/hash_encoding.py
 	$(BIN)/python benchmarks/input_sampling.py
+	$(BIN)/python benchmarks/planning.py
 
 bench-settings: setup
 	$(BIN)/python benchmarks/settings.py

@@ -1,10 +1,11 @@
 # Photos in, scored 3D reconstructions out. Without --configfile, this runs the demo.
 
-from pathlib import Path
+from nerfcore.cluster.session import Session
+from nerfcore.study.launch import NERFCORE, workflow_folder
+from nerfcore.study.plan import plan_study
 
-from nerfcore.study.plan import NERFCORE, plan_study
-
-plan = plan_study(config, workflow.configfiles, demo=Path(workflow.basedir) / "config/demo.yaml")
+plan = plan_study(config, workflow.configfiles, demo=workflow_folder() / "config/demo.yaml")
+session = Session(workflow, plan.folder)
 
 
 include: "workflow/rules/common.smk"
@@ -22,8 +23,9 @@ rule all:
 
 
 onstart:
-    plan.start()
+    session.start(plan.study.runs)
+    plan.start(workflow)
 
 
 onerror:
-    plan.explain_failures()
+    session.explain_failures()

@@ -37,3 +37,7 @@ class StoppedEarly(NerfcoreError):
     """Asked to stop, training wrote a checkpoint first."""
 
     exit_code = 75
+
+
+class ClusterError(NerfcoreError):
+    """SLURM refused something, or did not answer."""

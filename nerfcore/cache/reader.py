@@ -1,5 +1,6 @@
 """Reading a cache."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -36,7 +37,8 @@ class Cache:
     def __init__(self, scene: SceneFolder) -> None:
         self._scene = scene
         # Opening takes far longer than reading a band.
-        self._shard = lru_cache(_OPEN_FILES)(_open)
+        self._shard = lru_cache(_OPEN_FILES)(lambda path: _open(self.nearest_copy(path)))
+        self.nearest_copy: Callable[[Path], Path] = lambda path: path
         self._datasets = lru_cache(_OPEN_FILES)(self._open_datasets)
         manifest = CACHE.read(scene.manifest)
         self.digest: str = manifest["digest"]
@@ -111,9 +113,8 @@ class Cache:
     def _invalidate(self, path: Path, error: Exception) -> InputError:
         if isinstance(error, PermissionError):
             return InputError(path, "may not be read", "Change its permissions")
-        # Without its manifest, the cache is out of date for Snakemake.
         with suppress(OSError):
-            self._scene.manifest.unlink()
+            self._scene.damage.touch()
         detail = "it is missing" if isinstance(error, FileNotFoundError) else str(error)
         return InputError(
             path,

@@ -9,14 +9,21 @@ import typer
 
 import nerfcore
 from nerfcore.cli import run_stages, scene_stages
-from nerfcore.cli.doctor import doctor
+from nerfcore.cli.doctor import doctor, probe
 from nerfcore.cli.job import MessageFormatter
+from nerfcore.cli.status import status
 from nerfcore.cli.study import run
+from nerfcore.config import variables
 from nerfcore.errors import NerfcoreError
+from nerfcore.study.failures import Report
+
+_PASSES_OPTIONS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
-app.command()(doctor)
+app.command(context_settings=_PASSES_OPTIONS_ON)(run)
+app.command()(status)
+app.command(context_settings=_PASSES_OPTIONS_ON)(doctor)
+app.command(hidden=True)(probe)
 for name, command in (scene_stages.COMMANDS | run_stages.COMMANDS).items():
     app.command(name, rich_help_panel="Stages, in the order in which a study runs them")(command)
 
@@ -50,6 +57,12 @@ def main() -> None:
     logging.raiseExceptions = False  # a log on a full disk must not hide the real message
     try:
         app(prog_name="nerfcore")
-    except NerfcoreError as error:
+    except Exception as error:
+        if os.environ.get(variables.SUPERVISED):
+            report = Report.of(error)
+            print(report.line(), file=sys.stderr, flush=True)
+            os._exit(report.failure.exit_code)  # at once: the other ranks may be past waking
+        if not isinstance(error, NerfcoreError):
+            raise
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -1,28 +1,78 @@
 """`nerfcore doctor`."""
 
+import json
 import platform
-from importlib import metadata
+import tempfile
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import nerfcore
-from nerfcore.cli.options import allotted_threads
+from nerfcore.cli.job import job
+from nerfcore.cli.options import Log, allotted_threads
 from nerfcore.config.run import Run
+from nerfcore.errors import InputError
+from nerfcore.provenance import PACKAGES, package_version
+from nerfcore.study.launch import find_profile, run_snakemake, workflow_folder
 
-_PACKAGES = "torch", "numpy", "h5py", "pycolmap", "snakemake", "cuda-bindings"
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda, as in a run.")]
 
 
 def doctor(
-    device: Annotated[str, typer.Option(help="auto, cpu or cuda, as in a run.")] = "auto",
+    context: typer.Context,
+    device: Device = "auto",
+    profile: Annotated[
+        str | None, typer.Option(help="Check a cluster instead, with two small jobs.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="With --profile: where outputs will go.")] = Path(),
 ) -> None:
     """Show the versions and the back end, and check every kernel's results."""
+    if context.args and not profile:
+        raise InputError(context.args[0], "no such option", "See `nerfcore doctor --help`")
     device = Run.parse({"device": device}, "--device").device
     _show("nerfcore", nerfcore.__version__)
     _show("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
-    for package in _PACKAGES:
-        _show(package, _version(package))
+    for package in PACKAGES:
+        _show(package, package_version(package) or "not installed")
+    if profile:
+        _check_cluster(profile, device, out, context.args)
+    else:
+        _check_kernels(device)
 
+
+def _check_cluster(profile: str, device: str, out: Path, options: list[str]) -> None:
+    from nerfcore.cluster.checkup import Checkup
+
+    if not find_profile(profile):
+        raise InputError(profile, "no such profile", "Use `slurm`, `slurm-cpu` or a folder")
+    checkup = Checkup(profile, device, out)
+    for name, finding in checkup.before_jobs():
+        _show(name, finding)
+    print("\nWaiting for two small jobs.", flush=True)
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        json.dump(checkup.config, file)
+        file.flush()
+        options = [*options, "--profile", profile, "--retries=0", "--quiet", "all"]
+        options += ["--workflow-profile", str(workflow_folder() / "profiles/default/config.yaml")]
+        code = run_snakemake(Path(file.name), checkup.folder, options, "workflow/doctor.smk")
+    if code:
+        print(f"The jobs' logs are in {checkup.folder}.")
+        raise typer.Exit(code)
+    for name, finding in checkup.after_jobs():
+        _show(name, finding)
+    print("\nThe cluster is ready.")
+
+
+def probe(record: Path, ranks: int = 1, device: Device = "auto", log: Log = None) -> None:
+    """A job of `doctor --profile`."""
+    from nerfcore.cluster.probe import probe
+
+    with job(None, log, None) as this:
+        probe(record, ranks, device, this.threads)
+
+
+def _check_kernels(device: str) -> None:
     from nerfcore.kernels import selfcheck
     from nerfcore.kernels.backends import cuda_launcher, why_no_gpu
     from nerfcore.kernels.cpu import CpuKernels, instruction_sets
@@ -50,10 +100,3 @@ def doctor(
 
 def _show(name: str, value: str) -> None:
     print(f"{name:15}{value}", flush=True)
-
-
-def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "not installed"

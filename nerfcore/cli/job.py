@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import TextIO
 
 from nerfcore.cli.options import allotted_threads
+from nerfcore.config import variables
 from nerfcore.errors import InputError, NerfcoreError
 from nerfcore.store.atomic import explained_write_errors
 from nerfcore.store.locks import sole_writer
-from nerfcore.study.failures import IN_STUDY_VARIABLE, Failure
+from nerfcore.study.failures import Failure, forget_failure
 from nerfcore.study.lifeline import stop_with_parent
+from nerfcore.study.logs import mark_in_use
 
 
 class MessageFormatter(logging.Formatter):
@@ -39,7 +41,7 @@ def job(folder: Path | None, log: Path | None, threads: int | None = 1) -> Itera
         if log is not None:
             console = stack.enter_context(_output_to(log))
             stack.enter_context(_failure_recorded(log))
-        if os.environ.get(IN_STUDY_VARIABLE):
+        if os.environ.get(variables.IN_STUDY):
             stop_with_parent(os.getppid())
         if folder:
             stack.enter_context(sole_writer(folder))
@@ -51,7 +53,9 @@ def _output_to(log: Path) -> Iterator[TextIO]:
     """By file descriptor, to catch what COLMAP prints too."""
     with explained_write_errors(log):
         log.parent.mkdir(parents=True, exist_ok=True)
-        file = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        file = os.open(log, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+        forget_failure(log)
+    mark_in_use(file)
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     logger = logging.getLogger("nerfcore")
     with os.fdopen(os.dup(2), "w", errors="backslashreplace") as console:
@@ -75,16 +79,18 @@ def _output_to(log: Path) -> Iterator[TextIO]:
 def _failure_recorded(log: Path) -> Iterator[None]:
     try:
         yield
-    except NerfcoreError as error:
-        _append(f"error: {error}\n")
-        if os.environ.get(IN_STUDY_VARIABLE):
+    except Exception as error:
+        known = isinstance(error, NerfcoreError)
+        if not known:
+            _append(traceback.format_exc())
+        elif not os.environ.get(variables.SUPERVISED):
+            _append(f"error: {error}\n")
+        if os.environ.get(variables.IN_STUDY):
             # Snakemake shows the message at its end. If it can't be recorded, we show it now.
             with suppress(InputError):
-                Failure(error.exit_code, str(error)).record(log)
-                raise SystemExit(error.exit_code) from None
-        raise
-    except Exception:
-        _append(traceback.format_exc())
+                (failure := Failure.of(error)).record(log)
+                if known:
+                    raise SystemExit(failure.exit_code) from None
         raise
 
 

@@ -1,16 +1,25 @@
 """The commands that make a scene."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Capture, Log, SceneDir, Threads, parse_assignments
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import Scene, SceneSettings
+from nerfcore.provenance import record_scene_stage
 from nerfcore.store.atomic import atomic_path
 
 
-def _settings(assignments: Assignments) -> SceneSettings:
-    return SceneSettings.parse(parse_assignments(assignments), "--set")
+@contextmanager
+def _stage(
+    name: str, scene: Path, keys: Assignments, threads: int | None, log: Path | None
+) -> Iterator[tuple[SceneFolder, SceneSettings, int]]:
+    folder, settings = SceneFolder(scene), SceneSettings.parse(parse_assignments(keys), "--set")
+    with job(scene, log, threads) as this:
+        yield folder, settings, this.threads
+        record_scene_stage(folder, name, settings)
 
 
 def builtin(
@@ -39,8 +48,8 @@ def ingest(
     """Check every photo, and record what the capture holds."""
     from nerfcore.capture.ingest import ingest
 
-    with job(scene, log, threads) as this:
-        ingest(capture, SceneFolder(scene), _settings(keys), this.threads)
+    with _stage("ingest", scene, keys, threads, log) as given:
+        ingest(capture, *given)
 
 
 def features(
@@ -53,8 +62,8 @@ def features(
     """Find features in each photo."""
     from nerfcore.capture.features import extract_features
 
-    with job(scene, log, threads) as this:
-        extract_features(capture, SceneFolder(scene), _settings(keys), this.threads)
+    with _stage("features", scene, keys, threads, log) as given:
+        extract_features(capture, *given)
 
 
 def matches(
@@ -63,8 +72,8 @@ def matches(
     """Match features between photos."""
     from nerfcore.capture.matches import match_features
 
-    with job(scene, log, threads) as this:
-        match_features(SceneFolder(scene), _settings(keys), this.threads)
+    with _stage("matches", scene, keys, threads, log) as given:
+        match_features(*given)
 
 
 def map_(
@@ -77,16 +86,16 @@ def map_(
     """Estimate camera poses from the matches."""
     from nerfcore.capture.mapping import map_poses
 
-    with job(scene, log, threads) as this:
-        map_poses(capture, SceneFolder(scene), _settings(keys), this.threads)
+    with _stage("map", scene, keys, threads, log) as given:
+        map_poses(capture, *given)
 
 
 def import_(capture: Capture, scene: SceneDir, log: Log = None) -> None:
     """Take the capture's own poses, in place of features, matches and map."""
     from nerfcore.capture.importing import import_poses
 
-    with job(scene, log):
-        import_poses(capture, SceneFolder(scene))
+    with _stage("import", scene, None, 1, log) as (folder, *_):
+        import_poses(capture, folder)
 
 
 def cache(
@@ -99,8 +108,8 @@ def cache(
     """Undistort and resize the posed photos into HDF5 shards, and freeze the split."""
     from nerfcore.capture.caching import build_cache
 
-    with job(scene, log, threads) as this:
-        build_cache(capture, SceneFolder(scene), _settings(keys), this.threads)
+    with _stage("cache", scene, keys, threads, log) as given:
+        build_cache(capture, *given)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

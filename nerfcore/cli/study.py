@@ -14,6 +14,7 @@ from nerfcore.config.presets import MODELS
 from nerfcore.config.scene import SceneSettings
 from nerfcore.config.study import parse_study, read_config
 from nerfcore.errors import InputError
+from nerfcore.study import invocation
 from nerfcore.study.launch import run_snakemake
 
 _DRY_RUN = {"-n", "--dry-run", "--dryrun"}
@@ -43,6 +44,11 @@ def run(
     if out is not None:
         config["output"] = str(out)
     study = parse_study(config, source)
+    overrides = {} if out is None else {"output": str(out)}
+    own = [f"--set={key}" for key in keys or []] + [f"--out={out}" for _ in overrides]
+    files = [] if path.is_dir() else [str(path)]
+    start = ["nerfcore", "run", str(path), *own]
+    invocation.outer_command = invocation.Command(start, context.args, files, overrides)
     with tempfile.NamedTemporaryFile("w", prefix="nerfcore-", suffix=".json") as file:
         json.dump(config, file)
         file.flush()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,10 +12,10 @@ import typer
 
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments
+from nerfcore.config import variables
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.presets import parse_run
 from nerfcore.parallel.launch import find_place, reported_to_launcher, run_ranks
-from nerfcore.study.failures import IN_STUDY_VARIABLE
 from nerfcore.study.lifeline import stop_with_parent
 
 Segment = Annotated[int | None, typer.Option(help="With `strategy: segments`: which, from 0.")]
@@ -35,6 +36,8 @@ def train(
     if place is None:
         _start_ranks(settings.world_size, threads, log)
         return
+    # A warning of the time limit during start-up waits for the loop, which saves a step.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     if place.parent:
         stop_with_parent(place.parent)
     if place.rank:
@@ -58,6 +61,6 @@ def _start_ranks(size: int, threads: int | None, log: Path | None) -> None:
     with job(None, log, threads) as this:
         each = str(max(1, this.threads // size))
         python = [sys.executable, *["-P"] * sys.flags.safe_path, "-m", "nerfcore"]
-        variables = {name: value for name, value in os.environ.items() if name != IN_STUDY_VARIABLE}
+        found = {name: value for name, value in os.environ.items() if name != variables.IN_STUDY}
         command = [*python, *sys.argv[1:], f"--threads={each}"]
-        run_ranks(command, size, this.console, variables | {"OMP_NUM_THREADS": each})
+        run_ranks(command, size, this.console, found | {"OMP_NUM_THREADS": each})

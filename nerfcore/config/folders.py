@@ -16,6 +16,8 @@ class SceneFolder:
         self.images = root / "images.csv"
         self.cache = root / "cache"
         self.manifest = self.cache / "manifest.json"
+        self.damage = self.cache / "damaged"  # left by a reader, so that the cache is rebuilt
+        self.provenance = root / "provenance"
 
 
 class RunFolder:
@@ -50,6 +52,8 @@ class StudyFolder:
         self.table_files = {kind: self.tables / f"results.{kind}" for kind in ("csv", "md", "tex")}
         # Also tells a survey of a capture that this folder's pictures are not photos.
         self.internal = root / ".nerfcore"
+        self.invocation = self.internal / "invocation.json"
+        self.ended_jobs = self.internal / "ended"
 
     def scene(self, scene: str) -> SceneFolder:
         return SceneFolder(self.root / "scenes" / scene)

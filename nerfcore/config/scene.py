@@ -6,6 +6,17 @@ from pydantic import Field, model_validator
 
 from nerfcore.config.base import Settings
 
+# The keys that each stage reads.
+STAGE_KEYS = {
+    "builtin": ["builtin"],
+    "ingest": ["poses"],
+    "features": ["feature_size", "max_features"],
+    "matches": ["matcher"],
+    "map": ["mapper"],
+    "import": [],
+    "cache": ["max_size"],
+}
+
 
 class SceneSettings(Settings):
     poses: Literal["auto", "estimate"] = Field(

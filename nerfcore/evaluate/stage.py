@@ -26,6 +26,7 @@ from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Color, Kernels
 from nerfcore.models import field_from, load_splats, render_in_parts
 from nerfcore.parallel.segments.fused_field import FusedField
+from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import atomic_path, remove
 from nerfcore.store.field_file import is_fused, open_field
 from nerfcore.store.ply import PlyFile
@@ -85,6 +86,8 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
         "model_sha256": file_digest(model),
         "cache_digest": cache.digest,
         "nerfcore": nerfcore.__version__,
+        "settings": training.get("settings"),
+        "provenance": provenance(scene, [hardware(kernels.description)]),
     }
     METRICS.write(folder.metrics, record)
     log.info("%d views: PSNR %.2f dB, SSIM %.4f", len(views), means["psnr"], means["ssim"])

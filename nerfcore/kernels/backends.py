@@ -2,10 +2,12 @@
 
 import logging
 import os
+import platform
 from functools import cache
 
 import torch
 
+from nerfcore.config import variables
 from nerfcore.errors import InputError
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.cuda.emulator import Emulator
@@ -64,6 +66,12 @@ def cuda_launcher(device: str) -> Launcher | None:
         log.warning("%s is set: the CUDA kernels run on the CPU, slowly", EMULATOR_VARIABLE)
         return Emulator()
     if cause := why_no_gpu():
+        if os.environ.get(variables.GPUS_GIVEN):
+            raise InputError(
+                platform.node(),
+                f"this job was given a GPU, but {cause}",
+                "Install a CUDA build of torch, or set `device: cpu`, or use `--profile slurm-cpu`",
+            )
         if device == "cuda":
             raise InputError("`device: cuda`", cause, "Set `device: cpu` or `device: auto`")
         return None

@@ -42,6 +42,7 @@ class CpuKernels(CpuFieldKernels):
                 f"this processor does not run `{self.isa}`",
                 f"Unset it, or choose from {', '.join(available)}",
             )
+        self.description = f"cpu ({self.isa})"
         self._native = _module(self.isa)
         self.set_threads(threads)
 

@@ -60,6 +60,7 @@ def packed_camera(camera: Camera) -> list[float]:
 
 class Kernels(FieldKernels, Protocol):
     name: str
+    description: str  # of the hardware, for records
     device: torch.device
 
     def memory_pressure(self) -> float:

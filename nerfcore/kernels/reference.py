@@ -19,7 +19,7 @@ _PATCH = 16  # pixels a side that are blended at once, to bound memory
 
 
 class ReferenceKernels(ReferenceFieldKernels):
-    name = "reference"
+    name = description = "reference"
     device = torch.device("cpu")
 
     def memory_pressure(self) -> float:

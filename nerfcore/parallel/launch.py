@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TextIO
 
 from nerfcore.errors import InputError, NerfcoreError, RankError, RankLost, StoppedEarly
+from nerfcore.parallel.srun import meeting_variables
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _FOLDER_VARIABLE, _PARENT_VARIABLE = "NERFCORE_RANKS_FOLDER", "NERFCORE_RANKS_PARENT"
@@ -38,19 +39,33 @@ def find_place(size: int) -> Place | None:
     """This process's place in a run of `size` ranks, or None if they are yet to be started."""
     variables = os.environ
     if "RANK" not in variables or "WORLD_SIZE" not in variables:
-        return Place() if size == 1 else None
-    if (started := int(variables["WORLD_SIZE"])) != size:
-        raise InputError(
-            "WORLD_SIZE",
-            f"{started} ranks were started, and `nodes` times `ranks_per_node` is {size}",
-            "Make them agree",
-        )
+        return Place() if size == 1 else _place_under_srun(size)
+    _check_size("WORLD_SIZE", size)
     rank, local_rank = int(variables["RANK"]), int(variables.get("LOCAL_RANK", 0))
     if folder := variables.get(_FOLDER_VARIABLE):
         return Place(
             rank, size, local_rank, f"file://{folder}/store", int(variables[_PARENT_VARIABLE])
         )
     return Place(rank, size, local_rank, "env://")
+
+
+def _place_under_srun(size: int) -> Place | None:
+    variables = os.environ
+    if variables.get("SLURM_STEP_NUM_TASKS", "1") == "1":  # a shell that srun started, at most
+        return None
+    _check_size("SLURM_STEP_NUM_TASKS", size)
+    if not {"MASTER_ADDR", "MASTER_PORT"} <= variables.keys():
+        variables.update(meeting_variables(variables["SLURM_STEP_NODELIST"]))
+    return Place(int(variables["SLURM_PROCID"]), size, int(variables["SLURM_LOCALID"]), "env://")
+
+
+def _check_size(variable: str, size: int) -> None:
+    if (started := int(os.environ[variable])) != size:
+        raise InputError(
+            variable,
+            f"{started} ranks were started, and `nodes` times `ranks_per_node` is {size}",
+            "Make them agree",
+        )
 
 
 def run_ranks(

@@ -1,11 +1,19 @@
 """Starting Snakemake on the workflow that came with this installation."""
 
-from collections.abc import Sequence
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import nerfcore
 from nerfcore.config.folders import StudyFolder
+from nerfcore.errors import NerfcoreError
 from nerfcore.study.failures import recorded_failures
+
+# How a rule starts a stage. exec makes a job Snakemake's own child. -P keeps a clone in the working
+# directory from shadowing the installed package.
+NERFCORE = shlex.join(["exec", sys.executable, "-P", "-m", "nerfcore"])
 
 
 def workflow_folder() -> Path:
@@ -14,7 +22,27 @@ def workflow_folder() -> Path:
     return installed if installed.is_dir() else package.parent
 
 
-def run_snakemake(config: Path, output: Path, options: Sequence[str]) -> int:
+@contextmanager
+def one_message() -> Iterator[None]:
+    """Leave Snakemake with our message and exit code, rather than with its traceback."""
+    try:
+        yield
+    except NerfcoreError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(error.exit_code) from None
+
+
+def find_profile(name: str) -> Path | None:
+    """Its folder: where Snakemake would look, or else among those that came with nerfcore."""
+    from snakemake.cli import get_profile_dir
+
+    found = get_profile_dir(name) or get_profile_dir(str(workflow_folder() / "profiles" / name))
+    return Path(found[0]) if found else None
+
+
+def run_snakemake(
+    config: Path, output: Path, options: Sequence[str], snakefile: str = "Snakefile"
+) -> int:
     """The exit code: that of the failed jobs, where they agree on one.
 
     Snakemake runs in this process, so that a signal, SIGKILL included, ends both.
@@ -23,16 +51,21 @@ def run_snakemake(config: Path, output: Path, options: Sequence[str]) -> int:
 
     logs = StudyFolder(output).logs
     earlier, code = recorded_failures(logs), 0
+    own = [f"--snakefile={workflow_folder() / snakefile}", "--configfile", str(config)]
+    sys.argv = ["snakemake", *_with_profiles_found(options), *own]
     try:
-        main(
-            [
-                *options,
-                f"--snakefile={workflow_folder() / 'Snakefile'}",
-                "--configfile",
-                str(config),
-            ]
-        )
+        main()
     except SystemExit as stop:
         code = stop.code if isinstance(stop.code, int) else 1
     codes = {failure.exit_code for failure in recorded_failures(logs) if failure not in earlier}
     return codes.pop() if len(codes) == 1 and code in (0, 1) else code
+
+
+def _with_profiles_found(options: Sequence[str]) -> Iterator[str]:
+    words = (
+        w for word in options for w in (word.split("=", 1) if "--profile=" in word else [word])
+    )
+    for word in words:
+        yield word
+        if word == "--profile" and (name := next(words, None)) is not None:
+            yield name if Path(name).is_file() else str(find_profile(name) or name)

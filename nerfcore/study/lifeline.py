@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
 
@@ -12,19 +13,23 @@ import psutil
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
-def pass_sigterm_to_jobs() -> None:
+def also_on_sigterm(action: Callable[[], None]) -> None:
     """For Snakemake's process."""
     snakemakes_own = signal.getsignal(signal.SIGTERM)
 
     def stop(number: int, frame: FrameType | None) -> None:
         if callable(snakemakes_own):
             snakemakes_own(number, frame)
-        for job in psutil.Process().children():
-            with suppress(psutil.Error):
-                job.terminate()
+        action()
 
     if callable(snakemakes_own) and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, stop)
+
+
+def terminate_children() -> None:
+    for job in psutil.Process().children():
+        with suppress(psutil.Error):
+            job.terminate()
 
 
 def stop_with_parent(parent: int) -> None:

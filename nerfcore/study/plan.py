@@ -1,49 +1,26 @@
 """Everything that the rules ask about a study, so that they are wiring alone."""
 
-import atexit
 import json
 import logging
-import os
 import re
 import shlex
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from nerfcore.capture.survey import Survey, survey_capture
 from nerfcore.config.folders import StudyFolder
+from nerfcore.config.scene import STAGE_KEYS
 from nerfcore.config.study import Study, as_argument, parse_study, read_config
-from nerfcore.errors import InputError, NerfcoreError
-from nerfcore.store.locks import try_lock
-from nerfcore.study.failures import IN_STUDY_VARIABLE, clear_failures, recorded_failures
-from nerfcore.study.lifeline import pass_sigterm_to_jobs
+from nerfcore.errors import InputError
+from nerfcore.study.invocation import Invocation
+from nerfcore.study.launch import one_message
 from nerfcore.study.stamps import Stamps
 
-# exec makes a job Snakemake's own child. -P keeps a clone in the working directory from shadowing
-# the installed package.
-NERFCORE = shlex.join(["exec", sys.executable, "-P", "-m", "nerfcore"])
-
-# The keys of a scene that each stage reads.
-_SCENE_KEYS = {
-    "builtin": ["builtin"],
-    "ingest": ["poses"],
-    "features": ["feature_size", "max_features"],
-    "matches": ["matcher"],
-    "map": ["mapper"],
-    "cache": ["max_size"],
-}
-
-
-@contextmanager
-def one_message() -> Iterator[None]:
-    """Leave Snakemake with our message and exit code, rather than with its traceback."""
-    try:
-        yield
-    except NerfcoreError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(error.exit_code) from None
+_MOST_PHOTOS_IN_ONE_JOB = 250
+_BUILTIN_PHOTOS = 50
 
 
 def plan_study(config: Mapping[str, Any], files: Sequence[Path | str], demo: Path) -> "Plan":
@@ -55,16 +32,17 @@ def plan_study(config: Mapping[str, Any], files: Sequence[Path | str], demo: Pat
         if not files and "scenes" not in config:
             config = read_config(demo) | dict(config)
         source = " + ".join(dict.fromkeys(map(str, files))) or "--config"
-        return Plan(parse_study(config, source))
+        return Plan(parse_study(config, source), dict(config))
 
 
 class Plan:
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, config: dict[str, Any]) -> None:
+        self.study, self._config = study, config
         self.folder = StudyFolder(study.output)
         self.pairs = study.pairs()
         self._surveys = {name: self._survey(name) for name in dict(self.pairs)}
         self._stamps = Stamps()
+        self._cache_digest = cache(_cache_digest)
 
     def _survey(self, scene: str) -> Survey | None:
         settings = self.study.scenes[scene]
@@ -86,7 +64,19 @@ class Plan:
 
     def photo_count(self, scene: str) -> int:
         survey = self._surveys[scene]
-        return len(survey.photos) if survey else 0
+        return len(survey.photos) if survey else _BUILTIN_PHOTOS
+
+    def scene_group(self, scene: str) -> str | None:
+        """On a cluster, a small scene's stages would wait in the queue for longer than they run."""
+        return "scene" if self.photo_count(scene) <= _MOST_PHOTOS_IN_ONE_JOB else None
+
+    def cache_damage(self, scene: str) -> list[Path]:
+        return [mark] if (mark := self.folder.scene(scene).damage).exists() else []
+
+    def made_from_this_cache(self, scene: str, record: Path) -> bool:
+        """Whether the record's stage need not run again if the cache is merely repaired."""
+        digest = self._cache_digest(self.folder.scene(scene).manifest)
+        return digest is not None and digest == _cache_digest(record)
 
     def scenes_matching(self, posed: bool | None = None) -> str:
         """A regular expression for the scenes that come with poses, without them, or all."""
@@ -121,7 +111,7 @@ class Plan:
         return [self.model(scene, source) if source in self.study.runs else as_argument(source)]
 
     def scene_stamp(self, stage: str, scene: str) -> str:
-        content: dict[str, Any] = {"settings": self.study.scenes[scene].changed(_SCENE_KEYS[stage])}
+        content: dict[str, Any] = {"settings": self.study.scenes[scene].changed(STAGE_KEYS[stage])}
         if stage == "ingest" and (survey := self._surveys[scene]):
             content["files"] = survey.identity()
         return self._stamps.input(self.folder.stamp(stage, scene), content)
@@ -147,7 +137,7 @@ class Plan:
         return [f"{scene}/{run}" for scene, run in self.pairs]
 
     def scene_flags(self, stage: str, scene: str) -> str:
-        return _flags(self.study.scenes[scene].changed(_SCENE_KEYS[stage]))
+        return _flags(self.study.scenes[scene].changed(STAGE_KEYS[stage]))
 
     def run_flags(self, scene: str, run: str) -> str:
         settings = self.study.runs[run].model_dump(exclude_unset=True, exclude={"scenes"})
@@ -155,25 +145,18 @@ class Plan:
             settings["init_from"] = str(path)
         return _flags(settings)
 
-    def start(self) -> None:
-        """Called once, just before the first job. The lock lasts as long as this process."""
+    def start(self, workflow: Any) -> None:
+        """Called once, when the output folder is ours and before the first job."""
         with one_message():
-            self._lock = try_lock(self.folder.internal / "lock")
-            if self._lock is None:
-                raise InputError(
-                    self.folder.root,
-                    "another Snakemake is running a study in this folder",
-                    "Wait for it, stop it, or choose another `output`",
-                )
-            clear_failures(self.folder.logs)
             self._stamps.write_changed()
-        os.environ[IN_STUDY_VARIABLE] = "1"
-        pass_sigterm_to_jobs()
+            Invocation.of(workflow, self._config).write(self.folder)
 
-    def explain_failures(self) -> None:
-        """Each cause once and last of all, where Snakemake's own report cannot bury it."""
-        for message in dict.fromkeys(f.message for f in recorded_failures(self.folder.logs)):
-            atexit.register(print, f"error: {message}", file=sys.stderr)
+
+def _cache_digest(path: Path) -> str | None:
+    with suppress(OSError, ValueError, AttributeError):
+        record = json.loads(path.read_bytes())
+        return str(record.get("cache_digest") or record.get("cache") or record.get("digest"))
+    return None
 
 
 def _any_of(names: Iterable[str]) -> str:

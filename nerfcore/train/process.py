@@ -28,9 +28,11 @@ def stop_requests() -> Iterator[StopRequest]:
         request.signal = number
 
     before = {number: signal.signal(number, note) for number in STOP_SIGNALS}
+    blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
         yield request
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         for number, handler in before.items():
             signal.signal(number, handler)
 

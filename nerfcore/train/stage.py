@@ -1,11 +1,14 @@
 """The train stage: from a scene's cache to a saved model."""
 
 import logging
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
 import nerfcore
 from nerfcore.cache.reader import Cache
+from nerfcore.cache.staging import staged_shards
+from nerfcore.config import variables
 from nerfcore.config.fields import FieldRun
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run, SplatRun
@@ -17,6 +20,7 @@ from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import Place
 from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
 from nerfcore.parallel.segments.segment import SegmentCache
+from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import remove, write_text
 from nerfcore.store.checkpoints import Checkpoint
 from nerfcore.store.records import Record, digest, file_digest
@@ -50,16 +54,21 @@ def train(
     kernels = load_kernels(run.device, threads, run.gradient_accumulation, run.balancing_threshold)
     cache = Cache(scene) if segment is None else SegmentCache(scene, folder, run, segment)
     with ExitStack() as stack:
+        pixels = sum(map(cache.view_bytes, cache.training))
+        if (scratch := os.environ.get(variables.SCRATCH)) and pixels > run.cache_memory_mb << 20:
+            cache.nearest_copy = stack.enter_context(staged_shards(scene, Path(scratch)))
         if grouped := run.rank_strategy != "single":
             stack.enter_context(process_group(place, kernels.device))
         ranks = Ranks(Stopwatch(kernels.device), grouped)
         own = folder if segment is None else folder.segment(segment)
         record = _train(cache, own, run, kernels, ranks, report) | {"threads": threads}
+        machines = ranks.gather_records(hardware(kernels.description))
         if ranks.leads:
+            record["provenance"] = provenance(scene, machines)
+            write_text(own.finished, _timed_as(run, kernels))
             TRAINING.write(
                 own.training, record | {"model_sha256": file_digest(own.model(run.model))}
             )
-            write_text(own.finished, _timed_as(run, kernels))
             log.info("trained for %d steps in %.1f s", run.steps, record["seconds"])
 
 

@@ -76,10 +76,10 @@ def test_a_zeroed_band_spoils_only_its_rows_and_invalidates_the_cache(tmp_path):
         file.write(bytes(chunk.size))
     cache = Cache(scene)
     assert cache.read(1, range(32, 49)).pixels.any()
-    assert scene.manifest.exists()
+    assert not scene.damage.exists()
     with pytest.raises(InputError, match=r"shard-00000\.h5.*01 a\.jpg fails its checksum"):
         cache.read(1)
-    assert not scene.manifest.exists()
+    assert scene.damage.exists()
 
 
 @pytest.mark.parametrize("name", ["index.h5", "shard-00001.h5"])
@@ -90,7 +90,7 @@ def test_a_lost_or_cut_file_invalidates_the_cache(tmp_path, name, keep):
     path.write_bytes(path.read_bytes()[:keep]) if keep else path.unlink()
     with pytest.raises(InputError, match=f"{name}: this part of the cache is damaged"):
         list(map(Cache(scene).read, range(20)))
-    assert not scene.manifest.exists()
+    assert scene.damage.exists()
 
 
 def names(sampler, start, stop, batch=1):

@@ -48,3 +48,8 @@ def real_capture(name):
     if not folder.is_dir():
         pytest.skip(f"the real capture {name} is not in the folder that NERFCORE_DATA names")
     return folder
+
+
+def lacking(reason):
+    """A test needs a program that is not installed."""
+    (pytest.fail if os.environ.get("NERFCORE_SKIP_NOTHING") else pytest.skip)(reason)

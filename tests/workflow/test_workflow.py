@@ -12,10 +12,13 @@ import sys
 import time
 
 import pytest
+import torch
 import yaml
 
+import nerfcore
 from nerfcore.config.folders import StudyFolder
 from nerfcore.store.locks import sole_writer
+from nerfcore.store.records import file_digest
 
 from support.captures import account, blender_capture, colmap_capture, save, shots
 from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, run, the_error, wait_for
@@ -141,8 +144,47 @@ def test_a_damaged_shard_is_rebuilt_by_the_next_run(study):
     output.run("photos", "a").metrics.unlink()
     output.table_files["csv"].unlink()
     assert "shard-00000.h5" in the_error(snakemake(study, CONFIG, expect=1))
-    snakemake(study, CONFIG)
+    status = run([*NERFCORE, "status", "out put"], cwd=study)
+    assert re.search(r"photos/a +failed +evaluate: .*shard-00000.h5.* Log: .*evaluate.log", status)
+    assert jobs(snakemake(study, CONFIG)) == {
+        ("cache", "photos"),
+        ("evaluate", "photos", "a"),
+        ("tables",),
+    }
     assert rows(study)[0]["psnr"] == before[0]["psnr"]
+    assert "damaged" in output.log("evaluate", "photos", "a").with_suffix(".2.log").read_text()
+    assert "Nothing to be done" in snakemake(study, CONFIG)
+
+
+def test_status_follows_the_config_and_a_moved_folder(study):
+    assert "\n14 done" in run([*NERFCORE, "status", "out put"], cwd=study)
+    (study / "my.yaml").write_text(yaml.safe_dump(changed("runs", "b", "seed", 1)))
+    status = run([*NERFCORE, "status", "my.yaml"], cwd=study)
+    assert re.search(r"cene/b +stale +train, evaluate", status)
+    assert re.search(r"cene/a +done", status)
+
+
+def test_a_result_says_how_it_was_made(finished):
+    output = StudyFolder(finished[0] / "out put")
+    metrics = json.loads(output.run("photos", "a").metrics.read_text())
+    made = metrics["provenance"]
+    assert metrics["settings"]["max_gaussians"] == 500
+    assert (made["scene"]["max_size"], made["scene"]["mapper"]) == (64, "incremental")
+    assert made["inputs"]["ingest.json"] == file_digest(output.scene("photos").ingest)
+    assert made["packages"]["torch"] == torch.__version__
+    assert made["code"]["version"] == nerfcore.__version__
+    assert made["hardware"][0]["device"].startswith("cpu")
+
+
+def test_an_upgrade_that_changes_no_result_reruns_nothing(study, tmp_path):
+    newer = tmp_path / "newer"
+    for part in ("workflow", "profiles"):
+        shutil.copytree(REPOSITORY / part, newer / part)
+    shutil.copy(REPOSITORY / "Snakefile", newer)
+    rules = newer / "workflow/rules/runs.smk"
+    rules.write_text(rules.read_text().replace(" --log ", "  --log "))
+    snakefile = f"--snakefile={newer}/workflow/Snakefile"
+    assert "Nothing to be done" in snakemake(study, CONFIG, snakefile, "--cores=1")
 
 
 def test_the_same_command_recovers_from_sigkill_and_a_second_one_is_refused(study):
@@ -174,6 +216,9 @@ def test_a_signal_to_nerfcore_run_stops_its_training_with_a_checkpoint(study, nu
     with sole_writer(output.run(ODD, "b").root):
         time.sleep(0.5)  # the message follows the release of the lock
     assert "Stopped by SIGTERM" in log.read_text()
+    assert re.search(
+        r"b +failed +train: Stopped by", run([*NERFCORE, "status", "my.yaml"], cwd=study)
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,13 @@ rule cache:
         scene_stamp("cache"),
         SCENE.poses,
         SCENE.sparse,
+        lambda wildcards: plan.cache_damage(wildcards.scene),
     output:
         SCENE.manifest,
     log:
         scene_log("cache"),
+    group:
+        scene_group
     threads: THREADS
     resources:
         mem_mb=lambda wildcards, threads: 1500 + 600 * threads,
@@ -16,5 +19,4 @@ rule cache:
         scene=scene_folder,
         flags=scene_flags("cache"),
     shell:
-        "{NERFCORE} cache {params.capture:q} {params.scene:q} {params.flags}"
-        " --threads {threads} --log {log:q}"
+        "{NERFCORE} cache {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"

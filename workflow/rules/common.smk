@@ -1,10 +1,12 @@
-from nerfcore.study.memory import training_memory_mb
+from pathlib import Path
+
+from nerfcore.study.estimates import Estimate
 
 SCENE = plan.folder.scene("{scene}")
 RUN = plan.folder.run("{scene}", "{run}")
 
-# Snakemake lowers this to the cores that there are. Past it, more jobs at once gain more.
-THREADS = 16
+# Snakemake lowers this to the cores that there are, and tells a stage in OMP_NUM_THREADS.
+THREADS = session.site.cpus_per_job
 
 
 wildcard_constraints:
@@ -49,15 +51,27 @@ def run_flags(wildcards):
     return plan.run_flags(wildcards.scene, wildcards.run)
 
 
-def model_mb(wildcards):
-    return training_memory_mb(run_settings(wildcards))
+def estimate(wildcards):
+    run, scene = run_settings(wildcards), wildcards.scene
+    size = plan.study.scenes[scene].max_size
+    return Estimate(run, plan.photo_count(scene), size, session.gives_gpu(run.device))
 
 
-def training_mb(wildcards):
-    run = run_settings(wildcards)
-    copies = 1 if run.rank_strategy == "grendel" else run.world_size
-    return run.world_size * (1000 + run.cache_memory_mb) + copies * model_mb(wildcards)
+def gpus_per_rank(wildcards):
+    return int(run_settings(wildcards).device != "cpu")
 
 
-def training_minutes(wildcards):
-    return 10 + run_settings(wildcards).steps // 100
+def scene_group(wildcards):
+    return plan.scene_group(wildcards.scene)
+
+
+def the_cache(record):
+    """A stage whose `record` names this cache's contents stays done when the cache is repaired."""
+
+    def inputs(wildcards):
+        scene = plan.folder.scene(wildcards.scene)
+        if not plan.made_from_this_cache(wildcards.scene, Path(str(record).format(**wildcards))):
+            return [scene.manifest]
+        return [ancient(scene.manifest), scene.poses, plan.scene_stamp("cache", wildcards.scene)]
+
+    return inputs

@@ -5,6 +5,8 @@ rule builtin:
         directory(SCENE.builtin_capture),
     log:
         scene_log("builtin"),
+    group:
+        scene_group
     threads: THREADS
     resources:
         mem_mb=2000,
@@ -13,7 +15,7 @@ rule builtin:
         scene=scene_folder,
         flags=scene_flags("builtin"),
     shell:
-        "{NERFCORE} builtin {params.scene:q} {params.flags} --threads {threads} --log {log:q}"
+        "{NERFCORE} builtin {params.scene:q} {params.flags} --log {log:q}"
 
 
 rule ingest:
@@ -24,6 +26,8 @@ rule ingest:
         SCENE.ingest,
     log:
         scene_log("ingest"),
+    group:
+        scene_group
     threads: THREADS
     resources:
         mem_mb=lambda wildcards, threads: 500 + 300 * threads,
@@ -33,8 +37,7 @@ rule ingest:
         scene=scene_folder,
         flags=scene_flags("ingest"),
     shell:
-        "{NERFCORE} ingest {params.capture:q} {params.scene:q} {params.flags}"
-        " --threads {threads} --log {log:q}"
+        "{NERFCORE} ingest {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
 
 
 rule features:
@@ -45,6 +48,8 @@ rule features:
         SCENE.features,
     log:
         scene_log("features"),
+    group:
+        scene_group
     threads: THREADS
     resources:
         mem_mb=lambda wildcards, threads: 1000 + 800 * threads,
@@ -54,8 +59,7 @@ rule features:
         scene=scene_folder,
         flags=scene_flags("features"),
     shell:
-        "{NERFCORE} features {params.capture:q} {params.scene:q} {params.flags}"
-        " --threads {threads} --log {log:q}"
+        "{NERFCORE} features {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
 
 
 rule matches:
@@ -66,6 +70,8 @@ rule matches:
         SCENE.matches,
     log:
         scene_log("matches"),
+    group:
+        scene_group
     threads: THREADS
     resources:
         mem_mb=per_photo(2000, 2),
@@ -74,7 +80,7 @@ rule matches:
         scene=scene_folder,
         flags=scene_flags("matches"),
     shell:
-        "{NERFCORE} matches {params.scene:q} {params.flags} --threads {threads} --log {log:q}"
+        "{NERFCORE} matches {params.scene:q} {params.flags} --log {log:q}"
 
 
 rule map:
@@ -90,6 +96,8 @@ rule map:
         scene_log("map"),
     wildcard_constraints:
         scene=plan.scenes_matching(posed=False),
+    group:
+        scene_group
     threads: THREADS
     resources:
         mem_mb=per_photo(2000, 10),
@@ -99,8 +107,7 @@ rule map:
         scene=scene_folder,
         flags=scene_flags("map"),
     shell:
-        "{NERFCORE} map {params.capture:q} {params.scene:q} {params.flags}"
-        " --threads {threads} --log {log:q}"
+        "{NERFCORE} map {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
 
 
 rule import_poses:
@@ -115,6 +122,8 @@ rule import_poses:
         scene_log("import"),
     wildcard_constraints:
         scene=plan.scenes_matching(posed=True),
+    group:
+        scene_group
     threads: 1
     resources:
         mem_mb=per_photo(1000, 3),

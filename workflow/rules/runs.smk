@@ -2,7 +2,7 @@ rule train:
     input:
         lambda wildcards: plan.run_stamp(wildcards.scene, wildcards.run),
         lambda wildcards: plan.start_model(wildcards.scene, wildcards.run),
-        SCENE.manifest,
+        the_cache(RUN.training),
     # checkpoints/ is left out, because Snakemake deletes the outputs of a job that fails.
     output:
         RUN.splats,
@@ -13,15 +13,17 @@ rule train:
         run=plan.runs_matching(splats=True, segmented=False),
     threads: THREADS
     resources:
-        mem_mb=training_mb,
-        runtime=training_minutes,
+        mem_mb=lambda wildcards: estimate(wildcards).training_mb(),
+        runtime=lambda wildcards: estimate(wildcards).training_minutes(),
+        nodes=lambda wildcards: run_settings(wildcards).nodes,
+        ranks_per_node=lambda wildcards: run_settings(wildcards).ranks_per_node,
+        gpus_per_rank=gpus_per_rank,
     params:
         scene=scene_folder,
         run=run_folder,
         flags=run_flags,
     shell:
-        "{NERFCORE} train {params.scene:q} {params.run:q} {params.flags}"
-        " --threads {threads} --log {log:q}"
+        "{NERFCORE} train {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
 
 
 use rule train as train_field with:
@@ -36,21 +38,23 @@ rule evaluate:
     input:
         lambda wildcards: plan.model(wildcards.scene, wildcards.run),
         RUN.training,
-        SCENE.manifest,
+        the_cache(RUN.metrics),
     output:
         RUN.metrics,
         directory(RUN.renders),
         directory(RUN.truth),
     log:
         plan.folder.log("evaluate", "{scene}", "{run}"),
+    group:
+        "score"
     threads: THREADS
     resources:
-        mem_mb=lambda wildcards: 1500 + model_mb(wildcards) // 2,
-        runtime=per_photo(10, 0.02),
+        mem_mb=lambda wildcards: estimate(wildcards).evaluation_mb(),
+        runtime=lambda wildcards: estimate(wildcards).evaluation_minutes(),
+        gpus_per_rank=gpus_per_rank,
     params:
         scene=scene_folder,
         run=run_folder,
         flags=lambda wildcards: f"--set=device={run_settings(wildcards).device}",
     shell:
-        "{NERFCORE} evaluate {params.scene:q} {params.run:q} {params.flags}"
-        " --threads {threads} --log {log:q}"
+        "{NERFCORE} evaluate {params.scene:q} {params.run:q} {params.flags} --log {log:q}"

@@ -4,12 +4,13 @@ SEGMENT = RUN.segment("{segment}")
 rule partition:
     input:
         lambda wildcards: plan.partition_stamp(wildcards.scene, wildcards.run),
-        SCENE.manifest,
+        the_cache(RUN.partition),
     # The picture is left out, so that it outlives a plan that is refused.
     output:
         RUN.partition,
     log:
         plan.folder.log("partition", "{scene}", "{run}"),
+    localrule: True
     threads: 1
     resources:
         mem_mb=2000,
@@ -27,6 +28,7 @@ use rule train as train_segment with:
         lambda wildcards: plan.run_stamp(wildcards.scene, wildcards.run),
         lambda wildcards: plan.start_model(wildcards.scene, wildcards.run),
         RUN.partition,
+        the_cache(SEGMENT.training),
     output:
         SEGMENT.splats,
         SEGMENT.training,
@@ -61,9 +63,11 @@ rule fuse:
         plan.folder.log("fuse", "{scene}", "{run}"),
     wildcard_constraints:
         run=plan.runs_matching(splats=True, segmented=True),
+    group:
+        "score"
     threads: 1
     resources:
-        mem_mb=lambda wildcards: 1500 + run_settings(wildcards).segments * model_mb(wildcards) // 6,
+        mem_mb=lambda wildcards: estimate(wildcards).fusion_mb(),
         runtime=lambda wildcards: 10 + run_settings(wildcards).segments,
     params:
         scene=scene_folder,

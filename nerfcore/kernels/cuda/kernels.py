@@ -24,6 +24,7 @@ class CudaKernels(CudaFieldKernels):
     ) -> None:
         super().__init__(launch, accumulation, threshold)
         self.name, self.device = launch.name, launch.device
+        self.description = launch.description
         choices = candidates(accumulation, threshold)
         self._blend_tuner = Tuner("the blend", choices, Timeline(launch.device))
 

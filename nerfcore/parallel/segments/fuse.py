@@ -16,6 +16,7 @@ from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Color
 from nerfcore.parallel.segments.cells import Ground
 from nerfcore.parallel.segments.plan import Plan
+from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import remove
 from nerfcore.store.field_file import open_field, write_fused_field
 from nerfcore.store.ply import PlyFile, SplatArrays, write_ply_parts
@@ -57,6 +58,7 @@ def fuse(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
         "model_sha256": file_digest(folder.model(run.model)),
         "fusion_seconds": time.perf_counter() - start,
         "segments": records,
+        "provenance": provenance(scene, [hardware()]),
     }
     shared = "steps", "backend", "world_size", "threads", "cache_digest", "nerfcore"
     TRAINING.write(folder.training, {key: records[0][key] for key in shared} | summary)

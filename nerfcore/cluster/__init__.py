@@ -1,0 +1,1 @@
+"""Studies on a SLURM cluster. Snakemake schedules; this shapes, watches and recovers its jobs."""

@@ -1,0 +1,102 @@
+"""Asking SLURM."""
+
+import getpass
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from nerfcore.errors import ClusterError, InputError
+
+_PATIENCE_SECONDS = 120
+_ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL"}
+_ENDED |= {"BOOT_FAIL", "DEADLINE", "PREEMPTED"}
+
+
+def installed() -> bool:
+    return shutil.which("sbatch") is not None
+
+
+def ask(*command: str) -> str:
+    try:
+        answer = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE_SECONDS
+        )
+    except FileNotFoundError:
+        raise InputError(
+            command[0], "no such command", "Use a SLURM profile on a cluster's login node only"
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise ClusterError(f"`{command[0]}` gave no answer in {_PATIENCE_SECONDS} s.") from None
+    if answer.returncode:
+        raise ClusterError(f"`{command[0]}` failed: {' '.join(answer.stderr.split())}")
+    return answer.stdout
+
+
+@dataclass(frozen=True)
+class JobState:
+    state: str
+    exit_code: int
+    reason: str  # for which it waits
+
+    @property
+    def active(self) -> bool:
+        return self.state not in _ENDED
+
+
+def jobs_named(name: str) -> dict[str, JobState]:
+    """This user's, by id. SLURM forgets a job some minutes after its end."""
+    columns = "--Format=JobID:|,State:|,exit_code:|,Reason:"
+    text = ask("squeue", "-ah", "--states=all", f"--name={name}", "-u", getpass.getuser(), columns)
+    rows = (line.split("|", 3) for line in text.splitlines() if line.count("|") >= 3)
+    return {job: JobState(state, int(code) >> 8, why.strip()) for job, state, code, why in rows}
+
+
+def cancel(jobs: Iterable[str]) -> None:
+    if jobs := list(jobs):
+        ask("scancel", *jobs)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Some equal nodes of a partition."""
+
+    partition: str
+    is_default: bool
+    is_up: bool
+    max_minutes: int | None
+    count: int
+    cpus: int
+    memory_mb: int
+    gres: str
+
+    @classmethod
+    def parse(cls, line: str) -> Self:
+        name, state, limit, count, cpus, memory, gres = line.split("|")
+        flags = name.endswith("*"), state == "up"
+        sizes = _number(count), _number(cpus), _number(memory)
+        return cls(name.rstrip("*"), *flags, _minutes(limit), *sizes, gres)
+
+    def gpus(self, kind: str | None) -> int:
+        """On each node."""
+        found = re.findall(r"(?:^|,)gpu(?::([^:,(]+))?:(\d+)", self.gres)
+        return sum(int(count) for name, count in found if kind in (None, name))
+
+
+def nodes() -> list[Nodes]:
+    text = ask("sinfo", "--all", "--noheader", "--exact", "--format=%P|%a|%l|%D|%c|%m|%G")
+    return [Nodes.parse(line) for line in text.splitlines() if line.count("|") == 6]
+
+
+def _minutes(limit: str) -> int | None:
+    """Of [DAYS-][HOURS:]MINUTES:SECONDS."""
+    if not (parts := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)):
+        return None
+    days, hours, minutes = (int(part or 0) for part in parts.groups())
+    return max(1, 60 * (24 * days + hours) + minutes)
+
+
+def _number(text: str) -> int:
+    return int(re.sub(r"\D", "", text) or 0)

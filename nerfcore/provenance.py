@@ -1,0 +1,89 @@
+"""What a result was made from, with, and on. None of it decides whether a stage runs again."""
+
+import hashlib
+import os
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+import nerfcore
+from nerfcore.config.folders import SceneFolder
+from nerfcore.config.scene import STAGE_KEYS, SceneSettings
+from nerfcore.errors import InputError
+from nerfcore.store.atomic import remove
+from nerfcore.store.records import Format, Record, file_digest
+
+PROVENANCE = Format("provenance", 1, "run")
+PACKAGES = "torch", "numpy", "scipy", "h5py", "pillow", "pycolmap", "snakemake", "cuda-bindings"
+
+_ESTIMATING = "features", "matches", "map"
+
+
+def provenance(scene: SceneFolder, machines: list[Record]) -> Record:
+    """For a result of a run on the scene. `machines` has the `hardware` of each rank."""
+    settings: Record = {}
+    for path in sorted(scene.provenance.glob("*.json")):
+        with suppress(InputError):
+            settings |= PROVENANCE.read(path)["settings"]
+    inputs = [scene.ingest, scene.poses, *sorted(scene.sparse.glob("*.bin")), scene.manifest]
+    hashes = {str(p.relative_to(scene.root)): file_digest(p) for p in inputs if p.is_file()}
+    return _circumstances(machines) | {"scene": settings, "inputs": hashes}
+
+
+def record_scene_stage(scene: SceneFolder, stage: str, settings: SceneSettings) -> None:
+    for other in _ESTIMATING if stage == "import" else ["import"] * (stage == "map"):
+        remove(scene.provenance / f"{other}.json")
+    resolved = settings.model_dump(mode="json", include=set(STAGE_KEYS[stage]))
+    record = {"settings": resolved, **_circumstances([hardware()])}
+    PROVENANCE.write(scene.provenance / f"{stage}.json", record)
+
+
+def hardware(device: str | None = None) -> Record:
+    processor = platform.processor() or platform.machine()
+    with suppress(OSError):
+        if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            processor = named[1]
+    return {
+        "node": os.environ.get("SLURMD_NODENAME") or platform.node(),
+        "system": platform.platform(),
+        "processor": processor,
+        "memory_bytes": psutil.virtual_memory().total,
+        "device": device,
+    }
+
+
+def package_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _circumstances(machines: list[Record]) -> Record:
+    return {
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "code": _code(),
+        "packages": {"python": platform.python_version()}
+        | {package: package_version(package) for package in PACKAGES},
+        "hardware": machines,
+        "job_id": os.environ.get("SLURM_JOB_ID"),
+    }
+
+
+def _code() -> Record:
+    """The hash tells two installs of one version apart, where there is no commit to name."""
+    package, sources, commit = Path(nerfcore.__file__).parent, hashlib.sha256(), None
+    for path in sorted(package.rglob("*.py")):
+        sources.update(path.read_bytes())
+    if (package.parent / ".git").exists():
+        describe = ["git", "--no-optional-locks", "describe", "--always", "--abbrev=40", "--dirty"]
+        with suppress(OSError, subprocess.SubprocessError):
+            answer = subprocess.run(describe, cwd=package, capture_output=True, timeout=30)
+            commit = answer.stdout.decode().strip() or None
+    return {"version": nerfcore.__version__, "commit": commit, "sha256": sources.hexdigest()}

@@ -1,0 +1,40 @@
+"""A stage's log: its earlier attempts, whether it is being written, and the progress in it."""
+
+import fcntl
+import re
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+_TAIL_BYTES = 8192
+
+
+def keep_earlier_attempt(log: Path) -> None:
+    """train.log becomes train.1.log, then train.2.log. Snakemake would delete it."""
+    with suppress(OSError):
+        if log.stat().st_size:
+            names = (log.with_suffix(f".{number}.log") for number in count(1))
+            log.rename(next(name for name in names if not name.exists()))
+
+
+def mark_in_use(descriptor: int) -> None:
+    """Until the descriptor is closed, or its process dies."""
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def is_in_use(log: Path) -> bool:
+    try:
+        with log.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def last_progress(log: Path) -> str | None:
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+        lines: list[str] = re.findall(r"^step \d+/.*", file.read().decode(errors="replace"), re.M)
+        return " ".join(lines[-1].split()) if lines else None
+    return None

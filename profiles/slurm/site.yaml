@@ -1,0 +1,9 @@
+# Your cluster. Every key is optional, and docs/cluster.md lists them all.
+# Check it with: nerfcore doctor --profile slurm
+
+# account: my-project
+# cpu_partition: cpu      # poses and caches; unset, the cluster's default
+# gpu_partition: gpu      # training and evaluation
+# gpu_type: a100
+# max_minutes: 240        # only where a QOS allows less than the partition
+# scratch: /scratch/$USER # a node's own disk
