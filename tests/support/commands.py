@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 REPOSITORY = Path(__file__).parents[2]
 NERFCORE = [sys.executable, "-m", "nerfcore"]
@@ -53,3 +54,15 @@ def real_capture(name):
 def lacking(reason):
     """A test needs a program that is not installed."""
     (pytest.fail if os.environ.get("NERFCORE_SKIP_NOTHING") else pytest.skip)(reason)
+
+
+def made_once(tmp_path_factory, name, make):
+    """A folder that `make` has filled, for all of pytest's workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.with_suffix(".made").exists():
+            folder.mkdir()
+            make(folder)
+            folder.with_suffix(".made").touch()
+    return folder

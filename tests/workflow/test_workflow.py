@@ -21,7 +21,7 @@ from nerfcore.store.locks import sole_writer
 from nerfcore.store.records import file_digest
 
 from support.captures import account, blender_capture, colmap_capture, save, shots
-from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, run, the_error, wait_for
+from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, made_once, run, the_error, wait_for
 from support.training import small
 from support.workflow import jobs, snakemake
 
@@ -54,11 +54,14 @@ def rows(folder):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("study")
-    for camera, pixels in shots(20, 192):
-        save(pixels, folder / "photos" / camera.name, quality=95)
-    colmap_capture(folder / "posed {1}")
-    return folder, snakemake(folder, CONFIG)
+    def make(folder):
+        for camera, pixels in shots(20, 192):
+            save(pixels, folder / "photos" / camera.name, quality=95)
+        colmap_capture(folder / "posed {1}")
+        (folder / "output.txt").write_text(snakemake(folder, CONFIG))
+
+    folder = made_once(tmp_path_factory, "study", make)
+    return folder, (folder / "output.txt").read_text()
 
 
 @pytest.fixture
