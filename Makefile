@@ -7,7 +7,7 @@ WORKFLOW := Snakefile workflow/Snakefile $(wildcard workflow/*.smk workflow/rule
 # More workers than cores, since many tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: setup demo test test-slow drill lint format bench bench-settings bench-atomics bench-scaling gpu-check
+.PHONY: setup demo test test-slow drill lint format bench bench-settings bench-captures bench-atomics bench-scaling gpu-check
 
 setup: .venv/.built
 
@@ -60,6 +60,10 @@ bench: setup
 
 bench-settings: setup
 	$(BIN)/python benchmarks/settings.py
+
+bench-captures: setup
+	$(BIN)/python benchmarks/captures.py
+	$(BIN)/python benchmarks/growth.py
 
 bench-atomics: setup
 	$(BIN)/python benchmarks/atomics.py

@@ -14,7 +14,7 @@ class InputError(NerfcoreError):
 
     def __init__(self, where: Path | str, cause: str, cure: str) -> None:
         super().__init__(f"{where}: {cause}. {cure}.")
-        self.cause = cause
+        self.where, self.cause = where, cause
 
 
 class TrainingError(NerfcoreError):

@@ -20,9 +20,17 @@ from nerfcore.store.atomic import remove
 from nerfcore.store.records import Format, Record, file_digest
 
 PROVENANCE = Format("provenance", 1, "run")
-PACKAGES = "torch", "numpy", "scipy", "h5py", "pillow", "pycolmap", "snakemake", "cuda-bindings"
-
-_ESTIMATING = "features", "matches", "map"
+PACKAGES = (
+    "torch",
+    "numpy",
+    "scipy",
+    "h5py",
+    "pillow",
+    "av",
+    "pycolmap",
+    "snakemake",
+    "cuda-bindings",
+)
 
 
 def provenance(scene: SceneFolder, machines: list[Record]) -> Record:
@@ -37,8 +45,8 @@ def provenance(scene: SceneFolder, machines: list[Record]) -> Record:
 
 
 def record_scene_stage(scene: SceneFolder, stage: str, settings: SceneSettings) -> None:
-    for other in _ESTIMATING if stage == "import" else ["import"] * (stage == "map"):
-        remove(scene.provenance / f"{other}.json")
+    if stage == "ingest":  # all others follow it again, or no longer apply
+        remove(scene.provenance)
     resolved = settings.model_dump(mode="json", include=set(STAGE_KEYS[stage]))
     record = {"settings": resolved, **_circumstances([hardware()])}
     PROVENANCE.write(scene.provenance / f"{stage}.json", record)
@@ -63,6 +71,11 @@ def package_version(package: str) -> str | None:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
+
+
+def has_gpu_colmap() -> bool:
+    """Without loading it."""
+    return any(package_version(f"pycolmap-cuda{release}") for release in (12, 13))
 
 
 def _circumstances(machines: list[Record]) -> Record:

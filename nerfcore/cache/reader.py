@@ -59,6 +59,11 @@ class Cache:
         self.cameras = [replace(camera, near=self.bounds.near) for camera in cameras]
         self._first_band = np.cumsum([0, *(-(-index["size"][:, 1] // BAND_ROWS))])
 
+    def shards(self) -> dict[int, list[int]]:
+        """The views of each."""
+        numbers = self._index["shard"]
+        return {int(n): np.flatnonzero(numbers == n).tolist() for n in np.unique(numbers)}
+
     def view_bytes(self, view: int) -> int:
         width, height = self._index["size"][view]
         masked = self._index["valid_count"][view] < width * height
@@ -119,7 +124,7 @@ class Cache:
         return InputError(
             path,
             f"this part of the cache is damaged ({detail})",
-            "Run the study again, or `nerfcore cache`, to rebuild it",
+            "Run the study again, or `nerfcore repair`, to rebuild it",
         )
 
 

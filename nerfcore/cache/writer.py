@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,11 +21,13 @@ from nerfcore.cache.format import (
     shard_name,
 )
 from nerfcore.config.folders import SceneFolder
+from nerfcore.config.parts import Part
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.store.atomic import atomic_path
-from nerfcore.store.records import Record, digest, file_digest
+from nerfcore.store.records import Format, Record, digest, file_digest
 
 SHARD_BYTES = 128 << 20
+_PART = Format("cache part", 1, "cache")
 
 
 @dataclass(frozen=True)
@@ -46,40 +49,88 @@ def write_cache(
     protocol: Record,
     shard_bytes: int = SHARD_BYTES,
 ) -> None:
-    """Take the pictures one at a time, so that memory holds one shard and no more."""
     with atomic_path(scene.cache) as folder:
         folder.mkdir()
-        rows: list[Record] = []
-        remaining, shard = iter(pictures), 0
-        picture = next(remaining, None)
-        while picture is not None:
-            with _new_file(folder / shard_name(shard)) as file:
-                held = 0
-                while picture is not None and held < shard_bytes:
-                    _write_picture(file.create_group(group_name(len(rows))), picture)
-                    rows.append(_index_row(picture, shard))
-                    held += picture.pixels.nbytes
-                    picture = next(remaining, None)
-            shard += 1
+        _write_index(
+            folder, _write_shards(folder, pictures, 0, 0, shard_bytes), points, colors, protocol
+        )
 
-        columns = {key: [row[key] for row in rows] for key in rows[0]}
-        with _new_file(folder / INDEX_NAME) as file:
-            file["checksums"] = np.concatenate(columns.pop("checksums")).astype(np.uint32)
-            for key, values in columns.items():
-                file[key] = values
-            file["points"], file["colors"] = points, colors
-        # Of the contents rather than the files, so that rebuilding a cache keeps checkpoints good.
-        contents = [{key: row[key] for key in row.keys() - {"shard"}} for row in rows]
-        cloud = hashlib.sha256(points.tobytes() + colors.tobytes())
-        manifest = {
-            "digest": digest([contents, cloud.hexdigest()]),
-            "index_sha256": file_digest(folder / INDEX_NAME),
-            "shards": [shard_name(number) for number in range(shard)],
-            "views": len(rows),
-            "held_out": [row["name"] for row in rows if row["held_out"]],
-            "protocol": protocol,
-        }
-        CACHE.write(folder / scene.manifest.name, manifest)
+
+def write_part(
+    scene: SceneFolder, part: Part, pictures: Iterable[Picture], first_view: int
+) -> None:
+    with atomic_path(scene.part("cache", str(part))) as folder:
+        folder.mkdir()
+        # A shard holds a view at least, so the parts' numbers cannot meet.
+        rows = _write_shards(folder, pictures, first_view, first_view, SHARD_BYTES)
+        _PART.write(folder / "rows.json", {"rows": rows})
+
+
+def gather_parts(
+    scene: SceneFolder, parts: int, points: Float64, colors: Bytes, protocol: Record
+) -> None:
+    """The parts stay whole, in case this fails."""
+    rows: list[Record] = []
+    with atomic_path(scene.cache) as folder:
+        folder.mkdir()
+        for source in (scene.part("cache", str(part)) for part in Part.all(parts)):
+            rows += _PART.read(source / "rows.json")["rows"]
+            for shard in source.glob("shard-*.h5"):
+                try:
+                    (folder / shard.name).hardlink_to(shard)
+                except OSError:
+                    shutil.copyfile(shard, folder / shard.name)
+        _write_index(folder, rows, points, colors, protocol)
+
+
+def rewrite_shard(
+    scene: SceneFolder, shard: int, pictures: Iterable[Picture], first_view: int
+) -> None:
+    with atomic_path(scene.cache / shard_name(shard)) as partial, _new_file(partial) as file:
+        for view, picture in enumerate(pictures, first_view):
+            _write_picture(file.create_group(group_name(view)), picture)
+
+
+def _write_shards(
+    folder: Path, pictures: Iterable[Picture], view: int, shard: int, shard_bytes: int
+) -> list[Record]:
+    """Take the pictures one at a time, so that memory holds one shard and no more."""
+    rows: list[Record] = []
+    remaining = iter(pictures)
+    picture = next(remaining, None)
+    while picture is not None:
+        with _new_file(folder / shard_name(shard)) as file:
+            held = 0
+            while picture is not None and held < shard_bytes:
+                _write_picture(file.create_group(group_name(view + len(rows))), picture)
+                rows.append(_index_row(picture, shard))
+                held += picture.pixels.nbytes
+                picture = next(remaining, None)
+        shard += 1
+    return rows
+
+
+def _write_index(
+    folder: Path, rows: list[Record], points: Float64, colors: Bytes, protocol: Record
+) -> None:
+    columns = {key: [row[key] for row in rows] for key in rows[0]}
+    with _new_file(folder / INDEX_NAME) as file:
+        file["checksums"] = np.concatenate(columns.pop("checksums")).astype(np.uint32)
+        for key, values in columns.items():
+            file[key] = values
+        file["points"], file["colors"] = points, colors
+    # Of the contents rather than the files, so that rebuilding a cache keeps checkpoints good.
+    contents = [{key: row[key] for key in row.keys() - {"shard"}} for row in rows]
+    cloud = hashlib.sha256(points.tobytes() + colors.tobytes())
+    manifest = {
+        "digest": digest([contents, cloud.hexdigest()]),
+        "index_sha256": file_digest(folder / INDEX_NAME),
+        "shards": [shard_name(number) for number in sorted(set(columns["shard"]))],
+        "views": len(rows),
+        "held_out": [row["name"] for row in rows if row["held_out"]],
+        "protocol": protocol,
+    }
+    CACHE.write(folder / SceneFolder(folder).manifest.name, manifest)
 
 
 @contextmanager
@@ -90,6 +141,7 @@ def _new_file(path: Path) -> Iterator[h5py.File]:
         file.attrs.update(CACHE.tagged({}))
         yield file
     path.write_bytes(memory.getbuffer())
+    memory.close()  # now, as h5py's objects may keep it alive
 
 
 def _write_picture(group: h5py.Group, picture: Picture) -> None:

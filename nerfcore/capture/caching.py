@@ -1,78 +1,153 @@
 """The cache stage: the posed photos, undistorted and resized, with the split frozen."""
 
 import logging
+import os
 import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nerfcore.cache import writer
+from nerfcore.cache.format import CACHE
 from nerfcore.cache.prefetch import prefetch
-from nerfcore.cache.writer import Picture, write_cache
-from nerfcore.capture.colmap import point_cloud, posed_images, pycolmap, read_model
+from nerfcore.capture.colmap import point_cloud, posed_images, read_model
 from nerfcore.capture.ingest import Inventory
+from nerfcore.capture.photos import Source
 from nerfcore.capture.posed import POSES
 from nerfcore.capture.undistort import RESIZE_METHOD, Undistortion, reduced_size
 from nerfcore.config.folders import SceneFolder
+from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
-from nerfcore.store.atomic import disk_full
+from nerfcore.store.atomic import disk_full, remove, write_text
+
+if TYPE_CHECKING:
+    from nerfcore.cache.reader import Cache
 
 log = logging.getLogger(__name__)
 
 _HOLD_OUT_EVERY = 8
 
 
-def build_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: int) -> None:
-    photos = {photo.name: photo for photo in Inventory.read(scene).photos}
-    poses, model = POSES.read(scene.poses), read_model(scene.sparse)
-    images = posed_images(model)
-    if stranger := next((image.name for image in images if image.name not in photos), None):
-        raise InputError(scene.sparse, f"poses {stranger}, which is gone", "Make the poses again")
-    upright = set(poses["upright"])
-    held_out = set(poses["held_out"] or [image.name for image in images[::_HOLD_OUT_EVERY]])
-    channels = 4 if any(photos[image.name].has_alpha for image in images) else 3
-    sizes = {
-        image.name: reduced_size(photos[image.name].size(image.name in upright), settings.max_size)
-        for image in images
-    }
-    needed = channels * sum(width * height for width, height in sizes.values())
-    if needed > (free := shutil.disk_usage(scene.root).free):
-        raise disk_full(
-            scene.cache, f"it needs {needed / 1e6:.1f} MB, and {free / 1e6:.1f} are free"
-        )
+class _Views:
+    """A scene's posed photos, numbered by name."""
 
-    @lru_cache(maxsize=4)
-    def undistortion(camera_id: int, size: tuple[int, int]) -> Undistortion:
-        return Undistortion(model.camera(camera_id), size)
+    def __init__(self, capture: Path, scene: SceneFolder, settings: SceneSettings) -> None:
+        inventory = Inventory.read(scene)
+        self._scene, self._source = scene, Source(capture, scene.frames)
+        self._poses, self.model = POSES.read(scene.poses), read_model(scene.sparse)
+        self._images = posed_images(self.model)
+        names, photos = [i.name for i in self._images], {p.name: p for p in inventory.photos}
+        if stranger := next((name for name in names if name not in photos), None):
+            raise InputError(
+                scene.sparse, f"poses {stranger}, which is gone", "Make the poses again"
+            )
+        for name, mask in self._poses.get("masks", {}).items():
+            photos[name] = replace(photos[name], mask=mask, mask_sha256=None)
+        self._photos = [photos[name] for name in names]
+        self._upright = set(self._poses["upright"])
+        self._held_out = set(self._poses["held_out"] or names[::_HOLD_OUT_EVERY])
+        self._channels = 4 if any(photo.has_alpha for photo in self._photos) else 3
+        self._sizes = [
+            reduced_size(photo.size(photo.name in self._upright), settings.max_size)
+            for photo in self._photos
+        ]
+        self._lens = lru_cache(maxsize=4)(self._undistortion)
+        self.all = range(len(names))
+        self.protocol = {
+            "split": "the dataset's"
+            if self._poses["held_out"]
+            else f"every {_HOLD_OUT_EVERY}th by name",
+            "max_size": settings.max_size,
+            "resize": RESIZE_METHOD,
+        }
 
-    def picture(image: pycolmap.Image) -> Picture:
-        name, lens = image.name, undistortion(image.camera_id, sizes[image.name])
-        if lens.valid is not None and not lens.valid.any():
-            raise InputError(capture / name, "its camera sees none of it", "Check the intrinsics")
-        pixels = lens.apply(photos[name].load(capture, name in upright))
-        if pixels.shape[2] < channels:
+    def pictures(self, views: Sequence[int], threads: int) -> Iterator[writer.Picture]:
+        needed = self._channels * sum(int(np.prod(self._sizes[view])) for view in views)
+        if needed > (free := shutil.disk_usage(self._scene.root).free):
+            detail = f"it needs {needed / 1e6:.1f} MB, and {free / 1e6:.1f} are free"
+            raise disk_full(self._scene.cache, detail)
+        log.info("caching %d views in %.0f MB", len(views), needed / 1e6)
+        return prefetch(self._picture, views, ahead=threads, threads=threads)
+
+    def _undistortion(self, camera_id: int, size: tuple[int, int]) -> Undistortion:
+        return Undistortion(self.model.camera(camera_id), size)
+
+    def _picture(self, view: int) -> writer.Picture:
+        image, photo = self._images[view], self._photos[view]
+        lens = self._lens(image.camera_id, self._sizes[view])
+        shot = self._source.load(photo, photo.name in self._upright)
+        pixels, valid = lens.apply(shot.image), lens.valid_with(shot.keep)
+        if valid is not None and not valid.any():
+            raise InputError(
+                self._source.path(photo),
+                "its camera and its mask leave none of it",
+                "Check the intrinsics, or remove the photo",
+            )
+        if shot.keep and valid is not None:
+            pixels = pixels * valid[..., None]
+        if pixels.shape[2] < self._channels:
             pixels = np.dstack([pixels, np.full(pixels.shape[:2], 255, np.uint8)])
-        pose = image.cam_from_world().matrix()
+        pose, time = image.cam_from_world().matrix(), self._poses.get("times", {}).get(photo.name)
         (fx, fy), (cx, cy) = lens.focal.tolist(), lens.principal.tolist()
-        camera = Camera(
-            *lens.size,
-            fx,
-            fy,
-            cx,
-            cy,
-            pose[:, :3],
-            pose[:, 3],
-            time=poses.get("times", {}).get(name),
-        )
-        return Picture(name, camera, name in held_out, pixels, lens.valid)
+        camera = Camera(*lens.size, fx, fy, cx, cy, pose[:, :3], pose[:, 3], time=time)
+        return writer.Picture(photo.name, camera, photo.name in self._held_out, pixels, valid)
 
-    protocol = {
-        "split": "the dataset's" if poses["held_out"] else f"every {_HOLD_OUT_EVERY}th by name",
-        "max_size": settings.max_size,
-        "resize": RESIZE_METHOD,
-    }
-    pictures = prefetch(picture, images, ahead=threads, threads=threads)
-    write_cache(scene, pictures, *point_cloud(model), protocol)
-    log.info("cached %d views, %d held out, in %.0f MB", len(images), len(held_out), needed / 1e6)
+
+def build_cache(
+    capture: Path,
+    scene: SceneFolder,
+    settings: SceneSettings,
+    threads: int,
+    part: Part | None = None,
+) -> None:
+    views = _Views(capture, scene, settings)
+    if part:
+        own = part.of(views.all)
+        writer.write_part(scene, part, views.pictures(own, threads), own[0] if own else 0)
+    else:
+        pictures = views.pictures(views.all, threads)
+        writer.write_cache(scene, pictures, *point_cloud(views.model), views.protocol)
+
+
+def gather_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, parts: int) -> None:
+    views = _Views(capture, scene, settings)
+    writer.gather_parts(scene, parts, *point_cloud(views.model), views.protocol)
+
+
+def repair_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: int) -> None:
+    """Rewrite what is damaged. While the contents stay the same, so does the manifest's time."""
+    from nerfcore.cache.reader import Cache  # it loads torch
+
+    views, before = _Views(capture, scene, settings), CACHE.read(scene.manifest)
+    times = scene.manifest.stat()
+    try:
+        for shard, own in _damaged(Cache(scene)).items():
+            log.info("shard %d is damaged", shard)
+            writer.rewrite_shard(scene, shard, views.pictures(own, threads), own[0])
+            mended = Cache(scene)
+            for view in own:
+                mended.read(view)
+    except InputError as error:
+        log.info("rebuilding all of the cache: %s", error)
+        build_cache(capture, scene, settings, threads)
+        if CACHE.read(scene.manifest)["digest"] == before["digest"]:
+            os.utime(scene.manifest, ns=(times.st_atime_ns, times.st_mtime_ns))
+    remove(scene.damage)
+    write_text(scene.repaired, "")
+
+
+def _damaged(cache: "Cache") -> dict[int, list[int]]:
+    damaged = cache.shards()
+    for shard, views in cache.shards().items():
+        with suppress(InputError):
+            for view in views:
+                cache.read(view)
+            del damaged[shard]
+    return damaged

@@ -1,11 +1,7 @@
 """pycolmap, imported safely, and its files handled safely."""
 
 import errno
-import shutil
-import tempfile
 import zlib  # noqa: F401 (loaded after pycolmap, it aborts the process at the next PNG write)
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +11,7 @@ from numpy.typing import NDArray
 from nerfcore.capture.colmap_framing import check_framing, names_in_text
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
-from nerfcore.store.atomic import atomic_path, disk_full, explained_write_errors
+from nerfcore.store.atomic import atomic_path
 
 __all__ = ["pycolmap"]
 
@@ -31,28 +27,17 @@ def photo_index(name: str) -> int:
     return int(name.removesuffix(".pgm"))
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A folder under TMPDIR: SQLite's locks fail on many network filesystems."""
-    parent = Path(tempfile.gettempdir())
-    with explained_write_errors(parent), tempfile.TemporaryDirectory(prefix="nerfcore-") as folder:
-        try:
-            yield Path(folder)
-        except (RuntimeError, ValueError) as error:
-            if "disk is full" in str(error) or "disk I/O error" in str(error):
-                raise disk_full(parent, "it is the scratch space that TMPDIR names") from error
-            raise
+def uses_gpu() -> bool:
+    """Whether this is pycolmap's CUDA build, on a machine with a GPU."""
+    try:
+        return bool(pycolmap.has_cuda and pycolmap.get_num_cuda_devices())
+    except (RuntimeError, ValueError):  # no driver
+        return False
 
 
-def copy_to_scratch(database: Path, scratch: Path, stage: str) -> Path:
-    if not database.is_file():
-        raise InputError(database, "no such file", f"Run `nerfcore {stage}` first")
-    return Path(shutil.copyfile(database, scratch / "database.db"))
-
-
-def publish_database(database: Path, destination: Path) -> None:
-    with atomic_path(destination) as partial:
-        shutil.copyfile(database, partial)
+def device() -> pycolmap.Device:
+    """Never `auto`, and never OpenGL, which needs a display."""
+    return pycolmap.Device.cuda if uses_gpu() else pycolmap.Device.cpu
 
 
 def read_model(folder: Path) -> pycolmap.Reconstruction:

@@ -1,77 +1,83 @@
 """The features stage: SIFT features of the upright photos, in a COLMAP database."""
 
 import logging
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from nerfcore.capture.colmap import internal_name, publish_database, pycolmap, scratch_folder
+from PIL import Image
+
+from nerfcore.capture.colmap import device, internal_name, pycolmap, uses_gpu
+from nerfcore.capture.databases import (
+    FEATURES,
+    copy_rows,
+    new_database,
+    publish_database,
+    scratch_folder,
+)
+from nerfcore.capture.decoding import on_black
 from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.photos import Photo, on_black
+from nerfcore.capture.photos import Source
 from nerfcore.config.folders import SceneFolder
+from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
 
 log = logging.getLogger(__name__)
 
-_GUESSED_FOCAL = 1.2  # times the longest side
 _STAGED_PER_THREAD = 8
 
 
 def extract_features(
-    capture: Path, scene: SceneFolder, settings: SceneSettings, threads: int
+    capture: Path,
+    scene: SceneFolder,
+    settings: SceneSettings,
+    threads: int,
+    part: Part | None = None,
 ) -> None:
-    photos = Inventory.read(scene).photos
+    photos, source = Inventory.read(scene).photos, Source(capture, scene.frames)
+    own: Sequence[int] = part.of(range(len(photos))) if part else range(len(photos))
     options = pycolmap.FeatureExtractionOptions(
-        max_image_size=settings.feature_size, num_threads=threads
+        max_image_size=settings.feature_size, num_threads=threads, use_gpu=uses_gpu()
     )
     options.sift.max_num_features = settings.max_features
+    has_masks = any(photo.mask or photo.alpha_ignores for photo in photos)
 
     with scratch_folder() as scratch, ThreadPoolExecutor(threads) as pool:
-        database = scratch / "database.db"
-        _describe_photos(database, photos)
+        database, staged = new_database(scratch, photos), scratch / "photos"
+        staged.mkdir()
+        reader = pycolmap.ImageReaderOptions(**{"mask_path": staged} if has_masks else {})
 
         def stage(index: int) -> str:
             """COLMAP gets our decoding of the photo, not its own, which would ignore rotation."""
-            image = on_black(photos[index].load(capture, upright=True))
-            image.convert("L").save(scratch / internal_name(index))
-            return internal_name(index)
+            shot, name = source.load(photos[index], upright=True), internal_name(index)
+            on_black(shot.image).convert("L").save(staged / name)
+            if has_masks:
+                keep = shot.keep or Image.new("L", shot.image.size, 255)
+                keep.save(staged / f"{name}.png", compress_level=1)
+            return name
 
         batch = _STAGED_PER_THREAD * threads
-        for first in range(0, len(photos), batch):
-            names = list(pool.map(stage, range(first, min(first + batch, len(photos)))))
-            pycolmap.extract_features(database, scratch, names, extraction_options=options)
-            for name in names:
-                (scratch / name).unlink()
+        for first in range(0, len(own), batch):
+            names = list(pool.map(stage, own[first : first + batch]))
+            pycolmap.extract_features(
+                database,
+                staged,
+                names,
+                reader_options=reader,
+                extraction_options=options,
+                device=device(),
+            )
+            for path in staged.iterdir():
+                path.unlink()
 
         with pycolmap.Database.open(database) as opened:
-            log.info("%d features in %d photos", opened.num_keypoints(), len(photos))
+            log.info("%d features in %d photos", opened.num_keypoints(), len(own))
+        publish_database(database, scene.part("features", str(part)) if part else scene.features)
+
+
+def gather_features(scene: SceneFolder, parts: int) -> None:
+    with scratch_folder() as scratch:
+        database = new_database(scratch, Inventory.read(scene).photos)
+        for part in Part.all(parts):
+            copy_rows(scene.part("features", str(part)), database, FEATURES, "features")
         publish_database(database, scene.features)
-
-
-def _describe_photos(database: Path, photos: list[Photo]) -> None:
-    """One camera for each device and size. A photo's id is its index plus one."""
-    cameras: dict[tuple[str, tuple[int, int]], tuple[pycolmap.Camera, int]] = {}
-    with pycolmap.Database.open(database) as opened:
-        for index, photo in enumerate(photos):
-            size = photo.size(upright=True)
-            if (photo.device, size) not in cameras:
-                cameras[photo.device, size] = _add_camera(opened, photo, size)
-            camera, rig_id = cameras[photo.device, size]
-            image = pycolmap.Image(
-                name=internal_name(index), camera_id=camera.camera_id, image_id=index + 1
-            )
-            opened.write_image(image, use_image_id=True)
-            frame = pycolmap.Frame(rig_id=rig_id)
-            frame.add_data_id(image.data_id)
-            opened.write_frame(frame)
-
-
-def _add_camera(
-    database: pycolmap.Database, photo: Photo, size: tuple[int, int]
-) -> tuple[pycolmap.Camera, int]:
-    focal = photo.focal or _GUESSED_FOCAL * max(size)
-    camera = pycolmap.Camera.create_from_model_name(0, "SIMPLE_RADIAL", focal, *size)
-    camera.has_prior_focal_length = photo.focal is not None
-    camera.camera_id = database.write_camera(camera)
-    rig = pycolmap.Rig()
-    rig.add_ref_sensor(camera.sensor_id)
-    return camera, database.write_rig(rig)

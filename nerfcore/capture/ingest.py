@@ -1,17 +1,21 @@
-"""The ingest stage: check every photo, and record what the capture holds."""
+"""The ingest stage: check every photo, take frames from videos, and record what there is."""
 
 import logging
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from posixpath import dirname, splitext
 from typing import Self
 
-from nerfcore.capture.photos import Photo, inspect_photo
-from nerfcore.capture.survey import Kind, may_be_missed, survey_capture
+from nerfcore.capture.layouts import Kind
+from nerfcore.capture.photos import Photo, Source, inspect_photo
+from nerfcore.capture.survey import Survey, may_be_missed, survey_capture
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
-from nerfcore.store.records import Format
+from nerfcore.store.atomic import remove
+from nerfcore.store.records import Format, file_digest
 
 log = logging.getLogger(__name__)
 
@@ -25,28 +29,39 @@ class Inventory:
     photos: list[Photo]  # by name
     pose_files: list[str]
     skipped: dict[str, str]  # and why
+    masks: str = "none"  # the scene's setting
 
     @classmethod
     def read(cls, scene: SceneFolder) -> Self:
         record = INGEST.read(scene.ingest)
         photos = [Photo(**photo) for photo in record["photos"]]
-        return cls(record["kind"], photos, record["pose_files"], record["skipped"])
+        rest = record["pose_files"], record["skipped"], record.get("masks", "none")
+        return cls(record["kind"], photos, *rest)
 
 
 def ingest(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: int) -> None:
-    survey = survey_capture(capture, settings.poses == "estimate")
+    survey = survey_capture(capture, settings)
+    source = Source(survey.root, scene.frames)
+    frames, skipped = _frames(survey, scene, settings, threads)
 
     def inspect(name: str) -> Photo | str:
+        video, seconds = frames.get(name, (None, None))
         try:
-            return inspect_photo(capture, name)
+            photo = inspect_photo(scene.frames if video else survey.root, name)
         except InputError as error:
             return error.cause
+        photo = _configured(replace(photo, video=video, seconds=seconds), survey, settings)
+        return "all of it is masked" if source.hides_all(photo) else photo
 
+    names = sorted([*survey.photos, *frames])
     with ThreadPoolExecutor(threads) as pool:
-        results = dict(zip(survey.photos, pool.map(inspect, survey.photos), strict=True))
+        results = dict(zip(names, pool.map(inspect, names), strict=True))
     photos = [result for result in results.values() if isinstance(result, Photo)]
-    unreadable = {name: result for name, result in results.items() if isinstance(result, str)}
-    skipped = unreadable | survey.others
+    skipped |= {name: result for name, result in results.items() if isinstance(result, str)}
+    if survey.kind == "photos":
+        skipped |= _duplicates(photos, survey.root)
+        photos = [photo for photo in photos if photo.name not in skipped]
+    skipped |= survey.others
     missed = summarise({name: why for name, why in skipped.items() if may_be_missed(name, why)})
     if len(photos) < FEWEST_PHOTOS:
         raise InputError(
@@ -57,8 +72,84 @@ def ingest(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: 
         )
     if missed:
         log.warning("%s: skipped %s", capture, missed)
-    INGEST.write(scene.ingest, asdict(Inventory(survey.kind, photos, survey.pose_files, skipped)))
-    log.info("%s: %d photos, kind `%s`", capture, len(photos), survey.kind)
+    inventory = Inventory(survey.kind, photos, survey.pose_files, skipped, settings.masks)
+    INGEST.write(scene.ingest, asdict(inventory))
+    _report(capture, inventory)
+
+
+def _frames(
+    survey: Survey, scene: SceneFolder, settings: SceneSettings, threads: int
+) -> tuple[dict[str, tuple[str, float | None]], dict[str, str]]:
+    """Each frame's video and time, by its name; and why other videos give none."""
+    from nerfcore.capture.video import extract_frames
+
+    frames: dict[str, tuple[str, float | None]] = {}
+    skipped = {}
+    for video in survey.videos:
+        try:
+            found = extract_frames(survey.root / video, scene.frames / video, settings, threads)
+        except InputError as error:
+            if error.where != survey.root / video:
+                raise
+            skipped[video], found = error.cause, []
+        frames |= {f"{video}/{frame['file']}": (video, frame["seconds"]) for frame in found}
+    for index in list(scene.frames.rglob("frames.json")):
+        if str(index.parent.relative_to(scene.frames)) not in survey.videos:
+            remove(index.parent)
+    return frames, skipped
+
+
+def _configured(photo: Photo, survey: Survey, settings: SceneSettings) -> Photo:
+    group = {"device": photo.video, "folder": dirname(photo.name), "photo": photo.name}
+    mask = survey.masks.get(photo.video or photo.name)
+    try:
+        mask_sha256 = mask and file_digest(survey.root / mask)
+    except OSError as error:
+        raise InputError(
+            survey.root / str(mask), f"cannot be read ({error.strerror})", "Check it"
+        ) from error
+    return replace(
+        photo,
+        device=" ".join(filter(None, [photo.device, group[settings.intrinsics]])),
+        has_alpha=photo.has_alpha and settings.alpha == "empty",
+        alpha_ignores=photo.has_alpha and settings.alpha == "ignore",
+        mask=mask,
+        mask_sha256=mask_sha256,
+        mask_inverted=settings.masks == "inverted",
+    )
+
+
+def _duplicates(photos: list[Photo], root: Path) -> dict[str, str]:
+    """A copy of a held-out photo would be trained on. The original has the plainest name."""
+
+    def plainness(photo: Photo) -> tuple[bool, int, str]:
+        return (root / photo.name).is_symlink(), len(photo.name), photo.name
+
+    firsts: dict[object, str] = {}
+    duplicates = {}
+    for photo in sorted(photos, key=plainness):
+        # Cameras save one exposure as both HEIC and JPEG.
+        marks = [photo.pixels_sha256, *[(splitext(photo.name)[0], photo.taken)] * bool(photo.taken)]
+        if first := next((firsts[mark] for mark in marks if mark in firsts), None):
+            duplicates[photo.name] = f"a duplicate of {first}"
+        else:
+            firsts |= dict.fromkeys(marks, photo.name)
+    return duplicates
+
+
+def _report(capture: Path, inventory: Inventory) -> None:
+    photos = inventory.photos
+    log.info("%s: %d photos, kind `%s`", capture, len(photos), inventory.kind)
+    for kind, count in Counter(kind for photo in photos for kind in photo.converted).items():
+        log.info("%d converted to 8-bit sRGB: %s", count, kind)
+    if masked := [photo for photo in photos if photo.mask]:
+        log.info("%d have a mask", len(masked))
+    if turned := [photo.name for photo in masked if photo.orientation in (2, 3, 4)]:
+        log.warning(
+            "%s: the masks of %d photos that EXIF turns over are taken to fit the upright photos",
+            capture,
+            len(turned),
+        )
 
 
 def summarise(reasons: dict[str, str], shown: int = 3) -> str:

@@ -1,46 +1,45 @@
-"""The map stage: camera poses and a sparse cloud, from the matches."""
+"""The map stage: camera poses and a sparse cloud from the matches, level and if possible metric."""
 
 import logging
-import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from nerfcore.capture.colmap import (
-    SEED,
-    copy_to_scratch,
-    photo_index,
-    posed_images,
-    pycolmap,
-    scratch_folder,
-)
-from nerfcore.capture.ingest import FEWEST_PHOTOS, Inventory
-from nerfcore.capture.matches import overlapping_pairs, rematch
-from nerfcore.capture.photos import Photo, on_black
-from nerfcore.capture.posed import PosedScene, save_posed_scene
+from nerfcore.capture import mappers
+from nerfcore.capture.colmap import photo_index, posed_images, pycolmap
+from nerfcore.capture.databases import FEATURES, MATCHES, copy_rows, new_database, scratch_folder
+from nerfcore.capture.geography import Placement, place
+from nerfcore.capture.ingest import FEWEST_PHOTOS, Inventory, summarise
+from nerfcore.capture.photos import Photo, Source
+from nerfcore.capture.points import color_points
+from nerfcore.capture.posed import PosedScene, rotations_of, save_posed_scene
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.geometry.level import levelling, up_direction
 from nerfcore.store.records import Record
 
 log = logging.getLogger(__name__)
-
-Models = list[pycolmap.Reconstruction]
-
-# A camera that rests on fewer points can lie anywhere and still reproject well.
-_FEWEST_POINTS_SEEN = 15
 
 
 def map_poses(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: int) -> None:
     inventory = Inventory.read(scene)
     photos = inventory.photos
-    with scratch_folder() as scratch:
-        database = copy_to_scratch(scene.matches, scratch, "matches")
-        model, attempts = _largest_model(database, len(photos), settings.mapper, threads)
-        matched = _matched(database)
+    use_gps = settings.gps and any(photo.gps for photo in photos)
 
-    posed = _posed(model)
+    def doubts(model: pycolmap.Reconstruction) -> list[str]:
+        placement = _placement(model, photos) if use_gps else None
+        return list(placement.far) if isinstance(placement, Placement) else []
+
+    with scratch_folder() as scratch:
+        database = new_database(scratch, photos)
+        copy_rows(scene.matches, database, FEATURES + MATCHES, "matches")
+        model, attempts = mappers.largest_model(
+            database, len(photos), settings.mapper, threads, doubts
+        )
+        matched = mappers.matched(database)
+
+    posed = mappers.posed(model)
     if len(posed) < max(FEWEST_PHOTOS, len(photos) / 2):
         raise InputError(
             capture,
@@ -52,7 +51,8 @@ def map_poses(capture: Path, scene: SceneFolder, settings: SceneSettings, thread
         )
     model.tear_down()
     model.normalize()
-    _color_points(model, capture, photos)
+    color_points(model, Source(capture, scene.frames), photos, threads)
+    frame, remarks = _orient(capture, model, photos, use_gps)
     for image in posed_images(model):
         image.name = photos[photo_index(image.name)].name
     unposed = {
@@ -63,90 +63,35 @@ def map_poses(capture: Path, scene: SceneFolder, settings: SceneSettings, thread
     }
     details = {"attempts": attempts, "reprojection_error": model.compute_mean_reprojection_error()}
     upright = [photos[i].name for i in sorted(posed) if photos[i].orientation != 1]
-    save_posed_scene(
-        scene, inventory, PosedScene(model, "estimated", unposed, upright, None, details)
-    )
+    result = PosedScene(model, "estimated", unposed, upright, None, details, frame, remarks)
+    save_posed_scene(scene, inventory, result)
 
 
-def _largest_model(
-    database: Path, count: int, first: str, threads: int
-) -> tuple[pycolmap.Reconstruction, list[Record]]:
-    """Try the mappers in turn, until every photo that matches another is posed."""
-    order = [first, *(name for name in _MAPPERS if name != first)]
-    best, attempts = pycolmap.Reconstruction(), []
-    for name in order:
-        pycolmap.set_random_seed(SEED)
-        models = _MAPPERS[name](database, threads) if _matched(database) else []
-        for model in models:
-            _drop_weak_images(model)
-        sizes = sorted((model.num_reg_images() for model in models), reverse=True)
-        log.info("%s mapping of %d photos made models of %s", name, count, sizes)
-        attempts.append({"mapper": name, "model_sizes": sizes})
-        best = max([best, *models], key=lambda model: model.num_reg_images())
-        left_out = set(range(count)) - _posed(best)
-        if left_out and name == first:
-            rematch(database, left_out, count, threads)
-        if not left_out & _matched(database):
-            break
-    return best, attempts
+def _placement(
+    model: pycolmap.Reconstruction, photos: list[Photo], real_names: bool = False
+) -> Placement | str:
+    images = posed_images(model)
+    own = [photos[photo_index(image.name)] for image in images]
+    names = [photo.name for photo in own] if real_names else [image.name for image in images]
+    centers = np.array([image.projection_center() for image in images])
+    return place(names, centers, rotations_of(model), [photo.gps for photo in own])
 
 
-def _incremental(database: Path, threads: int, lenient: bool = False) -> Models:
-    options = pycolmap.IncrementalPipelineOptions(
-        num_threads=threads, random_seed=SEED, min_model_size=FEWEST_PHOTOS, extract_colors=False
-    )
-    if lenient:
-        options.mapper.init_min_num_inliers = 50
-        options.mapper.init_min_tri_angle = 4
-        options.mapper.abs_pose_min_num_inliers = _FEWEST_POINTS_SEEN
-        options.triangulation.ignore_two_view_tracks = False
-    folder = database.parent
-    return list(pycolmap.incremental_mapping(database, folder, folder / "models", options).values())
-
-
-def _global(database: Path, threads: int) -> Models:
-    # Calibration rewrites the pairs' geometry, which the other mapper should not inherit.
-    copy = Path(shutil.copyfile(database, database.with_name("calibrated.db")))
-    pycolmap.calibrate_view_graph(copy, pycolmap.ViewGraphCalibrationOptions(random_seed=SEED))
-    options = pycolmap.GlobalPipelineOptions(num_threads=threads, random_seed=SEED)
-    return list(
-        pycolmap.global_mapping(copy, copy.parent, copy.parent / "models", options).values()
-    )
-
-
-# Global mapping comes last unless asked for: it can misplace a camera without any sign.
-_MAPPERS: dict[str, Callable[[Path, int], Models]] = {
-    "incremental": _incremental,
-    "lenient incremental": lambda database, threads: _incremental(database, threads, lenient=True),
-    "global": _global,
-}
-
-
-def _drop_weak_images(model: pycolmap.Reconstruction) -> None:
-    for image in posed_images(model):
-        if image.num_points3D < _FEWEST_POINTS_SEEN:
-            model.deregister_frame(image.frame_id)
-
-
-def _posed(model: pycolmap.Reconstruction) -> set[int]:
-    return {photo_index(image.name) for image in posed_images(model)}
-
-
-def _matched(database: Path) -> set[int]:
-    return {index for pair in overlapping_pairs(database) for index in pair}
-
-
-def _color_points(model: pycolmap.Reconstruction, capture: Path, photos: list[Photo]) -> None:
-    ids = np.array(sorted(model.point3D_ids()))
-    sums, counts = np.zeros((len(ids), 3)), np.zeros((len(ids), 1))
-    for image in posed_images(model):
-        photo = photos[photo_index(image.name)]
-        pixels = np.asarray(on_black(photo.load(capture, upright=True)))
-        seen = image.get_observation_points2D()
-        places = np.array([point.xy for point in seen]).reshape(-1, 2)
-        x, y = places.astype(int).clip(0, np.subtract(photo.size(upright=True), 1)).T
-        rows = np.searchsorted(ids, [point.point3D_id for point in seen])
-        np.add.at(sums, rows, pixels[y, x])
-        np.add.at(counts, rows, 1)
-    for point_id, color in zip(ids, np.rint(sums / counts.clip(min=1)), strict=True):
-        model.point3D(point_id).color = color.astype(np.uint8)
+def _orient(
+    capture: Path, model: pycolmap.Reconstruction, photos: list[Photo], use_gps: bool
+) -> tuple[Record, dict[str, str]]:
+    """Move the model so that z is up. Returns its frame.json, and remarks on photos."""
+    placement = _placement(model, photos, real_names=True) if use_gps else None
+    if isinstance(placement, Placement):
+        model.transform(pycolmap.Sim3d(placement.matrix))
+        log.info("placed by GPS, with a median residual of %.2f m", placement.median)
+        far = {name: f"{metres:.0f} m from its GPS fix" for name, metres in placement.far.items()}
+        if far:
+            log.warning("%s: check the pose or the fix of %s", capture, summarise(far))
+        return placement.record() | {"up": [0, 0, 1]}, far
+    if placement:
+        log.warning("%s: the model has no scale or heading, as %s", capture, placement)
+    level = pycolmap.Rotation3d(levelling(up_direction(rotations_of(model))))
+    model.transform(pycolmap.Sim3d(1.0, level, np.zeros(3)))
+    frame = {"reference": "none", "from_sparse": np.eye(4).tolist(), "levelled_by": "cameras"}
+    return frame | {"up": [0, 0, 1]}, {}

@@ -1,66 +1,87 @@
 """The matches stage: which features of which photos show the same point."""
 
 import logging
-from collections.abc import Iterable
-from itertools import combinations
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from nerfcore.capture.colmap import (
-    SEED,
-    copy_to_scratch,
-    internal_name,
+from nerfcore.capture.colmap import SEED, device, internal_name, pycolmap, uses_gpu
+from nerfcore.capture.databases import (
+    FEATURES,
+    MATCHES,
+    copy_rows,
+    new_database,
     publish_database,
-    pycolmap,
     scratch_folder,
 )
 from nerfcore.capture.ingest import Inventory
+from nerfcore.capture.pairs import PAIRS, SMALL_SET, Pair, as_pairs, choose_pairs
+from nerfcore.capture.similarity import Similarity
 from nerfcore.config.folders import SceneFolder
+from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
 
 log = logging.getLogger(__name__)
 
-Pair = tuple[int, int]  # indices of photos, the lower first
-
-_MOST_EXHAUSTIVE = 150
-_NEIGHBOURS = 10
+_SECOND_CHANCES = 20  # for a photo of a large set
 
 
-def match_features(scene: SceneFolder, settings: SceneSettings, threads: int) -> None:
-    pairs = candidate_pairs(len(Inventory.read(scene).photos), settings.matcher)
+def match_features(
+    scene: SceneFolder, settings: SceneSettings, threads: int, part: Part | None = None
+) -> None:
+    photos = Inventory.read(scene).photos
+    if part is None:
+        choose_pairs(scene, settings)
+    pairs: Sequence[Pair] = PAIRS.read(scene.pairs)["pairs"]
+    pairs = part.of(pairs) if part else pairs
     with scratch_folder() as scratch:
-        database = copy_to_scratch(scene.features, scratch, "features")
+        database = new_database(scratch, photos)
+        needed = {index for pair in pairs for index in pair} if part else None
+        copy_rows(scene.features, database, FEATURES, "features", needed)
         match_pairs(database, pairs, threads)
         log.info("%d of %d pairs of photos overlap", len(overlapping_pairs(database)), len(pairs))
+        if part:
+            (scratch / "part").mkdir()
+            whole, database = database, new_database(scratch / "part", [])
+            copy_rows(whole, database, MATCHES, "matches")
+        publish_database(database, scene.part("matches", str(part)) if part else scene.matches)
+
+
+def gather_matches(scene: SceneFolder, parts: int) -> None:
+    with scratch_folder() as scratch:
+        database = new_database(scratch, Inventory.read(scene).photos)
+        copy_rows(scene.features, database, FEATURES, "features")
+        for part in Part.all(parts):
+            copy_rows(scene.part("matches", str(part)), database, MATCHES, "matches")
         publish_database(database, scene.matches)
-
-
-def candidate_pairs(count: int, matcher: str) -> list[Pair]:
-    if matcher == "exhaustive" or (matcher == "auto" and count <= _MOST_EXHAUSTIVE):
-        return list(combinations(range(count), 2))
-    # The next photos by name, and ever rarer later ones, which tie a long path together.
-    gaps = sorted({*range(1, _NEIGHBOURS + 1), *(2**power for power in range(count.bit_length()))})
-    return [(first, first + gap) for first in range(count) for gap in gaps if first + gap < count]
 
 
 def match_pairs(database: Path, pairs: Iterable[Pair], threads: int, guided: bool = False) -> None:
     """Pairs that the database already holds are left as they are."""
     listing = database.with_name("pairs.txt")
-    listing.write_text("".join(f"{internal_name(a)} {internal_name(b)}\n" for a, b in pairs))
+    if not listing.write_text(
+        "".join(f"{internal_name(a)} {internal_name(b)}\n" for a, b in pairs)
+    ):
+        return
     verification = pycolmap.TwoViewGeometryOptions()
     verification.ransac.random_seed = SEED
     pycolmap.match_image_pairs(
         database,
         matching_options=pycolmap.FeatureMatchingOptions(
-            num_threads=threads, guided_matching=guided
+            num_threads=threads, guided_matching=guided, use_gpu=uses_gpu()
         ),
         pairing_options=pycolmap.ImportedPairingOptions(match_list_path=listing),
         verification_options=verification,
+        device=device(),
     )
 
 
 def rematch(database: Path, left_out: set[int], count: int, threads: int) -> None:
-    """Match these photos with all others, using each pair's geometry to find more matches."""
-    pairs = sorted({(min(a, b), max(a, b)) for a in left_out for b in range(count) if a != b})
+    """Match these photos again, using each pair's geometry to find more matches."""
+    photos = sorted(left_out)
+    others: Iterable[Iterable[int]] = [range(count)] * len(photos)
+    if count > SMALL_SET:
+        others = Similarity(database, count).nearest(photos, _SECOND_CHANCES).tolist()
+    pairs = as_pairs((a, b) for a, own in zip(photos, others, strict=True) for b in own)
     with pycolmap.Database.open(database) as opened:
         for a, b in pairs:
             opened.delete_two_view_geometry(a + 1, b + 1)

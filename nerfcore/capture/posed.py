@@ -3,6 +3,7 @@
 import csv
 import io
 import logging
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ from nerfcore.capture.colmap import point_cloud, posed_images, pycolmap, write_m
 from nerfcore.capture.ingest import Inventory, summarise
 from nerfcore.config.folders import SceneFolder
 from nerfcore.geometry.camera import Float64
+from nerfcore.geometry.level import up_direction
 from nerfcore.store.atomic import remove, write_text
 from nerfcore.store.records import Format, Record
 
@@ -31,19 +33,23 @@ class PosedScene:
     upright: list[str]  # photos whose poses are for the pixels after EXIF rotation
     held_out: list[str] | None  # if the dataset brings a split
     details: Record = field(default_factory=dict)
+    frame: Record | None = None  # if it is not the input's
+    remarks: dict[str, str] = field(default_factory=dict)  # on photos that are used
 
 
 def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene) -> None:
     used = [image.name for image in posed_images(posed.model)]
-    input_from_scene = np.eye(4)
-    input_from_scene[:3, 3] = _recentre(posed.model)
-
+    frame = posed.frame or _input_frame(posed.model)
     remove(scene.poses)  # written last, it vouches for the rest
     write_model(posed.model, scene.sparse)
-    reference = "none" if posed.source == "estimated" else "input"
-    FRAME.write(scene.frame, {"reference": reference, "from_sparse": input_from_scene.tolist()})
+    FRAME.write(scene.frame, frame)
+    videos = Counter(photo.video for photo in inventory.photos if photo.video)
+    remarks = {
+        name: f"a video, of which {count} frames were kept" for name, count in videos.items()
+    }
+    remarks = dict.fromkeys(used, "") | remarks | posed.remarks
     pose_files = dict.fromkeys(inventory.pose_files, "a pose file, not a photo")
-    write_text(scene.images, _account(used, pose_files | posed.left_out | inventory.skipped))
+    write_text(scene.images, _account(remarks, pose_files | posed.left_out | inventory.skipped))
     POSES.write(
         scene.poses,
         {
@@ -60,6 +66,17 @@ def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene
     log.info("%d photos posed, %d points", len(used), posed.model.num_points3D())
 
 
+def rotations_of(model: pycolmap.Reconstruction) -> Float64:
+    return np.array([image.cam_from_world().rotation.matrix() for image in posed_images(model)])
+
+
+def _input_frame(model: pycolmap.Reconstruction) -> Record:
+    input_from_scene = np.eye(4)
+    input_from_scene[:3, 3] = _recentre(model)
+    up = up_direction(rotations_of(model))
+    return {"reference": "input", "from_sparse": input_from_scene.tolist(), "up": up.tolist()}
+
+
 def _recentre(model: pycolmap.Reconstruction) -> Float64:
     """Move a model that lies far from its origin, and return by how much to move it back."""
     centers = np.array([image.projection_center() for image in posed_images(model)])
@@ -73,8 +90,8 @@ def _recentre(model: pycolmap.Reconstruction) -> Float64:
     return middle
 
 
-def _account(used: list[str], skipped: dict[str, str]) -> str:
-    rows = [(name, "used", "") for name in used]
+def _account(used: dict[str, str], skipped: dict[str, str]) -> str:
+    rows = [(name, "used", remark) for name, remark in used.items()]
     rows += [(name, "skipped", reason) for name, reason in skipped.items()]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([("file", "status", "reason"), *sorted(rows)])

@@ -1,131 +1,117 @@
 """What a capture's folder holds, judged by names alone: quick enough for planning a study."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Literal
+from pathlib import Path
+from posixpath import normpath, splitext
 
-from nerfcore.config.folders import StudyFolder
+from nerfcore.capture.files import PICTURES, UNDEVELOPED, VIDEOS, list_files, suffix
+from nerfcore.capture.layouts import Kind, find_poses
+from nerfcore.capture.mask_names import split_masks
+from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.store.records import digest
 
-Kind = Literal["photos", "colmap", "blender"]
-
-_PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png"}
-_OTHER_PICTURES = {".heic", ".heif", ".tif", ".tiff", ".webp", ".bmp", ".dng", ".exr", ".avif"}
-_VIDEOS = {".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v"}
-_COLMAP_FILES = {
-    f"{stem}.{suffix}"
-    for stem in ("cameras", "images", "points3D", "rigs", "frames")
-    for suffix in ("bin", "txt")
-}
-_BLENDER_FILES = ("transforms_train.json", "transforms_val.json", "transforms_test.json")
-_UNREAD_POSES = ("transforms.json", "poses_bounds.npy")
+_PHOTO_FOLDER = re.compile(r"images(?:_(\d+))?/")
+# Nobody misses these.
+_EXPECTED = "hidden", "a smaller or larger copy", "the clip of a live photo", "a mask"
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Every file, by its path from the capture's folder, in one of three lists."""
+    """Every file, by its path from `root`."""
 
     root: Path
     kind: Kind
     photos: list[str]
+    videos: list[str]
+    masks: dict[str, str]  # of photos and videos
     pose_files: list[str]
-    others: dict[str, str]  # and why each is of no use
+    others: dict[str, str]  # and why each is no photo
 
     def identity(self) -> str:
         """Changes when a picture or a pose file is added, removed or written to."""
-        stats = [(name, (self.root / name).stat()) for name in self.photos + self.pose_files]
+        names = [*self.photos, *self.pose_files, *self.videos, *self.masks.values()]
+        stats = [(name, os.stat(f"{self.root}/{name}")) for name in names]  # noqa: PTH116 (faster)
         missed = [name for name, reason in self.others.items() if may_be_missed(name, reason)]
         return digest([*((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats), *missed])
 
+    @property
+    def lacks_points(self) -> bool:
+        """Whether it has poses of a real scene, and no cloud to start from."""
+        bare = self.kind == "transforms" and len(self.pose_files) == 1
+        return bare or self.kind in ("llff", "meganerf")
 
-def survey_capture(root: Path, estimate_poses: bool = False) -> Survey:
+
+def survey_capture(root: Path, settings: SceneSettings) -> Survey:
+    if root.is_file() and suffix(root.name) in VIDEOS:
+        return Survey(root.parent, "photos", [], [root.name], {}, [], {})
     if not root.is_dir():
-        cause = "is a file, not a folder" if root.exists() else "no such folder"
+        cause = "is neither a folder nor a video" if root.exists() else "no such folder"
         raise InputError(
             root, cause, f"Name the folder of the photos; a relative path starts at {Path.cwd()}"
         )
-    files = dict(sorted(_walk(root, "", frozenset())))
+    files = list_files(root)
     plain = [name for name, fault in files.items() if fault is None]
-    kind, pose_files = ("photos", []) if estimate_poses else _find_poses(root, plain)
-    # Beside images/ there are often masks and smaller copies.
-    only_images = kind != "blender" and any(name.startswith("images/") for name in plain)
+    kind, pose_files = find_poses(root, plain, settings.poses)
+    pictures = [name for name in plain if suffix(name) in PICTURES]
+    folder = _photo_folder(root, pictures, kind, settings.images)
+    stills = {splitext(name)[0] for name in pictures}
 
-    photos, others = [], {}
-    for name, fault in files.items():
-        if name in pose_files:
-            continue
-        if reason := fault or _why_no_photo(name, only_images):
-            others[name] = reason
-        else:
-            photos.append(name)
-    if not photos:
+    reasons = {name: files[name] or _why_not(name, kind, folder, stills) for name in files}
+    for name in pose_files:
+        del reasons[name]
+    subjects = [name for name, reason in reasons.items() if not reason]
+    masks, all_masks = split_masks(root, pictures, subjects)
+    used = set(masks.values())
+    for name in all_masks:
+        is_copy = re.search(r"masks?_\d+/", name) or settings.masks == "none"
+        reasons[name] = "a mask" if name in used or is_copy else "a mask that fits no photo's name"
+    others = {name: reason for name, reason in reasons.items() if reason}
+    photos = [name for name in subjects if name not in others and suffix(name) in PICTURES]
+    videos = [name for name in subjects if suffix(name) in VIDEOS]
+    if not photos and not videos:
         example = next((f" ({name}: {reason})" for name, reason in others.items()), "")
         raise InputError(
-            root, f"holds no JPEG or PNG photo{example}", "Put photos in it, or in its images/"
+            root, f"holds no photo or video{example}", "Put photos in it, or in its images/"
         )
-    return Survey(root, kind, photos, pose_files, others)
+    masks = {} if settings.masks == "none" else masks
+    return Survey(root, kind, photos, videos, masks, pose_files, others)
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str | None]]:
-    """Each entry, with the reason if it is to be left alone."""
-    above |= {folder.resolve()}
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        raise InputError(folder, f"cannot be listed ({error.strerror})", "Check it") from None
-    for entry in entries:
-        name, path = prefix + entry.name, Path(entry.path)
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            yield name, "hidden"
-        elif entry.is_symlink() and not path.exists():
-            yield name, "a broken link"
-        elif not entry.is_dir():
-            yield name, None if entry.is_file() else "not a regular file"
-        elif path.resolve() in above:
-            yield name, "a link to a folder above it"
-        elif not _is_output(path):
-            yield from _walk(path, f"{name}/", above)
+def _photo_folder(root: Path, pictures: list[str], kind: Kind, wanted: str | None) -> str:
+    """Beside images/ there are often smaller copies and depth maps. Empty for anywhere."""
+    if wanted:
+        folder = f"{normpath(wanted)}/".removeprefix("./")
+        if not any(name.startswith(folder) for name in pictures):
+            raise InputError(root / wanted, "holds no photo", "Correct the scene's `images`")
+        return folder
+    found = {int(m[1] or 0): m[0] for name in pictures if (m := _PHOTO_FOLDER.match(name))}
+    # Without poses, images_1 and images_2 may as well be two outings.
+    if kind in ("blender", "meganerf") or not found or (kind == "photos" and 0 not in found):
+        return ""
+    return found[min(found)]
 
 
-def _is_output(folder: Path) -> bool:
-    return os.path.isdir(StudyFolder(folder).internal)  # noqa: PTH112 (this one never raises)
-
-
-def _find_poses(root: Path, names: list[str]) -> tuple[Kind, list[str]]:
-    if _BLENDER_FILES[0] in names:
-        return "blender", [name for name in _BLENDER_FILES if name in names]
-    paths = [path for path in map(PurePosixPath, names) if path.name in _COLMAP_FILES]
-    # Outside sparse/, one file with such a name is no model, not even a broken one.
-    counts = Counter(path.parent for path in paths)
-    models = {folder for folder, count in counts.items() if count > 1 or "sparse" in folder.parts}
-    if models:
-        return "colmap", [str(path) for path in paths if path.parent in models]
-    for name in (*_UNREAD_POSES, *_BLENDER_FILES[1:]):
-        if name in names:
-            raise InputError(
-                root / name,
-                "poses are read from a COLMAP model or a transforms_train.json, not from this",
-                "Convert it, or set `poses: estimate` on the scene",
-            )
-    return "photos", []
-
-
-def _why_no_photo(name: str, only_images: bool) -> str | None:
-    suffix = PurePosixPath(name).suffix.lower()
-    if suffix in _OTHER_PICTURES:
-        return f"{suffix} pictures are not read; convert it to JPEG or PNG"
-    if suffix in _VIDEOS:
-        return "video is not read; save its frames as JPEG or PNG"
-    if suffix not in _PHOTO_SUFFIXES:
+def _why_not(name: str, kind: Kind, folder: str, stills: set[str]) -> str | None:
+    ending = suffix(name)
+    if ending in UNDEVELOPED:
+        is_developed = splitext(name)[0] in stills
+        return (
+            "a smaller or larger copy" if is_developed else "raw or HDR: export it as JPEG or TIFF"
+        )
+    if ending not in PICTURES and ending not in VIDEOS:
         return "not a photo"
-    if only_images and not name.startswith("images/"):
-        return "outside images/"
-    if {"mask", "masks"} & set(name.lower().split("/")[:-1]):
-        return "in a folder of masks, which are not read"
+    if not name.startswith(folder):
+        if _PHOTO_FOLDER.match(name):
+            return "a smaller or larger copy"
+        if kind != "transforms":  # which may list photos anywhere
+            return f"outside {folder}"
+    if ending in VIDEOS and splitext(name)[0] in stills:
+        return "the clip of a live photo"
+    if ending in VIDEOS and kind != "photos":
+        return "a video, for which there are no poses"
     if name.encode(errors="replace").decode() != name:
         return "its name is not UTF-8; rename it"
     return None
@@ -133,5 +119,5 @@ def _why_no_photo(name: str, only_images: bool) -> str | None:
 
 def may_be_missed(name: str, reason: str) -> bool:
     """Whether the user probably meant this skipped file to be used."""
-    suffix = PurePosixPath(name).suffix.lower()
-    return reason != "hidden" and suffix in _PHOTO_SUFFIXES | _OTHER_PICTURES | _VIDEOS
+    ending = suffix(name)
+    return reason not in _EXPECTED and (ending in PICTURES or ending in UNDEVELOPED | VIDEOS)

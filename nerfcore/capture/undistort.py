@@ -59,6 +59,17 @@ class Undistortion:
             pixels *= self.valid[..., None]
         return np.rint(pixels).clip(0, 255).astype(np.uint8)
 
+    def valid_with(self, keep: Image.Image | None) -> Bytes | None:
+        """A pixel is ignored if any of the photo's ignored pixels has a hand in it."""
+        if keep is None:
+            return self.valid
+        hidden = Image.fromarray((np.asarray(keep) == 0).astype(np.float32))
+        share = np.asarray(hidden.resize(self.size, Image.Resampling.BILINEAR))
+        if self._sources is not None:
+            share = map_coordinates(share, self._sources, order=1, mode="nearest")
+        valid = share < 1e-3 if self.valid is None else (share < 1e-3) & (self.valid > 0)
+        return None if valid.all() else valid.astype(np.uint8)
+
     def _resample(self, plane: NDArray[np.float32]) -> NDArray[np.float32]:
         plane = np.asarray(Image.fromarray(plane).resize(self.size, Image.Resampling.LANCZOS))
         if self._sources is None:

@@ -8,7 +8,7 @@ import typer
 
 from nerfcore.errors import InputError
 
-Capture = Annotated[Path, typer.Argument(help="The folder of photos.", readable=False)]
+Capture = Annotated[Path, typer.Argument(help="The folder of photos, or a video.", readable=False)]
 SceneDir = Annotated[Path, typer.Argument(help="The scene's folder: OUTPUT/scenes/SCENE.")]
 RunDir = Annotated[Path, typer.Argument(help="The run's folder: OUTPUT/runs/SCENE/RUN.")]
 Assignments = Annotated[

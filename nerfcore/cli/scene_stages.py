@@ -3,23 +3,43 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Capture, Log, SceneDir, Threads, parse_assignments
 from nerfcore.config.folders import SceneFolder
-from nerfcore.config.scene import Scene, SceneSettings
+from nerfcore.config.parts import Part
+from nerfcore.config.scene import STAGE_KEYS, Scene, SceneSettings
 from nerfcore.provenance import record_scene_stage
 from nerfcore.store.atomic import atomic_path
+
+OnePart = Annotated[
+    str | None, typer.Option("--part", metavar="K-of-N", help="Do only this share of the work.")
+]
+Gather = Annotated[int | None, typer.Option(min=1, metavar="N", help="Join the N finished parts.")]
 
 
 @contextmanager
 def _stage(
-    name: str, scene: Path, keys: Assignments, threads: int | None, log: Path | None
+    name: str,
+    scene: Path,
+    keys: Assignments,
+    threads: int | None,
+    log: Path | None,
+    part: Part | None = None,
 ) -> Iterator[tuple[SceneFolder, SceneSettings, int]]:
     folder, settings = SceneFolder(scene), SceneSettings.parse(parse_assignments(keys), "--set")
-    with job(scene, log, threads) as this:
+    # Parts run side by side, each under a lock of its own.
+    with job(scene / ".locks" / f"{name}-{part}" if part else scene, log, threads) as this:
         yield folder, settings, this.threads
-        record_scene_stage(folder, name, settings)
+        if not part and name in STAGE_KEYS:
+            record_scene_stage(folder, name, settings)
+
+
+def _part(text: str | None) -> Part | None:
+    return None if text is None else Part.parse(text)
 
 
 def builtin(
@@ -45,7 +65,7 @@ def ingest(
     threads: Threads = None,
     log: Log = None,
 ) -> None:
-    """Check every photo, and record what the capture holds."""
+    """Check every photo, take frames from videos, and record what the capture holds."""
     from nerfcore.capture.ingest import ingest
 
     with _stage("ingest", scene, keys, threads, log) as given:
@@ -56,24 +76,45 @@ def features(
     capture: Capture,
     scene: SceneDir,
     keys: Assignments = None,
+    part: OnePart = None,
+    gather: Gather = None,
     threads: Threads = None,
     log: Log = None,
 ) -> None:
     """Find features in each photo."""
-    from nerfcore.capture.features import extract_features
+    from nerfcore.capture.features import extract_features, gather_features
 
-    with _stage("features", scene, keys, threads, log) as given:
-        extract_features(capture, *given)
+    with _stage("features", scene, keys, threads, log, _part(part)) as given:
+        if gather:
+            gather_features(given[0], gather)
+        else:
+            extract_features(capture, *given, _part(part))
+
+
+def pairs(scene: SceneDir, keys: Assignments = None, log: Log = None) -> None:
+    """Choose the pairs of photos to match. Only `matches --part` needs this first."""
+    from nerfcore.capture.pairs import choose_pairs
+
+    with _stage("pairs", scene, keys, None, log) as (folder, settings, _):
+        choose_pairs(folder, settings)
 
 
 def matches(
-    scene: SceneDir, keys: Assignments = None, threads: Threads = None, log: Log = None
+    scene: SceneDir,
+    keys: Assignments = None,
+    part: OnePart = None,
+    gather: Gather = None,
+    threads: Threads = None,
+    log: Log = None,
 ) -> None:
     """Match features between photos."""
-    from nerfcore.capture.matches import match_features
+    from nerfcore.capture.matches import gather_matches, match_features
 
-    with _stage("matches", scene, keys, threads, log) as given:
-        match_features(*given)
+    with _stage("matches", scene, keys, threads, log, _part(part)) as given:
+        if gather:
+            gather_matches(given[0], gather)
+        else:
+            match_features(*given, _part(part))
 
 
 def map_(
@@ -90,34 +131,55 @@ def map_(
         map_poses(capture, *given)
 
 
-def import_(capture: Capture, scene: SceneDir, log: Log = None) -> None:
-    """Take the capture's own poses, in place of features, matches and map."""
-    from nerfcore.capture.importing import import_poses
+def import_(capture: Capture, scene: SceneDir, threads: Threads = None, log: Log = None) -> None:
+    """Take the capture's own poses. If they bring no points, matches that are there give some."""
+    from nerfcore.capture.importers.stage import import_poses
 
-    with _stage("import", scene, None, 1, log) as (folder, *_):
-        import_poses(capture, folder)
+    with _stage("import", scene, None, threads, log) as (folder, _, allotted):
+        import_poses(capture, folder, allotted)
 
 
 def cache(
     capture: Capture,
     scene: SceneDir,
     keys: Assignments = None,
+    part: OnePart = None,
+    gather: Gather = None,
     threads: Threads = None,
     log: Log = None,
 ) -> None:
     """Undistort and resize the posed photos into HDF5 shards, and freeze the split."""
-    from nerfcore.capture.caching import build_cache
+    from nerfcore.capture.caching import build_cache, gather_cache
 
-    with _stage("cache", scene, keys, threads, log) as given:
-        build_cache(capture, *given)
+    with _stage("cache", scene, keys, threads, log, _part(part)) as given:
+        if gather:
+            gather_cache(capture, *given[:2], gather)
+        else:
+            build_cache(capture, *given, _part(part))
+
+
+def repair(
+    capture: Capture,
+    scene: SceneDir,
+    keys: Assignments = None,
+    threads: Threads = None,
+    log: Log = None,
+) -> None:
+    """Check a cache, and rewrite the shards that are damaged."""
+    from nerfcore.capture.caching import repair_cache
+
+    with _stage("repair", scene, keys, threads, log) as given:
+        repair_cache(capture, *given)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "builtin": builtin,
     "ingest": ingest,
     "features": features,
+    "pairs": pairs,
     "matches": matches,
     "map": map_,
     "import": import_,
     "cache": cache,
+    "repair": repair,
 }

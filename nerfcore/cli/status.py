@@ -12,7 +12,8 @@ from rich.text import Text
 
 from nerfcore.cluster.status import StageStatus, study_status
 from nerfcore.config.folders import StudyFolder
-from nerfcore.config.study import as_argument, read_config
+from nerfcore.config.study import as_argument
+from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
 from nerfcore.store.records import Record
 from nerfcore.study.invocation import Command, Invocation

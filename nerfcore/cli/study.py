@@ -7,12 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from nerfcore.capture.files import VIDEOS, suffix
 from nerfcore.cli.options import Assignments, parse_assignments
 from nerfcore.config.base import unknown
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.presets import MODELS
 from nerfcore.config.scene import SceneSettings
-from nerfcore.config.study import parse_study, read_config
+from nerfcore.config.study import parse_study
+from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
 from nerfcore.study import invocation
 from nerfcore.study.launch import run_snakemake
@@ -22,7 +24,7 @@ _DRY_RUN = {"-n", "--dry-run", "--dryrun"}
 
 def run(
     context: typer.Context,
-    path: Annotated[Path, typer.Argument(help="A capture's folder, or a config file.")],
+    path: Annotated[Path, typer.Argument(help="A capture's folder, a video, or a config file.")],
     out: Annotated[
         Path | None, typer.Option(help="The output folder. Default: the config's, or results.")
     ] = None,
@@ -32,10 +34,11 @@ def run(
 
     A capture gets one `quick` run, named after its model. --set changes its scene and run keys.
     """
-    if path.is_dir():
+    is_capture = path.is_dir() or (path.is_file() and suffix(path.name) in VIDEOS)
+    if is_capture:
         config, source = _capture_config(path, parse_assignments(keys)), "--set"
     elif path.suffix.lower() not in (".yaml", ".yml", ".json"):
-        cause = "is neither a folder nor a YAML file" if path.exists() else "no such folder"
+        cause = "is no folder, video or YAML file" if path.exists() else "no such folder"
         raise InputError(path, cause, "Name a folder of photos, or a config file")
     elif keys:
         raise InputError("--set", "applies to a capture, not a config", f"Edit {path} instead")
@@ -46,7 +49,7 @@ def run(
     study = parse_study(config, source)
     overrides = {} if out is None else {"output": str(out)}
     own = [f"--set={key}" for key in keys or []] + [f"--out={out}" for _ in overrides]
-    files = [] if path.is_dir() else [str(path)]
+    files = [] if is_capture else [str(path)]
     start = ["nerfcore", "run", str(path), *own]
     invocation.outer_command = invocation.Command(start, context.args, files, overrides)
     with tempfile.NamedTemporaryFile("w", prefix="nerfcore-", suffix=".json") as file:
@@ -70,5 +73,6 @@ def _capture_config(capture: Path, settings: dict[str, Any]) -> dict[str, Any]:
         if key not in known:
             raise unknown("--set", "key", key, known)
         (scene if key in SceneSettings.model_fields else run)[key] = value
-    name = capture.resolve().name.lstrip(".").translate(str.maketrans("{}", "()")) or "scene"
+    name = capture.resolve().name if capture.is_dir() else capture.stem
+    name = name.lstrip(".").translate(str.maketrans("{}", "()")) or "scene"
     return {"scenes": {name: scene}, "runs": {run["model"]: run}}

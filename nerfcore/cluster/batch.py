@@ -66,6 +66,8 @@ class _Supervisor:
                 self._note(stage, f"error: {failure.message}")
                 if failure.exit_code == StoppedEarly.exit_code and self._requeue(stage):
                     return failure.exit_code
+                with suppress(OSError):  # SLURM's log may lie on a better disk than ours
+                    os.write(1, f"{Report(failure, False).line()}\n".encode())
                 with suppress(InputError):
                     failure.record(Path(stage.log))
                 return failure.exit_code

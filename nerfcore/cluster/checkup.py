@@ -64,7 +64,11 @@ class Checkup:
             json.loads((self.folder / f"{name}.json").read_text()) for name in ("poses", "training")
         )
         nodes = ", ".join(dict.fromkeys(rank["node"] for rank in poses + training))
-        yield "filesystem", f"{self._out.resolve()} is shared with {nodes}, and takes locks"
+        yield "filesystem", f"{self._out.resolve()} is shared with {nodes}"
+        if all(rank["locks"] for rank in poses + training):
+            yield "locks", "hold across nodes"
+        else:
+            yield "locks", "do NOT hold across nodes: always run a study from one login node"
         yield "scratch", f"{poses[0]['scratch']}, {poses[0]['scratch_bytes'] / 1e9:.0f} GB free"
         yield "pycolmap", f"loads on {poses[0]['node']}"
         places = ", ".join(rank["node"] for rank in training)

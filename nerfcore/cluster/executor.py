@@ -7,9 +7,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import snakemake_executor_plugin_slurm as plugin
+from snakemake.exceptions import WorkflowError
 from snakemake.utils import available_cpu_count
 
 from nerfcore.cluster import slurm
@@ -18,7 +20,7 @@ from nerfcore.cluster.request import Request, fit_request
 from nerfcore.cluster.tickets import Ticket, job_name
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.site import Site
-from nerfcore.errors import ClusterError, InputError, NerfcoreError
+from nerfcore.errors import ClusterError, InputError
 from nerfcore.store.atomic import explained_write_errors
 from nerfcore.study.failures import Failure, forget_failure
 from nerfcore.study.launch import NERFCORE
@@ -59,6 +61,7 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         self._cluster = slurm.nodes()
         self._adopted: dict[Job, Ticket] = {}
         self._started: set[Job] = set()
+        self._settled: set[str] = set()
         self._last_roll_call = time.monotonic()
         self.unrecorded: list[Failure] = []  # for want of room
         workflow.executor_settings.pass_command_as_script = True  # --wrap would expand a $
@@ -79,7 +82,15 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         for job in self.dag.ready_jobs:
             if (ticket := self._still_wanted(job)) and ticket.job_id in active:
                 self._adopted[job] = ticket
-        return {ticket.job_id for ticket in self._adopted.values()}
+        return {ticket.job_id for ticket in self._adopted.values()} | (active & self._bystanders())
+
+    def _bystanders(self) -> set[str]:
+        """The jobs that a Snakemake with named targets has nothing to do with."""
+        if not self.workflow.dag_settings.targets:
+            return set()
+        due = {str(output) for job in self.dag.needrun_jobs() for output in job.output}
+        tickets = Ticket.all(self._study)
+        return {t.job_id for t in tickets if t.writes and due.isdisjoint([*t.reads, *t.writes])}
 
     @property
     def adopted_logs(self) -> set[Path]:
@@ -89,12 +100,11 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         parts = _parts(job)
         if job.is_local or not parts[0].log or not (first := Ticket.read(_log(parts[0]))):
             return None
-        made = {str(output) for part in parts for output in part.output}
         for part in parts:
             ticket = Ticket.read(_log(part))
             if not ticket or (ticket.job_id, ticket.command) != (first.job_id, part.shellcmd):
                 return None
-            given = (Path(name) for name in part.input if str(name) not in made)
+            given = (Path(name) for name in part.input if str(name) not in first.writes)
             if any(not p.exists() or p.stat().st_mtime > ticket.submitted for p in given):
                 return None
             if self.dag.reason(part).forced:
@@ -121,7 +131,7 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             return
         try:
             super().run_job(self._submission(job))
-        except NerfcoreError as error:
+        except Exception as error:  # in the plugin's thread, nobody would hear of it
             failed = plugin.SubmittedJobInfo(job, aux={"failure": Failure.of(error)})
             self._report_job_error_threadsafe(failed, str(error))
 
@@ -132,7 +142,8 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             stages.append(stage)
             if stage.is_done:
                 continue
-            if (ticket := Ticket.read(log)) and ticket.command == part.shellcmd:
+            ticket = Ticket.read(log)
+            if ticket and (ticket.command, ticket.asked) == (part.shellcmd, _asked(part)):
                 memory, minutes = ticket.grown(ticket.verdict(Failure.read(log), None))
                 wanted["mem_mb"] = max(wanted["mem_mb"], memory)
                 wanted["runtime"] = max(wanted["runtime"], minutes)
@@ -149,7 +160,15 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         return _Submission(job, batch, _Resources(request.as_resources(wanted)), names, now)
 
     def _request(self, job: Job, wanted: dict[str, Any]) -> Request:
-        return fit_request(wanted, job.threads, self._site, self._cluster, self._where)
+        request = fit_request(wanted, job.threads, self._site, self._cluster, self._where)
+        try:
+            plugin.validate_slurm_extra(
+                SimpleNamespace(resources=_Resources(request.as_resources(wanted)))
+            )
+        except WorkflowError as error:
+            cause = str(error).partition(". ")[0].replace("the 'slurm_extra' parameter", "options")
+            raise InputError(self._where, cause, "Use its site key, or `--set-resources`") from None
+        return request
 
     def _stage(self, part: Job) -> Stage:
         command = part.shellcmd
@@ -169,18 +188,25 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         """Outputs appear whole, so none is marked incomplete: a job may outlive its Snakemake."""
         if isinstance(submission := job_info.job, _Submission):
             job_info, request = replace(job_info, job=submission.job), submission.batch.request
-            for part in _parts(submission.job):
-                sizes = request.memory_mb, request.minutes
-                slurm_log = str(job_info.aux["slurm_logfile"])
+            parts = _parts(submission.job)
+            for part in parts:
                 ticket = Ticket(
-                    job_info.external_jobid, part.shellcmd, submission.submitted, *sizes, slurm_log
+                    job_info.external_jobid,
+                    part.shellcmd,
+                    submission.submitted,
+                    request.memory_mb,
+                    request.minutes,
+                    str(job_info.aux["slurm_logfile"]),
+                    _asked(part),
+                    reads=[str(name) for own in parts for name in own.input],
+                    writes=[str(name) for own in parts for name in own.output],
                 )
                 with suppress(InputError):  # the job will meet the full disk, and say so
                     ticket.write(_log(part))
         super().report_job_submission(job_info, register_job=False)
 
     def report_job_success(self, job_info: Any) -> None:
-        self._ended(job_info).unlink(missing_ok=True)
+        self._settle(job_info)
         super().report_job_success(job_info)
 
     def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
@@ -198,7 +224,7 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             job.attempt = job.restart_times + 1
         elif failure.cause == "stopped":
             job.attempt -= 1  # it got further, so it does not count
-        self._ended(job_info).unlink(missing_ok=True)
+        self._settle(job_info)
         super().report_job_error(job_info, f"The cause is in {log}. ", **details)
 
     def _failure(self, job_info: Any, log: Path, plugins_message: str) -> Failure:
@@ -224,7 +250,11 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             self._last_roll_call = time.monotonic()
             with suppress(ClusterError):
                 known = slurm.jobs_named(self.run_uuid)
-        async for job_info in super().check_active_jobs(active_jobs):
+        self._settled.clear()
+        # What the plugin yields is no use: if squeue fails, that is nothing at all.
+        async for _ in super().check_active_jobs(active_jobs):
+            pass
+        for job_info in [own for own in active_jobs if own.external_jobid not in self._settled]:
             if known is None or job_info.external_jobid in known:
                 yield job_info
             elif all(self._stage(part).is_done for part in _parts(job_info.job)):
@@ -246,8 +276,9 @@ class Executor(plugin.Executor):  # type: ignore[misc]
                 if any(time.time() - mark.stat().st_mtime < 2 * slept + 2 for mark in marks):
                     return
 
-    def _ended(self, job_info: Any) -> Path:
-        return self._study.ended_jobs / str(job_info.external_jobid)
+    def _settle(self, job_info: Any) -> None:
+        self._settled.add(job_info.external_jobid)
+        (self._study.ended_jobs / str(job_info.external_jobid)).unlink(missing_ok=True)
 
 
 def _parts(job: Job) -> list[Job]:
@@ -256,3 +287,7 @@ def _parts(job: Job) -> list[Job]:
 
 def _log(part: Job) -> Path:
     return Path(part.log[0])
+
+
+def _asked(part: Job) -> list[int]:
+    return [part.resources.mem_mb, part.resources.runtime]

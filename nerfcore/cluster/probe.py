@@ -22,7 +22,7 @@ from nerfcore.store.atomic import write_text
 def probe(record: Path, size: int, device: str, threads: int) -> None:
     if (place := find_place(size)) is None:
         raise RankError(f"srun did not start {size} ranks.")
-    _check_folder(record.with_suffix(f".{place.rank}"))
+    locks = _shares_locks(record)
     from nerfcore.capture.colmap import pycolmap  # noqa: F401
 
     take_gpu(place, device)
@@ -38,13 +38,13 @@ def probe(record: Path, size: int, device: str, threads: int) -> None:
         if not (total == size * (size + 1) / 2).all():
             raise RankError("The ranks' sum is wrong.")
         scratch = tempfile.gettempdir()
-        own = {"scratch": scratch, "scratch_bytes": shutil.disk_usage(scratch).free}
+        own = {"locks": locks, "scratch": scratch, "scratch_bytes": shutil.disk_usage(scratch).free}
         found = ranks.gather_records(hardware(kernels.description) | own)
         if ranks.leads:
             write_text(record, json.dumps(found))
 
 
-def _check_folder(path: Path) -> None:
+def _shares_locks(path: Path) -> bool:
     # Snakemake made this on the login node.
     if not (path.parent / ".nerfcore/lock").exists():
         raise InputError(
@@ -52,10 +52,13 @@ def _check_folder(path: Path) -> None:
             f"is not shared with {hardware()['node']}",
             "Put the outputs on a filesystem that all nodes mount",
         )
-    with path.open("w") as file:
+    with (path.parent / ".nerfcore/lock").open("a") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True  # as Snakemake holds it
         except OSError as error:
             raise InputError(
                 path.parent, f"takes no locks ({error.strerror})", "Use another filesystem"
             ) from error
+    return False

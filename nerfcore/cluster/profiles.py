@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nerfcore.config.site import Site
-from nerfcore.config.study import read_config
+from nerfcore.config.yaml_file import read_config
 from nerfcore.study.launch import find_profile
 
 SITE_VARIABLE = "NERFCORE_SITE"

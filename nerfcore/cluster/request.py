@@ -1,6 +1,8 @@
 """From what a rule needs to what is asked of this cluster."""
 
+import argparse
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +55,12 @@ class Request:
             "runtime": self.minutes,
             "tasks_per_gpu": 0,
         }
-        options = [self.options, "--open-mode=append"]
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--qos", "-q")
+        parser.add_argument("--constraint", "-C")
+        own, rest = parser.parse_known_args(shlex.split(self.options))
+        resources = {key: value for key, value in vars(own).items() if value} | resources
+        options = [shlex.join(rest), "--open-mode=append"]
         if self.ranks_per_node > 1:
             resources |= {"mpi": "srun", "tasks_per_node": self.ranks_per_node}
         elif self.nodes > 1:

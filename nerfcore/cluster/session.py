@@ -34,6 +34,7 @@ class Session:
         self._workflow, self._study = workflow, study
         self._executor: Executor | None = None
         files = site_files(sys.argv[1:])
+        self._has_site = bool(files)
         self.site_source = str(files[-1]) if files else SITE_FILE
         with one_message():
             self.site = read_site(files)
@@ -47,6 +48,14 @@ class Session:
 
         # Under the plugin's own name, so that its options and anyone's profile for it still apply.
         ExecutorPluginRegistry().get_plugin("slurm").executor = OurExecutor
+
+    def group(self, name: str | None) -> str | None:
+        """Stages share a job on a cluster alone. A dry run knows of one only by its profile."""
+        executor = self._workflow.executor_plugin
+        on_cluster = (
+            self._has_site if self._workflow.dryrun else executor and executor.name == "slurm"
+        )
+        return name if on_cluster else None
 
     def gives_gpu(self, device: str) -> bool:
         """Whether a job can count on one. Without a cluster, none is promised."""

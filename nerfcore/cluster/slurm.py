@@ -51,7 +51,13 @@ def jobs_named(name: str) -> dict[str, JobState]:
     columns = "--Format=JobID:|,State:|,exit_code:|,Reason:"
     text = ask("squeue", "-ah", "--states=all", f"--name={name}", "-u", getpass.getuser(), columns)
     rows = (line.split("|", 3) for line in text.splitlines() if line.count("|") >= 3)
-    return {job: JobState(state, int(code) >> 8, why.strip()) for job, state, code, why in rows}
+    return {job: JobState(state, exit_code(code), why.strip()) for job, state, code, why in rows}
+
+
+def exit_code(text: str) -> int:
+    """squeue prints CODE:SIGNAL since SLURM 23.02, and a wait status before."""
+    code, colon, _ = text.partition(":")
+    return _number(code) if colon else _number(code) >> 8
 
 
 def cancel(jobs: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """Where each stage of a study stands, by Snakemake's own plan."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -96,6 +97,7 @@ def _planned(config: Record) -> Iterator[tuple[Any, bool]]:
         # The API can print a DAG, but does not hand one over.
         workflow = opened._workflow
         workflow._prepare_dag(forceall=False, ignore_incomplete=True, lock_warn_only=True)
+        logging.disable(logging.INFO)
         workflow._build_dag()
         for level in workflow.dag.toposorted():
             for job in sorted(level, key=lambda job: str(job.log)):

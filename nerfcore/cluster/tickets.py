@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -10,10 +10,11 @@ from nerfcore.cluster.slurm import JobState
 from nerfcore.config.folders import StudyFolder
 from nerfcore.errors import InputError, StoppedEarly
 from nerfcore.store.records import Format, digest
-from nerfcore.study.failures import Cause, Failure
+from nerfcore.study.failures import Cause, Failure, Report
 
 TICKET = Format("ticket", 1, "run")
 
+_SUFFIX = ".job.json"
 _NO_MEMORY = re.compile(r"oom[-_]kill|out of memory|exceeded memory limit", re.IGNORECASE)
 _GROWTH: dict[Cause, tuple[float, float]] = {  # of memory and of time
     "memory": (2, 1),
@@ -35,6 +36,9 @@ class Ticket:
     memory_mb: int
     minutes: int
     slurm_log: str
+    asked: list[int] = field(default_factory=list)  # the memory and minutes before any growth
+    reads: list[str] = field(default_factory=list)  # for all stages of the job
+    writes: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, log: Path) -> Self | None:
@@ -42,6 +46,11 @@ class Ticket:
             record = TICKET.read(_path(log))
             return cls(**{key: record[key] for key in cls.__dataclass_fields__})
         return None
+
+    @classmethod
+    def all(cls, study: StudyFolder) -> list[Self]:
+        stems = (str(path).removesuffix(_SUFFIX) for path in study.logs.rglob(f"*{_SUFFIX}"))
+        return [ticket for stem in stems if (ticket := cls.read(Path(f"{stem}.log")))]
 
     def write(self, log: Path) -> None:
         TICKET.write(_path(log), asdict(self))
@@ -56,6 +65,8 @@ class Ticket:
         state, remarks = job.state if job else "", ""
         with suppress(OSError):
             remarks = Path(self.slurm_log).read_text(errors="replace").rpartition("REQUEUE")[2]
+        reports = filter(None, map(Report.parse, remarks.splitlines()))
+        own = own or next((report.failure for report in reports), None)
         if own and own.cause == "input":
             return own
         if state == "OUT_OF_MEMORY" or (_NO_MEMORY.search(remarks) and "The GPU" not in remarks):
@@ -71,7 +82,9 @@ class Ticket:
             return own
         if job.exit_code == InputError.exit_code:
             return replace(
-                self._failure("input", "could not even record its error: is the disk full?"),
+                self._failure(
+                    "input", "could not record its error: is the disk full, or not shared?"
+                ),
                 exit_code=job.exit_code,
             )
         return self._failure("unknown", f"ended as {state}; see {self.slurm_log}")
@@ -81,4 +94,4 @@ class Ticket:
 
 
 def _path(log: Path) -> Path:
-    return log.with_suffix(".job.json")
+    return log.with_suffix(_SUFFIX)

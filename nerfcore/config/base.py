@@ -1,8 +1,9 @@
 """What every part of the config shares: strict validation, and errors that a person can act on."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
@@ -16,12 +17,17 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _no_flag_as_number(cls, value: object, info: ValidationInfo) -> object:
-        if (
-            isinstance(value, bool)
-            and cls.model_fields[str(info.field_name)].annotation is not bool
-        ):
+    def _as_typed(cls, value: object, info: ValidationInfo) -> object:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and kind is not bool:
             raise ValueError("This key does not take true or false")
+        if isinstance(value, str) and "\0" in value:
+            raise ValueError("Remove the null character")
+        if isinstance(value, str) and int in (kind, *get_args(kind)):
+            if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", value.strip()):
+                raise ValueError("Write the number without separators")
+            if re.fullmatch(r"[\d.]+[eE]\+?\d\d?", value.strip()):  # YAML leaves 1e5 as text
+                return float(value)
         return value
 
     @classmethod

@@ -8,7 +8,9 @@ class SceneFolder:
         self.root = root
         self.builtin_capture = root / "capture"
         self.ingest = root / "ingest.json"
+        self.frames = root / "frames"
         self.features = root / "features.db"
+        self.pairs = root / "pairs.json"
         self.matches = root / "matches.db"
         self.sparse = root / "sparse"
         self.poses = root / "poses.json"
@@ -17,7 +19,12 @@ class SceneFolder:
         self.cache = root / "cache"
         self.manifest = self.cache / "manifest.json"
         self.damage = self.cache / "damaged"  # left by a reader, so that the cache is rebuilt
+        self.repaired = root / ".repaired"
         self.provenance = root / "provenance"
+
+    def part(self, stage: str, name: str) -> Path:
+        """What one of a stage's jobs leaves for the job that gathers them. `name` is as 3-of-8."""
+        return self.root / "parts" / f"{stage}-{name}"
 
 
 class RunFolder:

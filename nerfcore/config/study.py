@@ -1,13 +1,11 @@
 """A whole config: scenes times runs."""
 
 import os
-import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-import yaml
 from pydantic import Field
 
 from nerfcore.config.base import Settings, as_mapping, unknown
@@ -15,6 +13,7 @@ from nerfcore.config.fields import FieldRun
 from nerfcore.config.presets import parse_run
 from nerfcore.config.run import Run
 from nerfcore.config.scene import Scene
+from nerfcore.config.sheet import read_sheet
 from nerfcore.errors import InputError
 
 T = TypeVar("T")
@@ -48,7 +47,7 @@ def parse_study(given: object, source: str) -> Study:
         raise InputError(
             source, "Snakemake would read the braces in `output` as a wildcard", "Remove them"
         )
-    scenes = _named(top.scenes, f"{source}, scenes", Scene.parse)
+    scenes = _scenes(top.scenes, source)
     runs = _named(top.runs, f"{source}, runs", parse_run)
     for name, run in runs.items():
         for scene in run.scenes or ():
@@ -98,19 +97,14 @@ def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: s
 
 def as_argument(text: str) -> Path:
     """The path, in a form that no command takes for an option."""
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (leaves ~nobody as it is)
     return path.absolute() if str(path).startswith("-") else path
 
 
-def read_config(path: Path) -> dict[Any, Any]:
-    try:
-        with path.open("rb") as file:
-            return as_mapping(yaml.load(file, _StrictLoader), str(path))
-    except OSError as error:
-        raise InputError(path, f"cannot be read ({error.strerror})", "Check the path") from None
-    except yaml.YAMLError as error:
-        detail = " ".join(str(error).split())
-        raise InputError(path, f"is not valid YAML ({detail})", "Correct it") from None
+def _scenes(given: object, source: str) -> dict[str, Scene]:
+    if isinstance(given, str) and Path(given).suffix.lower() in (".csv", ".tsv", ".txt"):
+        return _named(read_sheet(as_argument(given)), given, lambda scene, _: cast(Scene, scene))
+    return _named(given, f"{source}, scenes", Scene.parse)
 
 
 def _named(given: object, where: str, parse: Callable[[object, str], T]) -> dict[str, T]:
@@ -118,29 +112,11 @@ def _named(given: object, where: str, parse: Callable[[object, str], T]) -> dict
     if not entries:
         raise InputError(where, "there are none", "Add one, as `name: {key: value, ...}`")
     for name in entries:
-        if not name or name.startswith(".") or set(name) & set("/{}") or not name.isprintable():
+        is_plain = name.isprintable() and 0 < len(name.encode()) <= 200
+        if not is_plain or name.startswith(".") or "/" in name:
             raise InputError(
                 where,
                 f"{name!r} cannot name a folder",
-                "Use a name without `/` or braces that does not start with a dot",
+                "Use a name of up to 200 bytes, without `/`, that does not start with a dot",
             )
     return {name: parse(entry, f"{where}.{name}") for name, entry in entries.items()}
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """YAML lets the last of two equal keys win, and reads the name 1.10 as 1.1: both drop runs."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                line = key.start_mark.line + 1
-                plain = key.tag.endswith((":str", ":merge")) or re.fullmatch(
-                    r"0|[1-9]\d*", key.value
-                )
-                if not plain:
-                    raise yaml.YAMLError(f"`{key.value}` on line {line} needs quotes to be a name")
-                if key.value in seen:
-                    raise yaml.YAMLError(f"`{key.value}` comes a second time on line {line}")
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)

@@ -5,21 +5,20 @@ import logging
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from nerfcore.capture.survey import Survey, survey_capture
 from nerfcore.config.folders import StudyFolder
+from nerfcore.config.parts import Part
 from nerfcore.config.scene import STAGE_KEYS
-from nerfcore.config.study import Study, as_argument, parse_study, read_config
+from nerfcore.config.study import Study, as_argument, parse_study
+from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
 from nerfcore.study.invocation import Invocation
 from nerfcore.study.launch import one_message
 from nerfcore.study.stamps import Stamps
 
-_MOST_PHOTOS_IN_ONE_JOB = 250
 _BUILTIN_PHOTOS = 50
 
 
@@ -42,7 +41,6 @@ class Plan:
         self.pairs = study.pairs()
         self._surveys = {name: self._survey(name) for name in dict(self.pairs)}
         self._stamps = Stamps()
-        self._cache_digest = cache(_cache_digest)
 
     def _survey(self, scene: str) -> Survey | None:
         settings = self.study.scenes[scene]
@@ -53,7 +51,7 @@ class Plan:
             raise InputError(
                 capture, "lies in the output folder", "Give the outputs a folder of their own"
             )
-        return survey_capture(capture, settings.poses == "estimate")
+        return survey_capture(capture, settings)
 
     def capture(self, scene: str) -> Path:
         path = self.study.scenes[scene].path
@@ -63,20 +61,33 @@ class Plan:
         return [str(self.capture(scene))] if self.study.scenes[scene].builtin else []
 
     def photo_count(self, scene: str) -> int:
+        """At most."""
+        if not (survey := self._surveys[scene]):
+            return _BUILTIN_PHOTOS
+        return len(survey.photos) + len(survey.videos) * self.study.scenes[scene].max_frames
+
+    def parts(self, scene: str) -> list[Part]:
+        """Of each stage that is split. None if the scene is small."""
+        count = -(-self.photo_count(scene) // self.study.scenes[scene].photos_per_job)
+        lone_video = (
+            (survey := self._surveys[scene]) and len(survey.videos) == 1 and not survey.photos
+        )
+        return Part.all(count) if count > 1 + bool(lone_video) else []
+
+    def needs_points(self, scene: str) -> bool:
         survey = self._surveys[scene]
-        return len(survey.photos) if survey else _BUILTIN_PHOTOS
+        return bool(survey and survey.lacks_points and self.study.scenes[scene].triangulate)
 
-    def scene_group(self, scene: str) -> str | None:
-        """On a cluster, a small scene's stages would wait in the queue for longer than they run."""
-        return "scene" if self.photo_count(scene) <= _MOST_PHOTOS_IN_ONE_JOB else None
+    def awaits_repair(self, scene: str, record: Path, stamp: str | None = None) -> bool:
+        """Whether a stage must wait for its cache. One that is finished has no need of it."""
+        if not self.folder.scene(scene).damage.exists():
+            return False
+        return not record.exists() or stamp == self.always_new
 
-    def cache_damage(self, scene: str) -> list[Path]:
-        return [mark] if (mark := self.folder.scene(scene).damage).exists() else []
-
-    def made_from_this_cache(self, scene: str, record: Path) -> bool:
-        """Whether the record's stage need not run again if the cache is merely repaired."""
-        digest = self._cache_digest(self.folder.scene(scene).manifest)
-        return digest is not None and digest == _cache_digest(record)
+    @property
+    def always_new(self) -> str:
+        """An input that makes its rule run."""
+        return self._stamps.stand_in
 
     def scenes_matching(self, posed: bool | None = None) -> str:
         """A regular expression for the scenes that come with poses, without them, or all."""
@@ -152,15 +163,10 @@ class Plan:
             Invocation.of(workflow, self._config).write(self.folder)
 
 
-def _cache_digest(path: Path) -> str | None:
-    with suppress(OSError, ValueError, AttributeError):
-        record = json.loads(path.read_bytes())
-        return str(record.get("cache_digest") or record.get("cache") or record.get("digest"))
-    return None
-
-
 def _any_of(names: Iterable[str]) -> str:
-    return "|".join(map(re.escape, names)) or "(?!)"
+    """Braces would end the wildcard that this is put into."""
+    either = "|".join(map(re.escape, names)) or "(?!)"
+    return either.replace(r"\{", r"\x7b").replace(r"\}", r"\x7d")
 
 
 def _flags(settings: Mapping[str, Any]) -> str:

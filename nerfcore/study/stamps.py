@@ -31,6 +31,10 @@ class Stamps:
         except InputError:
             pass
         self._changed[path] = content
+        return self.stand_in
+
+    @property
+    def stand_in(self) -> str:
         return self._stand_in.name
 
     def write_changed(self) -> None:

@@ -1,5 +1,7 @@
+import shutil
 import threading
 import weakref
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -11,9 +13,12 @@ from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.sampler import ViewSampler
 from nerfcore.cache.writer import Picture, write_cache
+from nerfcore.capture.caching import repair_cache
 from nerfcore.config.folders import SceneFolder
+from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 
+from support.captures import colmap_capture, imported
 from support.splats import tilted_camera
 
 
@@ -143,3 +148,21 @@ def test_an_error_arrives_in_its_turn():
     assert next(items) == 1
     with pytest.raises(ZeroDivisionError):
         next(items)
+
+
+def test_a_cache_that_would_not_fit_the_disk_is_refused_before_it_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
+    with pytest.raises(InputError, match=r"it needs 0\.2 MB, and 0\.1 are free"):
+        imported(colmap_capture(tmp_path / "capture"), tmp_path / "scene")
+    assert not (tmp_path / "scene/cache").exists()
+
+
+@pytest.mark.parametrize("name", ["index.h5", "shard-00000.h5"])
+def test_a_repair_leaves_the_manifest_as_old_as_it_was(tmp_path, name):
+    scene = imported(colmap_capture(tmp_path / "capture"), tmp_path / "scene")
+    before = scene.manifest.stat().st_mtime_ns, Cache(scene).digest
+    (scene.cache / name).write_bytes(b"rubbish")
+    repair_cache(tmp_path / "capture", scene, SceneSettings(), threads=2)
+    assert (scene.manifest.stat().st_mtime_ns, Cache(scene).digest) == before
+    assert Cache(scene).read(16).pixels.any()
+    assert not scene.damage.exists()

@@ -1,24 +1,34 @@
 import json
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 from scipy.ndimage import gaussian_filter
+from scipy.spatial.transform import Rotation
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture import mapping
+from nerfcore.capture import mappers, mapping
 from nerfcore.capture.caching import build_cache
-from nerfcore.capture.features import extract_features
+from nerfcore.capture.colmap import posed_images, pycolmap, read_model
+from nerfcore.capture.features import extract_features, gather_features
 from nerfcore.capture.ingest import ingest
-from nerfcore.capture.matches import candidate_pairs, match_features
+from nerfcore.capture.matches import gather_matches, match_features, overlapping_pairs
+from nerfcore.capture.similarity import Similarity
 from nerfcore.config.folders import SceneFolder
+from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.geometry.level import levelling
 
-from support.captures import account, distances_after_alignment, save, shots
+from support.captures import account, distances_after_alignment, save, shots, to_world
 
 SETTINGS = SceneSettings()
 COUNT, WIDTH = 20, 192
+TRUE_UP = np.array([0.0, 0.0, 1.0])
 
 
 def unrelated(seed):
@@ -80,14 +90,14 @@ def test_the_same_matches_give_the_same_poses(untidy):
 
 def test_a_mapper_that_leaves_photos_out_is_followed_by_another(untidy, monkeypatch):
     def in_fragments(database, threads):
-        fragments = [mapping._incremental(database, threads)[0] for _ in range(2)]
+        fragments = [mappers._incremental(database, threads)[0] for _ in range(2)]
         for model, kept in zip(fragments, (3, 12), strict=True):
             for frame in model.reg_frame_ids()[kept:]:
                 model.deregister_frame(frame)
         return fragments
 
-    monkeypatch.setitem(mapping._MAPPERS, "incremental", in_fragments)
-    monkeypatch.setitem(mapping._MAPPERS, "lenient incremental", lambda *_: [])
+    monkeypatch.setitem(mappers._MAPPERS, "incremental", in_fragments)
+    monkeypatch.setitem(mappers._MAPPERS, "lenient incremental", lambda *_: [])
     mapping.map_poses(*untidy, SETTINGS, threads=2)
     assert_true_poses(*untidy)
     attempts = json.loads(untidy[1].poses.read_text())["attempts"]
@@ -103,8 +113,83 @@ def test_unrelated_photos_stop_with_advice(tmp_path):
     assert not scene.sparse.exists()
 
 
-def test_large_sets_are_not_matched_exhaustively():
-    assert len(candidate_pairs(150, "auto")) == 150 * 149 // 2
-    pairs = candidate_pairs(1000, "auto")
-    assert len(set(pairs)) == len(pairs) < 17 * 1000
-    assert {(0, 10), (0, 512), (998, 999)} <= set(pairs)
+def test_parts_add_up_to_the_same_matches(untidy, tmp_path):
+    capture, whole = untidy
+    scene = SceneFolder(shutil.copytree(whole.root, tmp_path / "scene"))
+    for part in Part.all(3):
+        extract_features(capture, scene, SETTINGS, 2, part)
+    gather_features(scene, 3)
+    for part in Part.all(2):
+        match_features(scene, SETTINGS, 2, part)
+    gather_matches(scene, 2)
+
+    def rows(folder, table):
+        with closing(sqlite3.connect(folder.matches)) as database:
+            return database.execute(f"SELECT * FROM {table} ORDER BY 1").fetchall()
+
+    for table in ("cameras", "images", "keypoints", "descriptors", "matches"):
+        assert rows(scene, table) == rows(whole, table)
+    assert overlapping_pairs(scene.matches) == overlapping_pairs(whole.matches)
+
+
+def test_databases_are_built_in_scratch_space_and_need_no_display(untidy, tmp_path, monkeypatch):
+    opened, original = [], pycolmap.match_image_pairs
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.delenv("DISPLAY", raising=False)
+    monkeypatch.setattr(
+        pycolmap, "match_image_pairs", lambda path, **o: (opened.append(path), original(path, **o))
+    )
+    match_features(untidy[1], SETTINGS, 2, Part(1, 40))
+    assert opened[0].is_relative_to(tmp_path)
+    assert not list(tmp_path.iterdir())
+    assert not list(untidy[1].root.rglob("*-wal"))
+
+
+def test_photos_that_overlap_most_look_most_alike(untidy):
+    with pycolmap.Database.open(untidy[1].matches) as database:
+        counts = dict(zip(*database.read_two_view_geometry_num_inliers(), strict=True))
+    nearest = Similarity(untidy[1].features, COUNT + 1).nearest(range(COUNT), 4)
+    for photo, own in enumerate(nearest):
+        shared = [
+            counts.get(pycolmap.image_pair_to_pair_id(photo + 1, other + 1), 0)
+            for other in range(COUNT)
+        ]
+        assert np.argmax(shared) in own
+
+
+def test_without_gps_the_model_is_level(untidy):
+    mapping.map_poses(*untidy, SETTINGS, threads=2)
+    ups = [
+        image.cam_from_world().rotation.matrix()[:, 2]
+        for image in posed_images(read_model(untidy[1].sparse))
+    ]
+    true = [camera.rotation @ TRUE_UP for camera, _ in shots(COUNT, WIDTH)]
+    assert np.degrees(np.arccos(np.einsum("ij,ij->i", ups, true).min())) < 3
+
+
+def test_with_gps_the_model_is_metric_and_a_wrong_fix_is_flagged(untidy, tmp_path, caplog):
+    capture, scene = untidy[0], SceneFolder(shutil.copytree(untidy[1].root, tmp_path / "scene"))
+    turn = Rotation.from_euler("z", 40, degrees=True).as_matrix() @ levelling(TRUE_UP)
+    true = np.array([10 * turn @ to_world(camera)[:3, 3] for camera, _ in shots(COUNT, WIDTH)])
+    measured = true + np.random.default_rng(0).normal(0, 0.3, true.shape)
+    measured[5, 0] += 80
+    wgs84 = pycolmap.GPSTransform(pycolmap.GPSTransformEllipsoid.WGS84)
+    fixes = wgs84.enu_to_ellipsoid(measured, -33.9, 179.9999, 50)
+    record = json.loads(scene.ingest.read_text())
+    for photo, fix in zip(record["photos"], fixes, strict=False):
+        photo["gps"] = fix.tolist()
+    scene.ingest.write_text(json.dumps(record))
+
+    mapping.map_poses(capture, scene, SETTINGS, threads=2)
+    frame = json.loads(scene.frame.read_text())
+    centers = np.array(
+        [image.projection_center() for image in posed_images(read_model(scene.sparse))]
+    )
+    assert abs((centers - centers.mean(0)) - (true - true.mean(0))).max() < 1
+    to_earth = np.array(frame["from_sparse"])
+    expected = wgs84.enu_to_ecef(true, -33.9, 179.9999, 50)
+    assert abs(centers @ to_earth[:3, :3].T + to_earth[:3, 3] - expected).max() < 1
+    assert frame["gps"]["far_from_fix"] == ["day 0/shot (5).png"]
+    assert frame["gps"]["median_residual"] < 1
+    assert "m from its GPS fix" in account(scene)["day 0/shot (5).png"][1]
+    assert "shot (5).png" in caplog.text

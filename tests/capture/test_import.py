@@ -135,7 +135,7 @@ def test_a_text_model_may_have_spaces_in_names_and_its_photos_anywhere(tmp_path)
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda text: text.replace("0001.png", "0000.png"), "poses 0000.png twice"),
+        (lambda text: text.replace("0001.png", "0000.png"), "poses images/0000.png twice"),
         (lambda text: text.replace("\n\n", "\n"), "not a whole COLMAP model"),
         (lambda text: re.sub(r"^3 \S+", "3 2.5", text, flags=re.M), "0002.png is no unit"),
     ],
@@ -184,7 +184,7 @@ def test_a_faulty_colmap_capture_is_explained(tmp_path, damage, message):
     [
         (lambda t: t.pop("camera_angle_x"), "no field of view"),
         (lambda t: t.update(camera_angle_x=40), "wrong at camera_angle_x"),
-        (lambda t: t.update(k1=0.1), "lens distortion"),
+        (lambda t: t.update(k4=0.1), "a lens that is not read"),
         (lambda t: t["frames"][0].update(time="noon"), r"frames\.0\.time"),
         (lambda t: t.update(frames=[]), "lists no photo"),
         (lambda t: t["frames"][1].update(file_path="train/r_0"), "cannot be held out"),

@@ -5,7 +5,7 @@ import pytest
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.staging import staged_shards
 from nerfcore.cluster.request import fit_request
-from nerfcore.cluster.slurm import JobState, Nodes
+from nerfcore.cluster.slurm import JobState, Nodes, exit_code
 from nerfcore.cluster.tickets import Ticket
 from nerfcore.config.presets import parse_run
 from nerfcore.config.site import Site
@@ -25,7 +25,8 @@ def test_a_request_is_cut_to_the_nodes_that_suit_it():
     request = fit_request(TRAINING, 16, site, CLUSTER, "")
     assert (request.minutes, request.memory_mb, request.cpus_per_rank) == (240, 475_000, 6)
     extra = request.as_resources(TRAINING)["slurm_extra"].split()
-    assert {"--qos=x", "--gpus-per-node=a100-80g:4", "--signal=USR1@180"} <= set(extra)
+    assert request.as_resources(TRAINING)["qos"] == "x"
+    assert {"--gpus-per-node=a100-80g:4", "--signal=USR1@180"} <= set(extra)
 
 
 def test_without_gpus_ranks_share_a_jobs_cores_on_the_default_partition():
@@ -73,3 +74,7 @@ def test_ranks_share_copies_of_shards_and_the_last_removes_them(scene, tmp_path)
             assert nearest(scene.cache / copy.name) == copy
         assert copy.exists()
     assert not copy.parent.exists()
+
+
+def test_exit_codes_are_read_from_old_and_new_squeues():
+    assert list(map(exit_code, ["512", "2:0", "0:9", ""])) == [2, 2, 0, 0]

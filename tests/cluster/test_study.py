@@ -15,7 +15,7 @@ from support.training import record, small
 
 pytestmark = pytest.mark.cluster
 
-ODD = "it's 50%j $HOME"
+ODD = "it's 50%j {in} $HOME"
 ONE = {"scenes": {"s": {"path": "capture"}}, "runs": {"a": small(steps=20, device="auto")}}
 
 
@@ -30,7 +30,15 @@ def test_photos_become_a_table_on_two_nodes(cluster, tmp_path):
     }
     config = {"scenes": {ODD: {"path": "photos", "max_size": 64}}, "runs": runs}
     settings = {"gpu_partition": "cards", "gpu_type": "toy", "account": "lab", "cpus_per_gpu": 1}
-    site = Site(cluster, tmp_path, config, require_gpu=False, cpus_per_job=2, **settings)
+    site = Site(
+        cluster,
+        tmp_path,
+        config,
+        require_gpu=False,
+        cpus_per_job=2,
+        cpu_options="--qos=long --nice=5",
+        **settings,
+    )
     site.run()
 
     study = StudyFolder(tmp_path / "results")
@@ -83,6 +91,7 @@ def test_an_unusable_gpu_fails_once_while_others_go_on(cluster, tmp_path):
         ({"gpu_partition": "plain"}, {}, "`plain` has 1 with no GPU.*--profile slurm-cpu"),
         ({}, {"strategy": "ddp", "ranks_per_node": 3}, "1 node with 3 GPUs"),
         ({"gpus": False}, {"device": "cuda"}, "asks for no GPUs"),
+        ({"cpu_options": "--time=5"}, {}, "limit option is not allowed.*--set-resources"),
         ({"acount": "x"}, {}, "site.yaml: unknown key `acount`.*`account`"),
     ],
 )
@@ -96,6 +105,7 @@ def test_what_cannot_run_is_refused_before_any_job(cluster, tmp_path, settings, 
 def test_the_doctor_runs_a_job_on_two_nodes_with_the_installed_profile(cluster, tmp_path):
     output = cluster.run([*NERFCORE, "doctor", "--profile", "slurm-cpu"], cwd=tmp_path)
     assert re.search(r"collective +2 ranks agree, on left, right", output)
+    assert re.search(r"locks +hold across nodes", output)
     assert re.search(r"kernels +right on right", output)
     assert not any("TresPerNode" in job for job in cluster.jobs(tmp_path))
     assert not list(tmp_path.glob("nerfcore-doctor-*"))

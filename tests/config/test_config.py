@@ -6,7 +6,8 @@ import yaml
 
 from nerfcore.config.presets import MODELS, parse_run, preset
 from nerfcore.config.scene import Scene
-from nerfcore.config.study import parse_study, read_config
+from nerfcore.config.study import parse_study
+from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
 
 from support.commands import REPOSITORY
@@ -52,7 +53,6 @@ def test_only_what_decides_the_model_is_in_its_identity():
         ({"run": "quick"}, "'quick' is not a mapping"),
         ({"scene": {"max_size": 100}}, "a `path` or a `builtin`"),
         ({"scenes": {"../up": {"path": "x"}}}, "cannot name a folder"),
-        ({"runs": {"{a}": {}}}, "cannot name a folder"),
         ({"output": "{a}"}, "braces in `output`"),
         ({"run": {"model": "hashgird"}}, "unknown model `hashgird`.*`hashgrid`"),
         ({"run": {"precision": "bf16"}}, "`precision` does not apply to `model: splat`"),

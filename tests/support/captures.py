@@ -5,14 +5,17 @@ import json
 import math
 from functools import cache
 
+import av
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from nerfcore.capture.builtin import photograph, surface_points, true_cameras
 from nerfcore.capture.caching import build_cache
 from nerfcore.capture.colmap import pycolmap
-from nerfcore.capture.importing import import_poses
-from nerfcore.capture.ingest import ingest
+from nerfcore.capture.features import extract_features
+from nerfcore.capture.importers.stage import import_poses
+from nerfcore.capture.ingest import Inventory, ingest
+from nerfcore.capture.matches import match_features
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 
@@ -28,6 +31,48 @@ def shots(views=VIEWS, width=WIDTH):
 def save(pixels, path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path, **options)
+
+
+def oriented(upright, orientation):
+    """The pixels as a camera stores them under this EXIF tag, and the tag."""
+    turns, is_mirrored = {
+        1: (0, 0),
+        2: (0, 1),
+        3: (2, 0),
+        4: (2, 1),
+        5: (1, 1),
+        6: (1, 0),
+        7: (3, 1),
+        8: (3, 0),
+    }[orientation]
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return np.rot90(upright[:, ::-1] if is_mirrored else upright, turns), exif
+
+
+def save_video(frames, path, degrees=0, mirrored=False, rate=30):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", rate, bit_rate=10**8)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.set_display_rotation(degrees, hflip=mirrored)
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels))))
+        container.mux(stream.encode())
+
+
+def ingested(capture, **keys):
+    scene = SceneFolder(capture.parent / "scene")
+    ingest(capture, scene, SceneSettings(**keys), threads=2)
+    return Inventory.read(scene)
+
+
+def to_world(camera):
+    """(4, 4), of a camera that looks down -z with y up."""
+    matrix = np.eye(4)
+    matrix[:3, :3] = camera.rotation.T * (1, -1, -1)
+    matrix[:3, 3] = -camera.rotation.T @ camera.translation
+    return matrix
 
 
 def true_model(views=VIEWS, width=WIDTH, points=600):
@@ -65,11 +110,8 @@ def blender_capture(folder):
         radius = np.hypot(x - WIDTH / 2, y - HEIGHT / 2)
         alpha = np.uint8(255 * np.clip(18 - radius, 0, 1))
         save(np.dstack([pixels, alpha]), folder / f"{split}/r_{number}.png")
-        to_world = np.eye(4)
-        to_world[:3, :3] = camera.rotation.T * (1, -1, -1)
-        to_world[:3, 3] = -camera.rotation.T @ camera.translation
         frames[split].append(
-            {"file_path": f"./{split}/r_{number}", "transform_matrix": to_world.tolist()}
+            {"file_path": f"./{split}/r_{number}", "transform_matrix": to_world(camera).tolist()}
         )
     angle = 2 * math.atan(WIDTH / 2 / camera.focal)
     for split, listed in frames.items():
@@ -78,10 +120,13 @@ def blender_capture(folder):
     return folder
 
 
-def imported(capture, folder, **keys):
+def imported(capture, folder, matched=False, **keys):
     """Run the stages up to the cache on a capture that has poses."""
     scene, settings = SceneFolder(folder), SceneSettings(**keys)
     ingest(capture, scene, settings, threads=2)
+    if matched:
+        extract_features(capture, scene, settings, threads=2)
+        match_features(scene, settings, threads=2)
     import_poses(capture, scene)
     build_cache(capture, scene, settings, threads=2)
     return scene

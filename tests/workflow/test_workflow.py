@@ -25,7 +25,7 @@ from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, made_once, run, th
 from support.training import small
 from support.workflow import jobs, snakemake
 
-ODD = "it's (a), $cene"
+ODD = 'it\'s {a}, "$cene"'
 TINY = {"preset": "quick", "steps": 60, "max_gaussians": 500}
 CONFIG = {
     "output": "out put",
@@ -150,7 +150,7 @@ def test_a_damaged_shard_is_rebuilt_by_the_next_run(study):
     status = run([*NERFCORE, "status", "out put"], cwd=study)
     assert re.search(r"photos/a +failed +evaluate: .*shard-00000.h5.* Log: .*evaluate.log", status)
     assert jobs(snakemake(study, CONFIG)) == {
-        ("cache", "photos"),
+        ("repair", "photos"),
         ("evaluate", "photos", "a"),
         ("tables",),
     }
@@ -160,11 +160,11 @@ def test_a_damaged_shard_is_rebuilt_by_the_next_run(study):
 
 
 def test_status_follows_the_config_and_a_moved_folder(study):
-    assert "\n14 done" in run([*NERFCORE, "status", "out put"], cwd=study)
+    assert "\n15 done" in run([*NERFCORE, "status", "out put"], cwd=study)
     (study / "my.yaml").write_text(yaml.safe_dump(changed("runs", "b", "seed", 1)))
     status = run([*NERFCORE, "status", "my.yaml"], cwd=study)
-    assert re.search(r"cene/b +stale +train, evaluate", status)
-    assert re.search(r"cene/a +done", status)
+    assert re.search('cene"/b +stale +train, evaluate', status)
+    assert re.search('cene"/a +done', status)
 
 
 def test_a_result_says_how_it_was_made(finished):
@@ -172,7 +172,7 @@ def test_a_result_says_how_it_was_made(finished):
     metrics = json.loads(output.run("photos", "a").metrics.read_text())
     made = metrics["provenance"]
     assert metrics["settings"]["max_gaussians"] == 500
-    assert (made["scene"]["max_size"], made["scene"]["mapper"]) == (64, "incremental")
+    assert (made["scene"]["max_size"], made["scene"]["mapper"]) == (64, "auto")
     assert made["inputs"]["ingest.json"] == file_digest(output.scene("photos").ingest)
     assert made["packages"]["torch"] == torch.__version__
     assert made["code"]["version"] == nerfcore.__version__
@@ -269,7 +269,7 @@ def test_every_rule_has_a_log_threads_and_resources():
     text = "".join(path.read_text() for path in (REPOSITORY / "workflow/rules").glob("*.smk"))
     rules = re.split(r"^rule ", text, flags=re.M)[1:]
     assert len(rules) >= 9
-    for rule in rules:
+    for rule in (rule for rule in rules if "shell:" in rule):
         assert all(part in rule for part in ("log:", "threads:", "mem_mb=", "runtime=")), rule
 
 

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+from nerfcore.provenance import has_gpu_colmap
+from nerfcore.study.braces import Braces
 from nerfcore.study.estimates import Estimate
 
 SCENE = plan.folder.scene("{scene}")
@@ -8,10 +10,22 @@ RUN = plan.folder.run("{scene}", "{run}")
 # Snakemake lowers this to the cores that there are, and tells a stage in OMP_NUM_THREADS.
 THREADS = session.site.cpus_per_job
 
+braces = Braces(plan.folder.internal / "aliases")
+literal = braces.literal
+
 
 wildcard_constraints:
+    part=r"\d+-of-\d+",
     scene=plan.scenes_matching(),
     run=plan.runs_matching(),
+
+
+rule alias:
+    input:
+        braces.behind_alias,
+    output:
+        touch(braces.alias),
+    localrule: True
 
 
 def capture(wildcards):
@@ -27,7 +41,7 @@ def run_folder(wildcards):
 
 
 def scene_stamp(stage):
-    return lambda wildcards: plan.scene_stamp(stage, wildcards.scene)
+    return literal(lambda wildcards: plan.scene_stamp(stage, wildcards.scene))
 
 
 def scene_flags(stage):
@@ -41,6 +55,19 @@ def scene_log(stage):
 def per_photo(base, each):
     """A resource that grows with the number of photos."""
     return lambda wildcards: round(base + each * plan.photo_count(wildcards.scene))
+
+
+def per_photo_of_part(base, each):
+    return lambda wildcards: round(base + each * plan.study.scenes[wildcards.scene].photos_per_job)
+
+
+def parts_of(stage):
+    return lambda wildcards: [SCENE.part(stage, str(part)) for part in plan.parts(wildcards.scene)]
+
+
+def gather_flag(wildcards):
+    parts = plan.parts(wildcards.scene)
+    return f"--gather={len(parts)}" if parts else ""
 
 
 def run_settings(wildcards):
@@ -62,16 +89,28 @@ def gpus_per_rank(wildcards):
 
 
 def scene_group(wildcards):
-    return plan.scene_group(wildcards.scene)
+    """On a cluster, a small scene's stages would wait in the queue for longer than they run."""
+    return session.group(None if plan.parts(wildcards.scene) else "scene")
 
 
-def the_cache(record):
-    """A stage whose `record` names this cache's contents stays done when the cache is repaired."""
+def gather_group(name):
+    return lambda wildcards: scene_group(wildcards) or session.group(name)
+
+
+def score_group(wildcards):
+    return session.group("score")
+
+
+def run_stamp(wildcards):
+    return plan.run_stamp(wildcards.scene, wildcards.run)
+
+
+def the_cache(record, stamp=lambda wildcards: None):
+    """The inputs of a stage that reads the cache, and leaves `record`."""
 
     def inputs(wildcards):
-        scene = plan.folder.scene(wildcards.scene)
-        if not plan.made_from_this_cache(wildcards.scene, Path(str(record).format(**wildcards))):
-            return [scene.manifest]
-        return [ancient(scene.manifest), scene.poses, plan.scene_stamp("cache", wildcards.scene)]
+        own = Path(str(record).format(**wildcards))
+        waits = plan.awaits_repair(wildcards.scene, own, stamp(wildcards))
+        return [SCENE.manifest, SCENE.repaired] if waits else [SCENE.manifest]
 
     return inputs

@@ -21,7 +21,7 @@ rule builtin:
 rule ingest:
     input:
         scene_stamp("ingest"),
-        lambda wildcards: plan.generated_capture(wildcards.scene),
+        literal(lambda wildcards: plan.generated_capture(wildcards.scene)),
     output:
         SCENE.ingest,
     log:
@@ -40,47 +40,114 @@ rule ingest:
         "{NERFCORE} ingest {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
 
 
-rule features:
+rule features_part:
     input:
         scene_stamp("features"),
         SCENE.ingest,
     output:
-        SCENE.features,
+        temp(SCENE.part("features", "{part}")),
     log:
-        scene_log("features"),
-    group:
-        scene_group
+        scene_log("features-{part}"),
     threads: THREADS
     resources:
         mem_mb=lambda wildcards, threads: 1000 + 800 * threads,
-        runtime=per_photo(10, 0.1),
+        runtime=per_photo_of_part(10, 0.1),
+        gpus_per_rank=int(has_gpu_colmap()),
     params:
         capture=capture,
         scene=scene_folder,
         flags=scene_flags("features"),
     shell:
-        "{NERFCORE} features {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
+        "{NERFCORE} features {params.capture:q} {params.scene:q} {params.flags}"
+        " --part={wildcards.part} --log {log:q}"
+
+
+rule features:
+    input:
+        scene_stamp("features"),
+        SCENE.ingest,
+        parts_of("features"),
+    output:
+        SCENE.features,
+    log:
+        scene_log("features"),
+    group:
+        gather_group("features")
+    threads: THREADS
+    resources:
+        mem_mb=lambda wildcards, threads: 1000 + 800 * threads,
+        runtime=per_photo_of_part(10, 0.1),
+    params:
+        capture=capture,
+        scene=scene_folder,
+        flags=scene_flags("features"),
+        gather=gather_flag,
+    shell:
+        "{NERFCORE} features {params.capture:q} {params.scene:q} {params.flags} {params.gather}"
+        " --log {log:q}"
+
+
+rule pairs:
+    input:
+        scene_stamp("matches"),
+        SCENE.features,
+    output:
+        SCENE.pairs,
+    log:
+        scene_log("pairs"),
+    group:
+        gather_group("features")
+    threads: THREADS
+    resources:
+        mem_mb=per_photo(1000, 0.1),
+        runtime=per_photo(10, 0.002),
+    params:
+        scene=scene_folder,
+        flags=scene_flags("matches"),
+    shell:
+        "{NERFCORE} pairs {params.scene:q} {params.flags} --log {log:q}"
+
+
+rule matches_part:
+    input:
+        SCENE.features,
+        SCENE.pairs,
+    output:
+        temp(SCENE.part("matches", "{part}")),
+    log:
+        scene_log("matches-{part}"),
+    threads: THREADS
+    resources:
+        mem_mb=per_photo_of_part(2000, 8),
+        runtime=per_photo_of_part(30, 0.3),
+        gpus_per_rank=int(has_gpu_colmap()),
+    params:
+        scene=scene_folder,
+    shell:
+        "{NERFCORE} matches {params.scene:q} --part={wildcards.part} --log {log:q}"
 
 
 rule matches:
     input:
         scene_stamp("matches"),
         SCENE.features,
+        parts_of("matches"),
     output:
         SCENE.matches,
     log:
         scene_log("matches"),
     group:
-        scene_group
+        gather_group("poses")
     threads: THREADS
     resources:
-        mem_mb=per_photo(2000, 2),
-        runtime=per_photo(30, 0.3),
+        mem_mb=per_photo_of_part(2000, 2),
+        runtime=per_photo_of_part(30, 0.3),
     params:
         scene=scene_folder,
         flags=scene_flags("matches"),
+        gather=gather_flag,
     shell:
-        "{NERFCORE} matches {params.scene:q} {params.flags} --log {log:q}"
+        "{NERFCORE} matches {params.scene:q} {params.flags} {params.gather} --log {log:q}"
 
 
 rule map:
@@ -97,7 +164,7 @@ rule map:
     wildcard_constraints:
         scene=plan.scenes_matching(posed=False),
     group:
-        scene_group
+        gather_group("poses")
     threads: THREADS
     resources:
         mem_mb=per_photo(2000, 10),
@@ -113,6 +180,7 @@ rule map:
 rule import_poses:
     input:
         SCENE.ingest,
+        lambda wildcards: [SCENE.matches] * plan.needs_points(wildcards.scene),
     output:
         directory(SCENE.sparse),
         SCENE.poses,
@@ -123,11 +191,11 @@ rule import_poses:
     wildcard_constraints:
         scene=plan.scenes_matching(posed=True),
     group:
-        scene_group
-    threads: 1
+        gather_group("poses")
+    threads: THREADS
     resources:
-        mem_mb=per_photo(1000, 3),
-        runtime=10,
+        mem_mb=per_photo(1500, 5),
+        runtime=per_photo(10, 0.05),
     params:
         capture=capture,
         scene=scene_folder,

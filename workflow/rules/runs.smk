@@ -1,8 +1,8 @@
 rule train:
     input:
-        lambda wildcards: plan.run_stamp(wildcards.scene, wildcards.run),
-        lambda wildcards: plan.start_model(wildcards.scene, wildcards.run),
-        the_cache(RUN.training),
+        literal(run_stamp),
+        literal(lambda wildcards: plan.start_model(wildcards.scene, wildcards.run)),
+        the_cache(RUN.training, run_stamp),
     # checkpoints/ is left out, because Snakemake deletes the outputs of a job that fails.
     output:
         RUN.splats,
@@ -36,7 +36,7 @@ use rule train as train_field with:
 
 rule evaluate:
     input:
-        lambda wildcards: plan.model(wildcards.scene, wildcards.run),
+        literal(lambda wildcards: plan.model(wildcards.scene, wildcards.run)),
         RUN.training,
         the_cache(RUN.metrics),
     output:
@@ -46,7 +46,7 @@ rule evaluate:
     log:
         plan.folder.log("evaluate", "{scene}", "{run}"),
     group:
-        "score"
+        score_group
     threads: THREADS
     resources:
         mem_mb=lambda wildcards: estimate(wildcards).evaluation_mb(),

@@ -3,7 +3,7 @@ SEGMENT = RUN.segment("{segment}")
 
 rule partition:
     input:
-        lambda wildcards: plan.partition_stamp(wildcards.scene, wildcards.run),
+        literal(lambda wildcards: plan.partition_stamp(wildcards.scene, wildcards.run)),
         the_cache(RUN.partition),
     # The picture is left out, so that it outlives a plan that is refused.
     output:
@@ -25,10 +25,10 @@ rule partition:
 
 use rule train as train_segment with:
     input:
-        lambda wildcards: plan.run_stamp(wildcards.scene, wildcards.run),
-        lambda wildcards: plan.start_model(wildcards.scene, wildcards.run),
+        literal(run_stamp),
+        literal(lambda wildcards: plan.start_model(wildcards.scene, wildcards.run)),
         RUN.partition,
-        the_cache(SEGMENT.training),
+        the_cache(SEGMENT.training, run_stamp),
     output:
         SEGMENT.splats,
         SEGMENT.training,
@@ -54,7 +54,7 @@ use rule train_segment as train_field_segment with:
 
 rule fuse:
     input:
-        lambda wildcards: plan.segment_files(wildcards.scene, wildcards.run),
+        literal(lambda wildcards: plan.segment_files(wildcards.scene, wildcards.run)),
         RUN.partition,
     output:
         RUN.splats,
@@ -64,7 +64,7 @@ rule fuse:
     wildcard_constraints:
         run=plan.runs_matching(splats=True, segmented=True),
     group:
-        "score"
+        score_group
     threads: 1
     resources:
         mem_mb=lambda wildcards: estimate(wildcards).fusion_mb(),

@@ -1,7 +1,7 @@
 rule tables:
     input:
         lambda wildcards: plan.tables_stamp(),
-        lambda wildcards: [plan.folder.run(*pair).metrics for pair in plan.pairs],
+        literal(lambda wildcards: [plan.folder.run(*pair).metrics for pair in plan.pairs]),
     output:
         plan.folder.table_files.values(),
     log:

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from nerfcore.capture.colmap import posed_images, pycolmap, read_model
+from nerfcore.capture.importers.names import PhotoNames
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.posed import PosedScene
 from nerfcore.errors import InputError
@@ -18,26 +19,21 @@ def read_colmap(capture: Path, inventory: Inventory) -> PosedScene:
     folders = sorted({posixpath.dirname(name) for name in inventory.pose_files})
     models = {folder: read_model(capture / folder) for folder in folders}
     sizes = {folder: model.num_reg_images() for folder, model in models.items()}
-    chosen = max(sizes, key=sizes.__getitem__)
+    # `colmap image_undistorter` leaves the model of images/ beside the one it started from.
+    chosen = max(sizes, key=lambda folder: (sizes[folder], not folder.startswith("distorted/")))
     if len(models) > 1:
         log.warning("%s: using %s, the largest of the models %s", capture, chosen, sizes)
     model = models[chosen]
 
-    photos = {photo.name for photo in inventory.photos}
-    images = posed_images(model)
-    names = [posixpath.normpath(image.name.replace("\\", "/")) for image in images]
+    photos, images = PhotoNames(capture, inventory), posed_images(model)
+    names = list(map(photos.finder([image.name for image in images]), (i.name for i in images)))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(capture / chosen, f"poses {repeated[0]} twice", "Keep one of its poses")
-    # The names start at the folder that COLMAP was given, whatever that is called.
-    tops = sorted({name.partition("/")[0] + "/" for name in photos if "/" in name})
-    prefix = max(["images/", "", *tops], key=lambda top: len(photos & {top + n for n in names}))
     for image, name in zip(images, names, strict=True):
-        image.name = prefix + name
+        image.name = name
         _normalize_rotation(capture / chosen, image)
 
-    missing = {
-        image.name: "in the model, but missing" for image in images if image.name not in photos
-    }
+    missing = {name: "in the model, but missing" for name in names if name not in photos}
     lost_frames = {image.frame_id for image in images if image.name in missing}
     for image in images:
         if image.frame_id in lost_frames:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from nerfcore.capture.blender import read_blender
 from nerfcore.capture.colmap import posed_images, pycolmap
-from nerfcore.capture.colmap_import import read_colmap
+from nerfcore.capture.importers.colmap import read_colmap
+from nerfcore.capture.importers.llff import read_llff
+from nerfcore.capture.importers.transforms import read_transforms
 from nerfcore.capture.ingest import FEWEST_PHOTOS, Inventory, summarise
-from nerfcore.capture.photos import Photo
-from nerfcore.capture.posed import save_posed_scene
+from nerfcore.capture.photos import Photo, Source, same_shape
+from nerfcore.capture.points import triangulate
+from nerfcore.capture.posed import PosedScene, save_posed_scene
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 
@@ -20,11 +22,11 @@ log = logging.getLogger(__name__)
 _ESTIMATE = "or set `poses: estimate` on the scene"
 
 
-def import_poses(capture: Path, scene: SceneFolder) -> None:
+def import_poses(capture: Path, scene: SceneFolder, threads: int = 1) -> None:
     inventory = Inventory.read(scene)
     if inventory.kind == "photos":
         raise InputError(capture, "holds no poses", "Run `nerfcore features`, `matches` and `map`")
-    posed = {"colmap": read_colmap, "blender": read_blender}[inventory.kind](capture, inventory)
+    posed = _read(capture, inventory)
 
     photos = {photo.name: photo for photo in inventory.photos}
     images = posed_images(posed.model)
@@ -44,8 +46,33 @@ def import_poses(capture: Path, scene: SceneFolder) -> None:
     ]
     used = {image.name for image in images}
     unlisted = {name: "has no pose" for name in photos if name not in used}
-    posed = replace(posed, upright=upright, left_out=unlisted | posed.left_out)
+    details = dict(posed.details)
+    if resized := [
+        i for i in images if photos[i.name].size(i.name in upright)[0] != i.camera.width
+    ]:
+        details["resized"] = len(resized)
+        first = resized[0]
+        sizes = first.camera.width, photos[first.name].size(first.name in upright)[0]
+        log.warning("%s: %d photos posed %d wide are now %d wide", capture, len(resized), *sizes)
+    is_matched = (
+        scene.matches.is_file() and scene.matches.stat().st_mtime >= scene.ingest.stat().st_mtime
+    )
+    if is_matched and not posed.model.num_points3D() and "times" not in details:
+        source = Source(capture, scene.frames)
+        details |= triangulate(
+            posed.model, set(upright), scene.matches, source, inventory.photos, threads
+        )
+    posed = replace(posed, upright=upright, left_out=unlisted | posed.left_out, details=details)
     save_posed_scene(scene, inventory, posed)
+
+
+def _read(capture: Path, inventory: Inventory) -> PosedScene:
+    if inventory.kind == "meganerf":
+        from nerfcore.capture.importers.meganerf import read_meganerf  # it loads torch
+
+        return read_meganerf(capture, inventory)
+    read = {"colmap": read_colmap, "llff": read_llff}.get(inventory.kind, read_transforms)
+    return read(capture, inventory)
 
 
 def _needs_rotation(capture: Path, photo: Photo, image: pycolmap.Image) -> bool:
@@ -59,16 +86,12 @@ def _needs_rotation(capture: Path, photo: Photo, image: pycolmap.Image) -> bool:
             "Cut the panoramas into perspective views",
         )
     if (
-        not np.isfinite(numbers).all()
+        not (np.abs(numbers) < 1e15).all()
         or min(camera.focal_length_x, camera.focal_length_y, camera.width, camera.height) <= 0
     ):
         raise InputError(path, "its pose or camera is not valid", f"Correct it, {_ESTIMATE}")
     for upright in (False, True):
-        width, height = photo.size(upright)
-        # Resizing rounds each side by up to a pixel.
-        if abs(width * camera.height - height * camera.width) <= max(camera.width, camera.height):
-            if width != camera.width:
-                log.info("%s was posed %d wide and is %d wide", path, camera.width, width)
+        if same_shape(photo.size(upright), (camera.width, camera.height)):
             return upright
     raise InputError(
         path,

@@ -1,0 +1,1 @@
+"""Poses that came with a capture, in each format that is read."""

@@ -1,0 +1,103 @@
+"""Poses in other tools' conventions arrive as the cameras that took the photos."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from nerfcore.cache.reader import Cache
+from nerfcore.capture.builtin import surface_points
+from nerfcore.capture.colmap import point_cloud, posed_images, read_model
+from nerfcore.errors import InputError
+
+from support.captures import account, colmap_capture, imported, save, shots, true_model
+from support.commands import real_capture
+from support.formats import llff, meganerf, transforms
+
+VIEWS = 20, 192
+
+
+@pytest.mark.parametrize("write", [llff, transforms, meganerf])
+def test_each_format_gives_the_true_cameras(tmp_path, write):
+    cache = Cache(imported(write(tmp_path / "capture", shots()), tmp_path / "scene"))
+    for camera, (true, _) in zip(cache.cameras, shots(), strict=True):
+        np.testing.assert_allclose(camera.rotation, true.rotation, atol=1e-6)
+        np.testing.assert_allclose(camera.translation, true.translation, atol=1e-5)
+        np.testing.assert_allclose((camera.fx, camera.cy), (true.focal, true.height / 2), rtol=1e-6)
+    assert cache.held_out == ([15, 16] if write is meganerf else [0, 8, 16])
+
+
+def test_poses_without_points_get_some_on_the_true_surfaces(tmp_path):
+    scene = imported(llff(tmp_path / "capture", shots(*VIEWS)), tmp_path / "scene", matched=True)
+    points, surface = Cache(scene).points, surface_points(20_000)[0]
+    assert len(points) > 300
+    assert np.median(np.linalg.norm(points[:300, None] - surface, axis=2).min(axis=1)) < 0.05
+    assert json.loads(scene.poses.read_text())["reprojection_error"] < 0.5
+
+
+def test_a_flipped_axis_does_not_survive(tmp_path):
+    capture = llff(tmp_path / "capture", shots(*VIEWS), lambda matrix: matrix * (1, -1, -1, 1))
+    with pytest.raises(InputError, match="its poses do not fit its photos"):
+        imported(capture, tmp_path / "scene", matched=True)
+
+
+def test_llff_does_not_guess_whose_pose_is_whose(tmp_path):
+    capture = llff(tmp_path / "capture", shots())
+    (capture / "images_4/image003.png").write_text("damaged")
+    cameras = Cache(imported(capture, tmp_path / "scene")).cameras
+    np.testing.assert_allclose(cameras[3].rotation, shots()[4][0].rotation, atol=1e-9)
+    (capture / "images_4/image003.png").unlink()
+    with pytest.raises(InputError, match="17 poses for 16 photos"):
+        imported(capture, tmp_path / "scene")
+
+
+def test_nerfstudios_split_masks_lens_and_gaps_arrive(tmp_path):
+    capture = transforms(tmp_path / "capture", shots(), camera_model="OPENCV_FISHEYE", k1=0.1)
+    whole = json.loads((capture / "transforms.json").read_text())
+    whole["test_filenames"] = [whole["frames"][0]["file_path"]]
+    whole["frames"][-1]["mask_path"] = "people/first.png"
+    (capture / "transforms.json").write_text(json.dumps(whole))
+    save(np.uint8(255 * (np.indices((48, 64))[1] < 32)), capture / "people/first.png")
+    (capture / "images/0005.png").unlink()
+    scene = imported(capture, tmp_path / "scene")
+    cache = Cache(scene)
+    assert [cache.names[view] for view in cache.held_out] == ["images/0016.png"]
+    assert read_model(scene.sparse).camera(1).model_name == "OPENCV_FISHEYE"
+    assert (cache.read(0).valid[24, 20], cache.read(0).valid[24, 44]) == (1, 0)
+    assert account(scene)["images/0005.JPG"] == ("skipped", "in transforms.json, but missing")
+
+
+@pytest.mark.parametrize(("keys", "width"), [({}, 64), ({"images": "images_4"}, 32)])
+def test_a_colmap_model_finds_its_photos_among_smaller_copies(tmp_path, keys, width):
+    capture = colmap_capture(tmp_path / "capture", true_model(width=128))
+    (capture / "images").rename(capture / "images_2")
+    for number, (_, pixels) in enumerate(shots()):
+        save(pixels[::2, ::2], capture / f"images_4/{number:04d}.jpg")
+    camera = Cache(imported(capture, tmp_path / "scene", **keys)).cameras[0]
+    assert (camera.width, camera.fx) == (width, pytest.approx(shots()[0][0].focal * width / 64))
+
+
+def blank_photos(capture, names, size):
+    for name in names:
+        save(np.zeros((*size[::-1], 3), np.uint8), capture / name)
+
+
+def test_a_real_nerfstudio_cloud_lies_before_its_cameras(tmp_path):
+    capture = shutil.copytree(real_capture("formats/nerfstudio"), tmp_path / "capture")
+    frames = json.loads((capture / "transforms.json").read_text())["frames"]
+    blank_photos(capture, [frame["file_path"] for frame in frames], (64, 48))
+    cache = Cache(imported(capture, tmp_path / "scene"))
+    assert len(cache.points) == 28162
+    assert np.median([camera.project(cache.points)[1].mean() for camera in cache.cameras]) > 0.3
+
+
+def test_a_real_model_with_camera_zero_reprojects_its_points(tmp_path):
+    capture = shutil.copytree(real_capture("formats/colmap-camera-zero"), tmp_path / "capture")
+    for image in posed_images(read_model(capture / "sparse/0")):
+        size = image.camera.width // 8, image.camera.height // 8
+        blank_photos(capture, [f"images/{image.name}"], size)
+    model = read_model(imported(capture, tmp_path / "scene").sparse)
+    model.update_point_3d_errors()
+    assert len(point_cloud(model)[0])
+    assert model.compute_mean_reprojection_error() < 2
