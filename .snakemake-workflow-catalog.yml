@@ -6,4 +6,4 @@ usage:
     conda: true
     singularity: false
     singularity+conda: false
-  report: false
+  report: true

@@ -7,7 +7,7 @@ WORKFLOW := Snakefile workflow/Snakefile $(wildcard workflow/*.smk workflow/rule
 # More workers than cores, since many tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: setup demo test test-slow drill lint format bench bench-settings bench-captures bench-atomics bench-scaling gpu-check
+.PHONY: setup demo test test-slow drill docs lint format bench bench-settings bench-captures bench-atomics bench-scaling gpu-check
 
 setup: .venv/.built
 
@@ -35,6 +35,9 @@ test-slow: setup
 
 drill: setup
 	$(PYTEST) -m drill
+
+docs: setup
+	$(BIN)/python -m nerfcore.config.reference .
 
 lint: setup
 	$(BIN)/ruff check .

@@ -8,6 +8,9 @@ plan = plan_study(config, workflow.configfiles, demo=workflow_folder() / "config
 session = Session(workflow, plan.folder)
 
 
+report: "workflow/report/workflow.rst"
+
+
 include: "workflow/rules/common.smk"
 include: "workflow/rules/poses.smk"
 include: "workflow/rules/cache.smk"
@@ -20,6 +23,8 @@ rule all:
     default_target: True
     input:
         rules.tables.output,
+        rules.write_report.output,
+        METRICS,  # or a table with holes would pass for a finished study
 
 
 onstart:

@@ -4,6 +4,21 @@ The supported surface is the command line, the config and the output files. In P
 ``__all__`` lists here and in ``nerfcore.volume``; every other module is internal and may change.
 """
 
-__all__ = ["__version__"]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nerfcore.errors import InputError
+    from nerfcore.geometry.camera import Camera
+    from nerfcore.publish.model import Model, Picture, load
+
+__all__ = ["Camera", "InputError", "Model", "Picture", "__version__", "load"]
 
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that planning a study does not load torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'nerfcore' has no attribute {name!r}")
+    return getattr(import_module("nerfcore.publish.model"), name)

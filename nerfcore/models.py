@@ -11,13 +11,11 @@ from nerfcore.config.fields import FieldRun
 from nerfcore.config.presets import MODELS
 from nerfcore.errors import InputError
 from nerfcore.field.model import FieldModel
-from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.space import Space
 from nerfcore.kernels import layout
-from nerfcore.kernels.interface import Color, Kernels
 from nerfcore.splat.model import Splats
 from nerfcore.store.field_file import is_fused, open_field, write_field
-from nerfcore.store.ply import PlyFile, SplatArrays, read_ply, write_ply_parts
+from nerfcore.store.ply import SplatArrays, read_ply, write_ply_parts
 from nerfcore.store.records import Record
 
 # They say how a field was trained, and nothing that rendering it needs.
@@ -38,20 +36,6 @@ def splats_from(arrays: SplatArrays, device: torch.device) -> Splats:
 
 def load_splats(path: Path, device: torch.device) -> Splats:
     return splats_from(read_ply(path), device)
-
-
-def render_in_parts(
-    file: PlyFile, parts: int, kernels: Kernels, camera: Camera, background: Color
-) -> Tensor:
-    """For a model too large to load: only the projections of the splats in view are kept."""
-    size, screens = max(1, -(-file.count // parts)), []
-    for first in range(0, max(file.count, 1), size):
-        splats = splats_from(file.read(slice(first, first + size)), kernels.device)
-        screen = kernels.project(splats.table, camera, splats.degree)
-        screens.append(screen[screen[:, layout.OPACITY] > 0])
-    return kernels.rasterize(
-        torch.cat(screens), camera.width, range(camera.height), background
-    ).image
 
 
 def save_field(path: Path, model: FieldModel) -> None:

@@ -1,5 +1,7 @@
 """The fixtures import what they need, so that the CUDA tests run where pycolmap is missing."""
 
+import os
+
 import pytest
 import torch
 from hypothesis import settings
@@ -20,6 +22,9 @@ def _no_gpu_for_commands():
         torch.cuda.init()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        # Nor does any test fetch LPIPS's weights, or use those of whoever runs it.
+        patch.setenv("NERFCORE_OFFLINE", "1")
+        patch.setenv("NERFCORE_WEIGHTS", os.devnull)
         yield
 
 

@@ -26,6 +26,7 @@ from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
 from nerfcore.store.atomic import disk_full, remove, write_text
+from nerfcore.store.records import Record
 
 if TYPE_CHECKING:
     from nerfcore.cache.reader import Cache
@@ -55,18 +56,21 @@ class _Views:
         self._held_out = set(self._poses["held_out"] or names[::_HOLD_OUT_EVERY])
         self._channels = 4 if any(photo.has_alpha for photo in self._photos) else 3
         self._sizes = [
-            reduced_size(photo.size(photo.name in self._upright), settings.max_size)
+            reduced_size(
+                photo.size(photo.name in self._upright), settings.max_size, settings.downscale
+            )
             for photo in self._photos
         ]
         self._lens = lru_cache(maxsize=4)(self._undistortion)
         self.all = range(len(names))
-        self.protocol = {
+        self.protocol: Record = {
             "split": "the dataset's"
             if self._poses["held_out"]
             else f"every {_HOLD_OUT_EVERY}th by name",
             "max_size": settings.max_size,
             "resize": RESIZE_METHOD,
-        }
+        } | settings.changed(["downscale"])
+        self.protocol |= {"name": settings.protocol} if settings.protocol else {}
 
     def pictures(self, views: Sequence[int], threads: int) -> Iterator[writer.Picture]:
         needed = self._channels * sum(int(np.prod(self._sizes[view])) for view in views)

@@ -95,6 +95,14 @@ def copy_rows(
             database.execute(f"INSERT INTO main.{table} SELECT * FROM source.{table} {chosen}")
 
 
+def delete_features(database: Path, photos: list[int]) -> None:
+    with closing(sqlite3.connect(database)) as opened, opened:
+        for table in FEATURES:
+            opened.executemany(
+                f"DELETE FROM {table} WHERE image_id = ?", [(i + 1,) for i in photos]
+            )
+
+
 def read_descriptors(source: Path, photos: Iterable[int]) -> Iterator[NDArray[np.uint8]]:
     """(features, 128) for each."""
     with (

@@ -19,6 +19,7 @@ Doubts = Callable[[Model], list[str]]  # the names of images that seem misplaced
 
 # A camera that rests on fewer points can lie anywhere and still reproject well.
 _FEWEST_POINTS_SEEN = 15
+_TRACKS_PER_VIEW = 250  # enough to place cameras; the other points come back afterwards
 _ENOUGH_OF_A_LARGE_SET = 0.9  # to spare it the hours of another mapper
 
 
@@ -84,6 +85,7 @@ def _global(database: Path, threads: int) -> list[Model]:
     copy = Path(shutil.copyfile(database, database.with_name("calibrated.db")))
     pycolmap.calibrate_view_graph(copy, pycolmap.ViewGraphCalibrationOptions(random_seed=SEED))
     options = pycolmap.GlobalPipelineOptions(num_threads=threads, random_seed=SEED)
+    options.mapper.track_required_tracks_per_view = _TRACKS_PER_VIEW
     options.mapper.global_positioning.use_gpu = uses_gpu()
     options.mapper.bundle_adjustment.ceres.use_gpu = uses_gpu()
     return list(

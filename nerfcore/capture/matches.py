@@ -81,7 +81,10 @@ def rematch(database: Path, left_out: set[int], count: int, threads: int) -> Non
     others: Iterable[Iterable[int]] = [range(count)] * len(photos)
     if count > SMALL_SET:
         others = Similarity(database, count).nearest(photos, _SECOND_CHANCES).tolist()
-    pairs = as_pairs((a, b) for a, own in zip(photos, others, strict=True) for b in own)
+    alike = [(a, b) for a, own in zip(photos, others, strict=True) for b in own]
+    pairs = as_pairs(
+        [*alike, *(pair for pair in overlapping_pairs(database) if left_out & {*pair})]
+    )
     with pycolmap.Database.open(database) as opened:
         for a, b in pairs:
             opened.delete_two_view_geometry(a + 1, b + 1)

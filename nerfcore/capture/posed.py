@@ -15,11 +15,11 @@ from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.level import up_direction
 from nerfcore.store.atomic import remove, write_text
 from nerfcore.store.records import Format, Record
+from nerfcore.store.results import FRAME
 
 log = logging.getLogger(__name__)
 
 POSES = Format("poses", 1, "map")
-FRAME = Format("frame", 1, "map")
 
 # Further than this many times its own size from the origin, float32 starts to blur a scene.
 _FURTHEST = 100

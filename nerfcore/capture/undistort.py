@@ -12,7 +12,8 @@ Bytes = NDArray[np.uint8]
 RESIZE_METHOD = "Lanczos, then cubic splines to undistort"
 
 
-def reduced_size(size: tuple[int, int], max_size: int) -> tuple[int, int]:
+def reduced_size(size: tuple[int, int], max_size: int, downscale: int = 1) -> tuple[int, int]:
+    size = max(1, size[0] // downscale), max(1, size[1] // downscale)
     scale = min(1, max_size / max(size))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 

@@ -1,6 +1,5 @@
 """The `nerfcore` command."""
 
-import logging
 import os
 import sys
 from typing import Annotated
@@ -8,22 +7,26 @@ from typing import Annotated
 import typer
 
 import nerfcore
-from nerfcore.cli import run_stages, scene_stages
+from nerfcore.cli import models, run_stages, scene_stages
 from nerfcore.cli.doctor import doctor, probe
-from nerfcore.cli.job import MessageFormatter
 from nerfcore.cli.status import status
-from nerfcore.cli.study import run
+from nerfcore.cli.study import fetch, init, run
 from nerfcore.config import variables
 from nerfcore.errors import NerfcoreError
 from nerfcore.study.failures import Report
+from nerfcore.study.launch import show_messages
 
 _PASSES_OPTIONS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(context_settings=_PASSES_OPTIONS_ON)(run)
+app.command()(init)
 app.command()(status)
+app.command()(fetch)
 app.command(context_settings=_PASSES_OPTIONS_ON)(doctor)
 app.command(hidden=True)(probe)
+for name, command in models.COMMANDS.items():
+    app.command(name, rich_help_panel="Using a model")(command)
 for name, command in (scene_stages.COMMANDS | run_stages.COMMANDS).items():
     app.command(name, rich_help_panel="Stages, in the order in which a study runs them")(command)
 
@@ -49,12 +52,7 @@ def main() -> None:
     # oneDNN would keep a 16-bit kernel for every batch size that it meets: gigabytes of them.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
-    handler = logging.StreamHandler()
-    handler.setFormatter(MessageFormatter())
-    logger = logging.getLogger("nerfcore")
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logging.raiseExceptions = False  # a log on a full disk must not hide the real message
+    show_messages()
     try:
         app(prog_name="nerfcore")
     except Exception as error:

@@ -10,13 +10,11 @@ import typer
 
 import nerfcore
 from nerfcore.cli.job import job
-from nerfcore.cli.options import Log, allotted_threads
+from nerfcore.cli.options import Device, Log, allotted_threads
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 from nerfcore.provenance import PACKAGES, package_version
 from nerfcore.study.launch import find_profile, run_snakemake, workflow_folder
-
-Device = Annotated[str, typer.Option(help="auto, cpu or cuda, as in a run.")]
 
 
 def doctor(

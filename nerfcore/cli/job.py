@@ -16,14 +16,9 @@ from nerfcore.errors import InputError, NerfcoreError
 from nerfcore.store.atomic import explained_write_errors
 from nerfcore.store.locks import sole_writer
 from nerfcore.study.failures import Failure, forget_failure
+from nerfcore.study.launch import MessageFormatter
 from nerfcore.study.lifeline import stop_with_parent
 from nerfcore.study.logs import mark_in_use
-
-
-class MessageFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return prefix + record.getMessage()
 
 
 @dataclass(frozen=True)

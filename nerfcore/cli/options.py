@@ -18,6 +18,7 @@ Assignments = Annotated[
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Default: the cores that this process may use.")
 ]
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda, as in a run.")]
 Log = Annotated[
     Path | None,
     typer.Option(help="Write output here, leaving warnings, errors and progress on the terminal."),

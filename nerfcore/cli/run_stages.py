@@ -11,7 +11,16 @@ from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, pa
 from nerfcore.cli.train import train
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
 from nerfcore.config.presets import parse_run
+from nerfcore.config.publishing import Publishing
 from nerfcore.errors import InputError
+
+Output = Annotated[Path, typer.Argument(help="The study's output folder.")]
+Rows = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SCENE/RUN]...", help="Default: the study's, and any others that are scored."
+    ),
+]
 
 
 def partition(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
@@ -33,36 +42,54 @@ def fuse(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None
 
 
 def evaluate(
-    scene: SceneDir, run: RunDir, keys: Assignments = None, threads: Threads = None, log: Log = None
+    scene: SceneDir,
+    run: RunDir,
+    keys: Assignments = None,
+    lpips: Annotated[str, typer.Option(help="Networks, if their weights are there.")] = "vgg,alex",
+    fly_through: Annotated[bool, typer.Option("--fly-through", help="Film one too.")] = False,
+    threads: Threads = None,
+    log: Log = None,
 ) -> None:
     """Render the held-out views from the saved model, and score them."""
     settings = parse_run(parse_assignments(keys), "--set")
+    networks = Publishing.parse({"lpips": lpips}, "--lpips").lpips
     from nerfcore.evaluate.stage import evaluate
 
     with job(run, log, threads) as this:
-        evaluate(SceneFolder(scene), RunFolder(run), settings.device, this.threads)
+        evaluate(SceneFolder(scene), RunFolder(run), settings.device, this.threads, networks)
+        if fly_through:
+            from nerfcore.publish.model import Model
+            from nerfcore.publish.render import write_fly_through
+
+            write_fly_through(Model(run, settings.device, scene, this.threads))
 
 
-def tables(
-    output: Annotated[Path, typer.Argument(help="The study's output folder.")],
-    rows: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[SCENE/RUN]...", help="Default: every evaluated run."),
-    ] = None,
-    log: Log = None,
-) -> None:
-    """Write the results as CSV, Markdown and LaTeX."""
+def tables(output: Output, rows: Rows = None, log: Log = None) -> None:
+    """Write the results as CSV, Markdown and LaTeX, and plot them. Unfinished runs leave holes."""
     from nerfcore.publish.tables import write_tables
 
+    study = StudyFolder(output)
+    with job(study.tables if output.is_dir() else None, log):
+        write_tables(study, _pairs(rows))
+
+
+def report(output: Output, rows: Rows = None, log: Log = None) -> None:
+    """Write the report, of as much as is finished."""
+    from nerfcore.publish.report import write_report
+
+    study = StudyFolder(output)
+    with job(study.internal / "report" if output.is_dir() else None, log):
+        write_report(study, _pairs(rows))
+
+
+def _pairs(rows: list[str] | None) -> list[tuple[str, str]]:
     pairs = []
     for row in rows or []:
         scene, _, run = row.partition("/")
         if not run:
             raise InputError(row, "does not name a run", "Write it as SCENE/RUN")
         pairs.append((scene, run))
-    study = StudyFolder(output)
-    with job(study.tables, log):
-        write_tables(study, pairs)
+    return pairs
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -71,4 +98,5 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "fuse": fuse,
     "evaluate": evaluate,
     "tables": tables,
+    "report": report,
 }

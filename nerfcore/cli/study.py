@@ -1,6 +1,9 @@
-"""`nerfcore run`."""
+"""The commands that start a study."""
 
 import json
+import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,15 +12,20 @@ import typer
 
 from nerfcore.capture.files import VIDEOS, suffix
 from nerfcore.cli.options import Assignments, parse_assignments
+from nerfcore.cluster.profiles import read_site, site_files
 from nerfcore.config.base import unknown
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.presets import MODELS
+from nerfcore.config.publishing import Publishing
 from nerfcore.config.scene import SceneSettings
 from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
+from nerfcore.store.atomic import write_text
+from nerfcore.store.weights import fetch_weights, weights_folder
 from nerfcore.study import invocation
-from nerfcore.study.launch import run_snakemake
+from nerfcore.study.launch import run_snakemake, workflow_folder
+from nerfcore.study.plan import fetch_scenes
 
 _DRY_RUN = {"-n", "--dry-run", "--dryrun"}
 
@@ -32,11 +40,12 @@ def run(
 ) -> None:
     """Run a whole study. Options that are not listed here go to Snakemake.
 
-    A capture gets one `quick` run, named after its model. --set changes its scene and run keys.
+    A capture gets one run, named after its model: `full` with a GPU, and else `quick`.
+    --set changes its keys.
     """
     is_capture = path.is_dir() or (path.is_file() and suffix(path.name) in VIDEOS)
     if is_capture:
-        config, source = _capture_config(path, parse_assignments(keys)), "--set"
+        config, source = _capture_config(path, parse_assignments(keys), context.args), "--set"
     elif path.suffix.lower() not in (".yaml", ".yml", ".json"):
         cause = "is no folder, video or YAML file" if path.exists() else "no such folder"
         raise InputError(path, cause, "Name a folder of photos, or a config file")
@@ -60,11 +69,13 @@ def run(
     table = StudyFolder(study.output).table_files["md"]
     if table.is_file() and not _DRY_RUN & set(context.args):
         print(f"\n{table}:\n\n{table.read_text(encoding='utf-8')}")
+        print(f"The report is {StudyFolder(study.output).report}.")
 
 
-def _capture_config(capture: Path, settings: dict[str, Any]) -> dict[str, Any]:
+def _capture_config(capture: Path, settings: dict[str, Any], options: list[str]) -> dict[str, Any]:
     scene: dict[str, Any] = {"path": str(capture)}
-    run: dict[str, Any] = {"model": "splat", "preset": "quick"}
+    run: dict[str, Any] = {"model": "splat"}
+    top: dict[str, Any] = {key: settings.pop(key) for key in ("lpips", "title") if key in settings}
     known = [
         *SceneSettings.model_fields,
         *(k for kind in MODELS.values() for k in kind.model_fields),
@@ -75,4 +86,54 @@ def _capture_config(capture: Path, settings: dict[str, Any]) -> dict[str, Any]:
         (scene if key in SceneSettings.model_fields else run)[key] = value
     name = capture.resolve().name if capture.is_dir() else capture.stem
     name = name.lstrip(".").translate(str.maketrans("{}", "()")) or "scene"
-    return {"scenes": {name: scene}, "runs": {run["model"]: run}}
+    if "preset" not in run:
+        run["preset"] = "full" if run.get("device") != "cpu" and _has_gpu(options) else "quick"
+        if run["preset"] == "quick":
+            print(
+                "With no GPU, this uses `preset: quick`. For more, add --set preset=full.",
+                flush=True,
+            )
+    return {"scenes": {name: scene}, "runs": {run["model"]: run}, **top}
+
+
+def _has_gpu(options: list[str]) -> bool:
+    if files := site_files(options):
+        return read_site(files).gpus
+    if not shutil.which("nvidia-smi"):  # spares most laptops the seconds that torch takes
+        return False
+    probe = "import torch; raise SystemExit(not torch.cuda.is_available())"
+    return not subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where the study is to live.")] = Path(),
+    cpu: Annotated[bool, typer.Option("--cpu", help="For a cluster without GPUs.")] = False,
+    study: Annotated[str, typer.Option(help="A ready study, such as grendel-small.")] = "starter",
+) -> None:
+    """Write a commented config, and a SLURM profile to fill in."""
+    configs = {path.stem: path for path in sorted((workflow_folder() / "config").glob("*.yaml"))}
+    if study not in configs:
+        raise unknown("--study", "study", study, configs)
+    profile = workflow_folder() / "profiles" / ("slurm-cpu" if cpu else "slurm")
+    files = {folder / "study.yaml": configs[study]}
+    files |= {folder / "slurm" / path.name: path for path in sorted(profile.iterdir())}
+    for path, source in files.items():
+        if path.exists():
+            print(f"kept {path}, which is there already")
+        else:
+            write_text(path, source.read_text().replace("--profile slurm-cpu", "--profile slurm"))
+            print(f"wrote {path}")
+    print("Edit them. Then, in that folder: nerfcore run study.yaml [--profile slurm]")
+
+
+def fetch(
+    config: Annotated[
+        Path | None, typer.Argument(help="Without one: only LPIPS's weights.")
+    ] = None,
+) -> None:
+    """Download a study's scenes and LPIPS's weights now. `run` does so too."""
+    study = config and parse_study(read_config(config), str(config))
+    if study:
+        fetch_scenes(study)
+    fetch_weights((study.publishing if study else Publishing.parse({}, "")).lpips)
+    print(f"Nothing is left to fetch. The weights are in {weights_folder()}.")

@@ -38,7 +38,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             # A mistyped key is often the reason for a missing one, so it goes first.
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-            key = str(fault["loc"][0]) if fault["loc"] else ""
+            key = ".".join(part for part in fault["loc"] if isinstance(part, str))
+            key = key or "".join(map(str, fault["loc"]))
             reason = fault["msg"].removeprefix("Value error, ")
             if fault["type"] in ("extra_forbidden", "invalid_key"):
                 raise unknown(where, "key", key, cls.model_fields) from None

@@ -40,6 +40,7 @@ class RunFolder:
         self.truth = root / "truth"
         self.masks = root / "masks"
         self.metrics = root / "metrics.json"
+        self.fly_through = root / "fly-through.mp4"
         self.finished = root / ".finished"  # how the run that made the last checkpoint was timed
         self.partition = root / "partition.json"
         self.partition_picture = root / "partition.png"
@@ -57,6 +58,9 @@ class StudyFolder:
         self.logs = root / "logs"
         self.tables = root / "tables"
         self.table_files = {kind: self.tables / f"results.{kind}" for kind in ("csv", "md", "tex")}
+        self.summary_files = {kind: self.tables / f"summary.{kind}" for kind in self.table_files}
+        self.plot = self.tables / "plot.png"
+        self.report = root / "report" / "index.html"
         # Also tells a survey of a capture that this folder's pictures are not photos.
         self.internal = root / ".nerfcore"
         self.invocation = self.internal / "invocation.json"

@@ -30,7 +30,7 @@ _QUICK_FIELD: Keys = {
 _QUICK_HASH: Keys = {"hash_levels": 12, "hash_log2_size": 17, "hash_resolution": 1024}
 _QUICK_MLP: Keys = {"mlp_depth": 4, "mlp_width": 128}
 
-_PRESETS: dict[str, dict[str, Keys]] = {
+PRESETS: dict[str, dict[str, Keys]] = {
     "full": {
         "voxels": {"lr": 0.1, "progressive_resolution": 2},
         "mlp": {"steps": 50_000, "target_samples": 1 << 16, "lr": 5e-4},
@@ -70,7 +70,7 @@ _CANONICAL_MLP = ("lr", "target_samples", "march_steps")
 
 
 def preset(name: str, model: str) -> Keys:
-    return _PRESETS.get(name, {}).get(model, {})
+    return PRESETS.get(name, {}).get(model, {})
 
 
 def parse_run(given: object, where: str) -> Run:

@@ -36,7 +36,9 @@ class Run(Settings):
         1, ge=1, le=4096, description="Machines. Without a cluster, this one does it all"
     )
     ranks_per_node: int = Field(1, ge=1, le=256, description="Processes on each: one for each GPU")
-    segments: int = Field(1, ge=1, le=4096, description="Cells, with `strategy: segments`")
+    segments: int = Field(
+        1, ge=1, le=4096, description="Cells. With `strategy: segments`, 4 unless set"
+    )
     segment_overlap: float = Field(
         0.05, ge=0, le=1, description="Trained beyond a cell's borders, as a share of its side"
     )

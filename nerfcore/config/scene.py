@@ -1,6 +1,8 @@
 """A scene's keys."""
 
-from typing import Literal, Self
+import re
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,7 +19,7 @@ STAGE_KEYS = {
     "matches": ["matcher"],
     "map": ["mapper", "gps"],
     "import": [],
-    "cache": ["max_size"],
+    "cache": ["max_size", "downscale", "protocol"],
 }
 
 
@@ -37,6 +39,10 @@ class SceneSettings(Settings):
     max_size: int = Field(
         1600, ge=16, description="Longest side for training and scoring. Nothing is enlarged"
     )
+    downscale: int = Field(1, ge=1, le=64, description="Divide each side by this first")
+    protocol: Literal["mipnerf360", "blender", "dnerf", "llff", "meganerf"] | None = Field(
+        None, description="Score as the papers on that dataset do. It sets the keys that it needs"
+    )
     intrinsics: Literal["device", "folder", "photo"] = Field(
         "device", description="Which photos of one size share a camera"
     )
@@ -55,15 +61,56 @@ class SceneSettings(Settings):
     )
 
 
+_FULL_SIZE = 1_000_000
+_PROTOCOLS: dict[str, dict[str, Any]] = {
+    "mipnerf360": {"poses": "colmap"},
+    "blender": {"poses": "blender"},
+    "dnerf": {"poses": "blender"},
+    "llff": {"poses": "llff", "images": "images_4"},
+    "meganerf": {"poses": "meganerf", "downscale": 4},
+}
+_MIPNERF360 = dict.fromkeys(("bicycle", "flowers", "garden", "stump", "treehill"), "images_4")
+_MIPNERF360 |= dict.fromkeys(("bonsai", "counter", "kitchen", "room"), "images_2")
+
+
 class Scene(SceneSettings):
-    path: str | None = Field(None, min_length=1, description="The capture's folder, or a video")
-    builtin: Literal["still-life", "moving"] | None = Field(
+    path: str | None = Field(
         None,
-        description="In place of `path`: photograph a built-in scene, `still-life` or `moving`",
+        min_length=1,
+        description="The capture's folder, or a video. With `url`, its place inside",
     )
+    url: str | None = Field(
+        None, pattern="^https?://", description="A zip or tar archive, or a video"
+    )
+    sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$", description="Of that download")
+    builtin: Literal["still-life", "moving"] | None = Field(
+        None, description="In place of `path`: photograph a built-in scene"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _completed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if re.match("https?://", str(given.get("path"))) and not given.get("url"):
+            given = given | {"url": given["path"], "path": None}
+        if (name := str(given.get("protocol"))) not in _PROTOCOLS:
+            return given
+        fixed = {"max_size": _FULL_SIZE, "downscale": 1, "masks": "none", "alpha": "empty"}
+        fixed |= _PROTOCOLS[name]
+        if name == "mipnerf360":
+            fixed["images"] = _MIPNERF360.get(
+                Path(str(given.get("path"))).name, given.get("images")
+            )
+            if fixed["images"] not in _MIPNERF360.values():
+                raise ValueError("Set `images` to `images_4` outdoors, or `images_2` indoors")
+        for key, value in fixed.items():
+            if str(given.get(key, value)) != str(value):
+                raise ValueError(f"`protocol: {name}` decides `{key}`: remove one of the two")
+        return given | fixed
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.path is None) == (self.builtin is None):
+        if (self.path is None and self.url is None) == (self.builtin is None):
             raise ValueError("Give the scene a `path` or a `builtin`, but not both")
+        if self.sha256 and not self.url:
+            raise ValueError("`sha256` is that of a download: give the scene a `url`")
         return self

@@ -37,7 +37,11 @@ def read_sheet(path: Path) -> dict[str, Scene]:
             keys["path"] = keys["path"].replace("\\", "/")
         scene = Scene.parse(keys, where)
         name = next((given[column] for column in _NAME_COLUMNS if column in given), None)
-        name = name or scene.builtin or Path(str(scene.path)).name
+        name = (
+            name
+            or scene.builtin
+            or (Path(scene.path).name if scene.path else Path(str(scene.url)).stem)
+        )
         if name in scenes:
             raise InputError(where, f"the scene `{name}` comes a second time", "Give each a `name`")
         scenes[name] = scene
@@ -55,7 +59,7 @@ def _table(path: Path) -> tuple[list[str], list[Row]]:
             continue
         for at, (_, cells) in enumerate(rows):
             header = [re.sub(r"[\s-]+", "_", cell.casefold()) for cell in cells]
-            if {"path", "builtin"} & set(header):
+            if {"path", "builtin", "url"} & set(header):
                 found.append((header, [row for row in rows[at + 1 :] if row[1] != cells]))
                 break
     if not found:

@@ -1,16 +1,19 @@
 """A whole config: scenes times runs."""
 
 import os
-from collections.abc import Callable
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from pydantic import Field
 
-from nerfcore.config.base import Settings, as_mapping, unknown
+from nerfcore.config.base import as_mapping, unknown
 from nerfcore.config.fields import FieldRun
 from nerfcore.config.presets import parse_run
+from nerfcore.config.publishing import Publishing
 from nerfcore.config.run import Run
 from nerfcore.config.scene import Scene
 from nerfcore.config.sheet import read_sheet
@@ -19,10 +22,11 @@ from nerfcore.errors import InputError
 T = TypeVar("T")
 
 
-class _TopLevel(Settings):
-    output: str = Field("results", min_length=1)
-    scenes: Any
-    runs: Any
+class TopLevel(Publishing):
+    output: str = Field("results", min_length=1, description="The folder of all results")
+    downloads: str | None = Field(None, description="Where scenes' URLs go. Unset: in `output`")
+    scenes: Any = Field(description="Their keys by name, or the path of a sheet")
+    runs: Any = Field(description="Their keys by name")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,21 @@ class Study:
     output: Path
     scenes: dict[str, Scene]
     runs: dict[str, Run]
+    publishing: Publishing
+    downloads: Path
+
+    def families(self) -> dict[str, str]:
+        """For each run that differs from others in its seed alone, the name that they share."""
+        alike = defaultdict(list)
+        for name, run in self.runs.items():
+            alike[run.model_dump_json(exclude={"seed"})].append(name)
+        families: dict[str, str] = {}
+        for names in alike.values():
+            if 1 < len(names) == len({self.runs[name].seed for name in names}):
+                shared = re.sub(r"[-_ .]*(seed)?[-_ .]*\d*$", "", os.path.commonprefix(names))  # noqa: RUF071
+                is_free = shared and shared not in {*self.runs, *families.values()} - {*names}
+                families |= dict.fromkeys(names, shared if is_free else names[0])
+        return families
 
     def pairs(self) -> list[tuple[str, str]]:
         """Each (scene, run) that is to be trained, in the order of the config."""
@@ -42,13 +61,13 @@ class Study:
 
 
 def parse_study(given: object, source: str) -> Study:
-    top = _TopLevel.parse(given, source)
+    top = TopLevel.parse(given, source)
     if set(top.output) & set("{}"):
         raise InputError(
             source, "Snakemake would read the braces in `output` as a wildcard", "Remove them"
         )
     scenes = _scenes(top.scenes, source)
-    runs = _named(top.runs, f"{source}, runs", parse_run)
+    runs = _named(_with_seeds(top.runs, f"{source}, runs"), f"{source}, runs", parse_run)
     for name, run in runs.items():
         for scene in run.scenes or ():
             if scene not in scenes:
@@ -58,7 +77,30 @@ def parse_study(given: object, source: str) -> Study:
     output = as_argument(top.output)
     if blocking := next((p for p in (output, *output.parents) if os.path.isfile(p)), None):  # noqa: PTH113
         raise InputError(blocking, "is a file, where the outputs need a folder", "Choose another")
-    return Study(output, scenes, runs)
+    publishing = Publishing.parse(top.model_dump(include=set(Publishing.model_fields)), source)
+    downloads = as_argument(top.downloads) if top.downloads else output / "downloads"
+    return Study(output, scenes, runs, publishing, downloads)
+
+
+def _with_seeds(given: object, where: str) -> dict[Any, Any]:
+    """A run with `seeds` stands for one run a seed."""
+    runs = dict(original := as_mapping(given, where))
+    for name, keys in original.items():
+        if not isinstance(keys, Mapping) or "seeds" not in keys:
+            continue
+        seeds, rest = keys["seeds"], {key: value for key, value in keys.items() if key != "seeds"}
+        if not seeds or not isinstance(seeds, list) or "seed" in rest:
+            raise InputError(
+                f"{where}.{name}",
+                "`seeds` is not a list",
+                "Write `seeds: [0, 1, 2]`, and no `seed`",
+            )
+        del runs[name]
+        for seed in seeds:
+            if (own := f"{name}-seed{seed}") in runs:
+                raise InputError(where, f"`{own}` comes a second time", "Keep one")
+            runs[own] = rest | {"seed": seed}
+    return runs
 
 
 def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: str) -> None:
@@ -113,6 +155,8 @@ def _named(given: object, where: str, parse: Callable[[object, str], T]) -> dict
         raise InputError(where, "there are none", "Add one, as `name: {key: value, ...}`")
     for name in entries:
         is_plain = name.isprintable() and 0 < len(name.encode()) <= 200
+        if re.search(r"<\w+>", name):
+            raise InputError(where, f"Snakemake would read a variable in {name!r}", "Use no <word>")
         if not is_plain or name.startswith(".") or "/" in name:
             raise InputError(
                 where,

@@ -4,11 +4,10 @@ import hashlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path, PurePosixPath
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 import torch
@@ -19,34 +18,38 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.evaluate.borders import Borders
+from nerfcore.evaluate.drawing import FieldDrawing, open_drawing
+from nerfcore.evaluate.lpips import SMALLEST_SIDE, Lpips
 from nerfcore.evaluate.metrics import SSIM_METHOD, Picture, Valid, psnr, ssim
-from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
 from nerfcore.kernels.backends import load_kernels
-from nerfcore.kernels.interface import Color, Kernels
-from nerfcore.models import field_from, load_splats, render_in_parts
 from nerfcore.parallel.segments.fused_field import FusedField
 from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import atomic_path, remove
-from nerfcore.store.field_file import is_fused, open_field
-from nerfcore.store.ply import PlyFile
 from nerfcore.store.records import Record, file_digest
 from nerfcore.store.results import METRICS, TRAINING
+from nerfcore.store.weights import has_weights
 
 log = logging.getLogger(__name__)
 
 
-def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -> None:
+def evaluate(
+    scene: SceneFolder, folder: RunFolder, device: str, threads: int, networks: Sequence[str] = ()
+) -> None:
     kernels = load_kernels(device, threads)
     cache = Cache(scene)
     model = folder.field if folder.field.exists() else folder.splats
     training = TRAINING.read(folder.training) if folder.training.exists() else {}
     _refuse_seen_views(cache, training, model)
-    draw, fused = _renderer(model, kernels, training)
+    drawing = open_drawing(model, kernels, training)
+    # Mega-NeRF fits appearance on the left half of a held-out view, so its papers score the right.
+    halved = cache.protocol.get("name") == "meganerf"
+    perceptual, remarks = _networks(networks, cache, halved, kernels.device)
     borders = Borders(cache, folder) if "segments" in training else None
     shade = 1.0 if cache.has_alpha else 0.0
 
     views: list[Record] = []
+    seconds: list[float] = []
     files = _file_names([cache.names[number] for number in cache.held_out])
     remove(folder.metrics)  # so that it never stands beside another model's pictures
     with ExitStack() as stack:
@@ -58,29 +61,38 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
             view = cache.read(number)
             truth, valid = _truth(view, shade)
             start = time.perf_counter()
-            image = draw(view.camera, (shade, shade, shade))
+            image = drawing.color(view.camera, (shade, shade, shade))
             render = (image.clamp(0, 1) * 255).round().byte().cpu().numpy() * valid[..., None]
+            seconds.append(time.perf_counter() - start)
             if borders:
-                borders.add(number, render, truth, valid, time.perf_counter() - start)
+                borders.add(number, render, truth, valid, seconds[-1])
             _save(render, renders / file)
             _save(truth, truths / file)
             masks.mkdir(exist_ok=True)
             if not valid.all():
                 _save(valid * np.uint8(255), masks / file)
-            views.append({"name": view.name, "file": file, **_scores(render, truth, valid)})
+            own = slice(halved * (valid.shape[1] // 2), None)
+            scored = render[:, own], truth[:, own], valid[:, own]
+            scores = {f"lpips_{name}": score(*scored) for name, score in perceptual.items()}
+            views.append({"name": view.name, "file": file, **scores, **_scores(*scored)})
     if not any(folder.masks.iterdir()):
         folder.masks.rmdir()
 
-    means = {key: fmean(view[key] for view in views) for key in ("psnr", "ssim")}
+    means = {key: fmean(view[key] for view in views) for key in ("psnr", "ssim", *scores)}
+    field = drawing.field if isinstance(drawing, FieldDrawing) else None
     protocol = cache.protocol | {
         "background": "white" if cache.has_alpha else "black",
-        "pictures": "8-bit sRGB, valid pixels only",
+        "pictures": "8-bit sRGB, valid pixels only" + ", right half" * halved,
+        "lpips": "version 0.1, inputs from -1 to 1 (legacy: from 0 to 1); `lpips` is VGG's",
         "ssim": SSIM_METHOD,
     }
     record = {
         **means,
-        "lpips": None,
-        **(borders.record(fused) if borders else {}),
+        "lpips": means.get("lpips_vgg"),
+        "lpips_missing": remarks,
+        "lpips_tried": [name for name in networks if has_weights(name)],
+        "render_fps": 1 / median(seconds),
+        **(borders.record(field if isinstance(field, FusedField) else None) if borders else {}),
         "views": views,
         "protocol": protocol,
         "model_sha256": file_digest(model),
@@ -93,21 +105,15 @@ def evaluate(scene: SceneFolder, folder: RunFolder, device: str, threads: int) -
     log.info("%d views: PSNR %.2f dB, SSIM %.4f", len(views), means["psnr"], means["ssim"])
 
 
-def _renderer(
-    model: Path, kernels: Kernels, training: Record
-) -> tuple[Callable[[Camera, Color], torch.Tensor], FusedField | None]:
-    if model.suffix == ".ply":
-        # What needed many ranks or segments to train may not fit on one device.
-        sharded = training.get("settings", {}).get("strategy") == "grendel"
-        parts = training["world_size"] if sharded else len(training.get("segments", [model]))
-        if parts > 1:
-            return partial(render_in_parts, PlyFile(model), parts, kernels), None
-        return partial(load_splats(model, kernels.device).render, kernels), None
-    file = open_field(model)
-    if is_fused(file):
-        fused = FusedField(file, kernels.device)
-        return fused.render, fused
-    return field_from(file.read(), file.record, model).to(kernels.device).render, None
+def _networks(
+    names: Sequence[str], cache: Cache, halved: bool, device: torch.device
+) -> tuple[dict[str, Lpips], dict[str, str]]:
+    """Those that can score, and why the others cannot."""
+    cameras = [cache.cameras[view] for view in cache.held_out]
+    if min(min(camera.width >> halved, camera.height) for camera in cameras) < SMALLEST_SIDE:
+        return {}, dict.fromkeys(names, "too small")
+    missing = {name: "no weights" for name in names if not has_weights(name)}
+    return {name: Lpips(name, device) for name in names if name not in missing}, missing
 
 
 def _refuse_seen_views(cache: Cache, training: Record, model: Path) -> None:

@@ -8,7 +8,7 @@ Conventions, everywhere: COLMAP's axes (x right, y down, z forward); a world poi
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Float64 = NDArray[np.float64]
 
@@ -25,6 +25,39 @@ class Camera:
     translation: Float64  # (3,)
     near: float = 0.2  # nothing closer is drawn
     time: float | None = None  # from 0 to 1, in a scene that moves
+
+    @classmethod
+    def looking_at(
+        cls,
+        eye: ArrayLike,
+        target: ArrayLike,
+        up: ArrayLike = (0, 0, 1),
+        size: tuple[int, int] = (800, 600),
+        fov: float = 50,
+    ) -> "Camera":
+        """`size` is the width and the height, and `fov` the vertical field of view in degrees."""
+        forward = np.subtract(target, eye, dtype=np.float64)
+        right = np.cross(forward, np.asarray(up, np.float64))
+        if not np.linalg.norm(right) > 0:
+            raise ValueError("the camera must look across `up`, and not at itself")
+        rotation = np.array([right, np.cross(forward, right), forward])
+        rotation /= np.linalg.norm(rotation, axis=1, keepdims=True)
+        focal, near = size[1] / 2 / np.tan(np.radians(fov) / 2), 0.1 * np.linalg.norm(forward)
+        lens = focal, focal, size[0] / 2, size[1] / 2
+        return cls(*size, *lens, rotation, -rotation @ np.asarray(eye), min(0.2, float(near)))
+
+    def resized(self, longest_side: int) -> "Camera":
+        """The same view, with more or fewer pixels."""
+        scale = longest_side / max(self.width, self.height)
+        width, height = (max(1, round(scale * side)) for side in (self.width, self.height))
+        x, y = width / self.width, height / self.height
+        lens = x * self.fx, y * self.fy, x * self.cx, y * self.cy
+        return Camera(width, height, *lens, self.rotation, self.translation, self.near, self.time)
+
+    def pixel_rays(self) -> Float64:
+        """(height, width, 3), in the camera's axes, at a depth of 1."""
+        y, x = np.indices((self.height, self.width)) + 0.5
+        return np.dstack([(x - self.cx) / self.fx, (y - self.cy) / self.fy, np.ones_like(x)])
 
     @property
     def center(self) -> Float64:

@@ -27,7 +27,8 @@ def up_direction(rotations: Float64, travel: Float64 | None = None) -> Float64:
 
 
 def levelling(up: Float64) -> Float64:
-    """A rotation that takes `up` to +z."""
-    x = np.cross(np.eye(3)[np.argmin(abs(up))], up)
+    """A rotation that takes `up` to +z, and keeps x where it can."""
+    x = np.eye(3)[int(abs(up[0]) > 0.9)]
+    x = x - (x @ up) * up
     x /= np.linalg.norm(x)
     return np.array([x, np.cross(up, x), up])

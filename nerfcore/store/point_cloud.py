@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nerfcore.errors import InputError
+from nerfcore.store.atomic import write_bytes
 
 _MAX_HEADER_BYTES = 1 << 16
 _TYPES = {
@@ -50,6 +51,19 @@ def read_point_cloud(path: Path) -> tuple[NDArray[np.float64], NDArray[np.uint8]
                 colors[:, channel] = np.nan_to_num(vertices[name] * (255 / full)).clip(0, 255)
     finite = np.isfinite(positions).all(axis=1)
     return positions[finite], np.rint(colors[finite]).astype(np.uint8)
+
+
+def write_point_cloud(
+    path: Path, positions: NDArray[np.float64], colors: NDArray[np.uint8]
+) -> None:
+    """In doubles only where floats would lose a millimetre."""
+    number = "double" if abs(positions).max(initial=0) > 1e4 else "float"
+    rows = np.empty(len(positions), [("xyz", f"<{_TYPES[number]}", 3), ("rgb", "u1", 3)])
+    rows["xyz"], rows["rgb"] = positions, colors
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(rows)}"]
+    header += [f"property {number} {axis}" for axis in "xyz"]
+    header += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
+    write_bytes(path, "\n".join([*header, "end_header\n"]).encode() + rows.tobytes())
 
 
 def _vertices(path: Path) -> NDArray[Any]:

@@ -1,6 +1,8 @@
-"""The records that a run leaves for later stages."""
+"""The records that are left for later stages."""
 
 from nerfcore.store.records import Format
 
 TRAINING = Format("training", 1, "train")
 METRICS = Format("metrics", 1, "evaluate")
+FRAME = Format("frame", 1, "map")
+STAMP = Format("stamp", 1, "run")

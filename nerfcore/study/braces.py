@@ -9,11 +9,20 @@ from nerfcore.store.records import digest
 
 Names = str | Path | Iterable[str | Path]
 
+_WILDCARDS = {"}": "close", "{": "open"}
+_SPECIAL = re.compile("[{}]")
+
+
+def as_pattern(name: str) -> str:
+    """A regular expression that is safe inside a wildcard."""
+    return re.sub(r"\\?([{}])", lambda sign: rf"\x{ord(sign[1]):x}", re.escape(name))
+
 
 class Braces:
     def __init__(self, folder: Path) -> None:
-        # The rule that makes an alias gets its braces as wildcards, from the alias's own name.
-        self.alias = folder / "{key,[0-9a-f]+}{close,\\x7d}{open,\\x7b}"
+        # The rule that makes an alias gets these signs as wildcards, from the alias's own name.
+        signs = "".join(f"{{{name},{as_pattern(sign)}}}" for sign, name in _WILDCARDS.items())
+        self.alias = folder / ("{key,[0-9a-f]+}" + signs)
         self._folder = folder
         self._aliased: dict[str, str] = {}
 
@@ -28,14 +37,13 @@ class Braces:
         return inputs
 
     def behind_alias(self, wildcards: Any) -> str:
-        name = self._aliased[wildcards.key]
-        return re.sub("[{}]", lambda brace: "{open}" if brace[0] == "{" else "{close}", name)
+        return _SPECIAL.sub(lambda sign: f"{{{_WILDCARDS[sign[0]]}}}", self._aliased[wildcards.key])
 
     def _escaped(self, name: str, wildcards: Any) -> str:
-        if "{" not in name:
+        if not _SPECIAL.search(name):
             return name
-        own = {value: f"{{{key}}}" for key, value in wildcards.items() if "{" in value}
-        if all(part in own or "{" not in part for part in name.split("/")):
+        own = {value: f"{{{key}}}" for key, value in wildcards.items() if _SPECIAL.search(value)}
+        if all(part in own or not _SPECIAL.search(part) for part in name.split("/")):
             return "/".join(own.get(part, part) for part in name.split("/"))
         self._aliased[key := digest(name)] = name
-        return f"{self._folder}/{key}}}{{"
+        return f"{self._folder}/{key}{''.join(_WILDCARDS)}"

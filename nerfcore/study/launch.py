@@ -1,9 +1,11 @@
 """Starting Snakemake on the workflow that came with this installation."""
 
+import io
+import logging
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import nerfcore
@@ -30,6 +32,34 @@ def one_message() -> Iterator[None]:
     except NerfcoreError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(error.exit_code) from None
+
+
+class MessageFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + record.getMessage()
+
+
+def show_messages() -> None:
+    logging.raiseExceptions = False  # a log on a full disk must not hide the real message
+    if not (logger := logging.getLogger("nerfcore")).handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(MessageFormatter())
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+
+
+def will_run_jobs() -> bool:
+    """While it reads the Snakefile, Snakemake does not yet say."""
+    from snakemake.cli import parse_args
+
+    if "snakemake" not in sys.argv[0]:
+        return False
+    with redirect_stderr(io.StringIO()):
+        given = vars(parse_args(sys.argv[1:])[1])
+    looking = "dryrun", "lint", "dag", "rulegraph", "summary", "list_rules", "report", "touch"
+    return not any(map(given.get, looking))
 
 
 def find_profile(name: str) -> Path | None:

@@ -2,9 +2,11 @@
 
 import json
 import logging
-import re
+import os
 import shlex
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +17,45 @@ from nerfcore.config.scene import STAGE_KEYS
 from nerfcore.config.study import Study, as_argument, parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
+from nerfcore.store.results import METRICS
+from nerfcore.store.weights import OFFLINE_VARIABLE, fetch_weights, has_weights
+from nerfcore.study.braces import as_pattern
 from nerfcore.study.invocation import Invocation
-from nerfcore.study.launch import one_message
+from nerfcore.study.launch import one_message, show_messages, will_run_jobs
+from nerfcore.study.remote import RemoteScene
 from nerfcore.study.stamps import Stamps
+
+log = logging.getLogger(__name__)
 
 _BUILTIN_PHOTOS = 50
 
 
 def plan_study(config: Mapping[str, Any], files: Sequence[Path | str], demo: Path) -> "Plan":
     """`config` is Snakemake's merger of `files` and --config. The demo serves if there is none."""
-    logging.raiseExceptions = False  # Snakemake's log on a full disk must not bury the message
+    show_messages()
     with one_message():
         for file in files:
             read_config(Path(file))  # Snakemake's reader lets a repeated key pass
         if not files and "scenes" not in config:
             config = read_config(demo) | dict(config)
         source = " + ".join(dict.fromkeys(map(str, files))) or "--config"
-        return Plan(parse_study(config, source), dict(config))
+        study = parse_study(config, source)
+        if unfetched(study) and will_run_jobs():
+            fetch_scenes(study)
+        elif unfetched(study):
+            print("Scenes that are yet to be fetched are planned as small ones.", file=sys.stderr)
+        return Plan(study, dict(config))
+
+
+def unfetched(study: Study) -> list[RemoteScene]:
+    scenes = (study.scenes[name] for name in dict(study.pairs()))
+    remote = (RemoteScene(scene, study.downloads) for scene in scenes if scene.url)
+    return [scene for scene in remote if not scene.is_fetched]
+
+
+def fetch_scenes(study: Study) -> None:
+    for scene in unfetched(study):
+        scene.fetch()
 
 
 class Plan:
@@ -44,16 +68,21 @@ class Plan:
 
     def _survey(self, scene: str) -> Survey | None:
         settings = self.study.scenes[scene]
-        if settings.builtin:
+        if settings.builtin or (settings.url and not self._remote(scene).is_fetched):
             return None
         capture = self.capture(scene)
-        if capture.resolve().is_relative_to(self.study.output.resolve()):
+        if not settings.url and capture.resolve().is_relative_to(self.study.output.resolve()):
             raise InputError(
                 capture, "lies in the output folder", "Give the outputs a folder of their own"
             )
         return survey_capture(capture, settings)
 
+    def _remote(self, scene: str) -> RemoteScene:
+        return RemoteScene(self.study.scenes[scene], self.study.downloads)
+
     def capture(self, scene: str) -> Path:
+        if self.study.scenes[scene].url:
+            return self._remote(scene).capture
         path = self.study.scenes[scene].path
         return as_argument(path) if path else self.folder.scene(scene).builtin_capture
 
@@ -95,7 +124,10 @@ class Plan:
 
     def _has_poses(self, scene: str) -> bool:
         survey = self._surveys[scene]
-        return survey.kind != "photos" if survey else self.study.scenes[scene].builtin == "moving"
+        if survey:
+            return survey.kind != "photos"
+        settings = self.study.scenes[scene]
+        return settings.builtin == "moving" or settings.poses not in ("auto", "estimate")
 
     def runs_matching(self, splats: bool | None = None, segmented: bool | None = None) -> str:
         """A regular expression for the runs that are, or are not, of splats and in segments."""
@@ -142,7 +174,29 @@ class Plan:
         return self._stamps.input(self.folder.stamp("partition", scene, run), content)
 
     def tables_stamp(self) -> str:
-        return self._stamps.input(self.folder.stamp("tables"), {"rows": self.rows()})
+        """The tables and the report read it too."""
+        content = {
+            "rows": self.rows(),
+            "families": self.study.families(),
+            **self.study.publishing.changed(),
+        }
+        return self._stamps.input(
+            self.folder.stamp("tables"), {k: v for k, v in content.items() if v != {}}
+        )
+
+    def lacks_lpips(self, scene: str, run: str) -> list[str]:
+        """An input, if the run was scored before weights were there."""
+        at_hand = set(filter(has_weights, self.study.publishing.lpips))
+        with suppress(InputError):
+            if at_hand - set(
+                at_hand and METRICS.read(self.folder.run(scene, run).metrics).get("lpips_tried", ())
+            ):
+                return [self.always_new]
+        return []
+
+    def evaluate_flags(self, run: str) -> str:
+        networks = ",".join(self.study.publishing.lpips) or "none"
+        return f"--set=device={self.study.runs[run].device} --lpips={networks} --fly-through"
 
     def rows(self) -> list[str]:
         return [f"{scene}/{run}" for scene, run in self.pairs]
@@ -161,12 +215,17 @@ class Plan:
         with one_message():
             self._stamps.write_changed()
             Invocation.of(workflow, self._config).write(self.folder)
+        # Here, since a cluster's nodes often cannot reach the internet.
+        will_score = any(job.rule.name == "evaluate" for job in workflow.dag.needrun_jobs())
+        try:
+            if will_score and not os.environ.get(OFFLINE_VARIABLE):
+                fetch_weights(self.study.publishing.lpips)
+        except InputError as error:
+            log.warning("LPIPS is left out. %s", error)
 
 
 def _any_of(names: Iterable[str]) -> str:
-    """Braces would end the wildcard that this is put into."""
-    either = "|".join(map(re.escape, names)) or "(?!)"
-    return either.replace(r"\{", r"\x7b").replace(r"\}", r"\x7d")
+    return "|".join(map(as_pattern, names)) or "(?!)"
 
 
 def _flags(settings: Mapping[str, Any]) -> str:

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from nerfcore.errors import InputError
-from nerfcore.store.records import Format, Record
-
-STAMP = Format("stamp", 1, "run")
+from nerfcore.store.records import Record
+from nerfcore.store.results import STAMP
 
 
 class Stamps:

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NoReturn
 
 import torch
@@ -15,6 +16,7 @@ from nerfcore.config.run import Run
 from nerfcore.errors import StoppedEarly, TrainingError
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.store.checkpoints import Checkpoint, Checkpoints
+from nerfcore.store.records import Record
 from nerfcore.train.ledger import Ledger
 from nerfcore.train.process import StopRequest
 from nerfcore.train.trainer import Trainer
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 
 # Losses are looked at together, since looking at one makes a GPU wait, and the ranks meet.
 _UPDATES_PER_CHECK = 10
+_CURVE_POINTS = 100
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Loop:
         self._trainer, self._run, self._checkpoints, self._ranks = trainer, run, checkpoints, ranks
         self.resumed_from = checkpoint.step if checkpoint else None
         self.ledger = Ledger(trainer, ranks, checkpoint.record if checkpoint else None)
+        self.curve: list[Record] = checkpoint.record.get("curve", []) if checkpoint else []
+        self._losses: list[float] = []  # since its last point
         if checkpoint:
             log.info("resuming from step %d", checkpoint.step)
             trainer.fit.restore(checkpoint.tensors)
@@ -73,8 +78,9 @@ class Loop:
                 if not (saving or hurried or len(unchecked) == _UPDATES_PER_CHECK):
                     continue
                 loss, stopping = self._check(unchecked, 0 if last else stop.signal)
-                for watch in watchers:
-                    watch(Progress(done, total, loss, trainer.counts(), clock.phases))
+                progress = Progress(done, total, loss, trainer.counts(), clock.phases)
+                for watch in (self._trace, *watchers):
+                    watch(progress)
                 unchecked.clear()
                 clock.lap("progress")
                 if saving or stopping:
@@ -85,6 +91,17 @@ class Loop:
                         f"which is saved in {self._checkpoints.newest}. "
                         "Run the same command to go on."
                     )
+
+    def _trace(self, progress: Progress) -> None:
+        self._losses.append(progress.loss)
+        last = self.curve[-1]["step"] if self.curve else 0
+        if (
+            progress.step == progress.steps
+            or progress.step >= last + progress.steps / _CURVE_POINTS
+        ):
+            point = {"step": progress.step, "seconds": sum(progress.phases.values())}
+            self.curve.append(point | {"loss": fmean(self._losses), **progress.counts})
+            self._losses.clear()
 
     def _check(self, losses: dict[range, Tensor], asked_to_stop: int) -> tuple[float, int]:
         """The mean loss, if all are finite; and a signal that any rank has had, or 0."""
@@ -100,7 +117,7 @@ class Loop:
     def _save(self, done: int) -> None:
         if self._faults():
             self._diagnose(f"The model is no longer finite after step {done}")
-        record = {"ranks": self.ledger.entries()}
+        record = {"ranks": self.ledger.entries(), "curve": self.curve}
         self._checkpoints.save(Checkpoint(done, self._trainer.fit.state(), record))
         self._ranks.clock.lap("checkpoint")
 

@@ -132,6 +132,7 @@ def _train(
         "gradient_accumulation": kernels.accumulation(),
         "counts": trainer.counts(),
         "ranks": entries,
+        "curve": loop.curve,
         "settings": run.model_dump(mode="json", exclude={"scenes"}),
         "identity": settings,
         **part,

@@ -100,7 +100,7 @@ def test_point_clouds(tmp_path, encoding):
 
 
 def test_configs(tmp_path):
-    text = "output: o\nscenes:\n  a: &x {path: p, max_size: 100}\nruns:\n  b: {steps: 1e3, scenes: [a]}\n"
+    text = "scenes:\n  a: &x {path: p, max_size: 99}\nruns:\n  b: {steps: 1e3, scenes: [a]}\n"
     (path := tmp_path / "a.yaml").write_text(text)
     survives(path, lambda: parse_study(read_config(path), "a.yaml"))
 

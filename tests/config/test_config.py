@@ -1,10 +1,9 @@
-import itertools
-import re
+import fnmatch
 
 import pytest
-import yaml
 
 from nerfcore.config.presets import MODELS, parse_run, preset
+from nerfcore.config.reference import generated_files
 from nerfcore.config.scene import Scene
 from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
@@ -53,6 +52,7 @@ def test_only_what_decides_the_model_is_in_its_identity():
         ({"run": "quick"}, "'quick' is not a mapping"),
         ({"scene": {"max_size": 100}}, "a `path` or a `builtin`"),
         ({"scenes": {"../up": {"path": "x"}}}, "cannot name a folder"),
+        ({"runs": {"<a>": {}}}, "would read a variable"),
         ({"output": "{a}"}, "braces in `output`"),
         ({"run": {"model": "hashgird"}}, "unknown model `hashgird`.*`hashgrid`"),
         ({"run": {"precision": "bf16"}}, "`precision` does not apply to `model: splat`"),
@@ -83,26 +83,31 @@ def test_faulty_files_are_explained(tmp_path, text, message):
         read_config(tmp_path / "my.yaml")
 
 
-def test_the_reference_page_gives_every_key_with_its_default():
+def test_the_generated_reference_is_up_to_date():
+    for path, text in generated_files(REPOSITORY).items():
+        assert path.read_text() == text, "run `make docs`"
     page = (REPOSITORY / "docs/configuration.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", page, re.M)
+    assert all(
+        f"| `{key}` |" in page for kind in (Scene, *MODELS.values()) for key in kind.model_fields
+    )
 
-    def value(cell):
-        text = cell.strip(" `").replace(",", "")
-        return float(text) if text[:1].isdigit() else yaml.safe_load(text)
 
-    kinds = Scene, *MODELS.values()
-    defaults = {(key, field.default) for kind in kinds for key, field in kind.model_fields.items()}
-    assert {(key, value(default)) for key, default in rows} == defaults
-    listed = re.findall(r"^\| (\w+), (full|quick) \| `(.*)` \|$", page, re.M)
-    documented = {
-        (m, name): parse_run(yaml.safe_load(f"{{model: {m}, {keys}}}"), "")
-        for m, name, keys in listed
-    }
-    for model, name in itertools.product(MODELS, ("full", "quick")):
-        actual = parse_run({"model": model, "preset": name}, "").identity()
-        plain = MODELS[model].model_construct(model=model)
-        assert actual == documented.get((model, name), plain).identity()
+@pytest.mark.parametrize(
+    "path", sorted(REPOSITORY.glob("config/*.yaml")), ids=lambda path: path.stem
+)
+def test_the_ready_studies_are_valid_and_their_plots_name_their_runs(path):
+    parsed = parse_study(read_config(path), path.name)
+    for plot in parsed.publishing.plots:
+        assert all(fnmatch.filter(parsed.runs, pattern) for pattern in plot.runs)
+
+
+def test_a_protocol_sets_what_it_needs_and_refuses_the_rest():
+    named = {"path": "sets/room", "protocol": "mipnerf360"}
+    assert study(named).scenes["fox"].images == "images_2"
+    with pytest.raises(InputError, match="decides `max_size`"):
+        study(named | {"max_size": 800})
+    with pytest.raises(InputError, match="`images_4` outdoors"):
+        study(named | {"path": "mine"})
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,8 @@ def test_what_yaml_would_misread_or_choke_on_is_refused(tmp_path, content, messa
     [
         ('name,path,max_size\nfée,"a, b",480\n007,c,\n', "utf-8"),
         (
-            "\ufeffsep=;\r\nOur sites;;\r\n;;\r\n Name ;Path;Max size;Notes\r\nfée;a, b;480.0;x\r\n007;c\r\n;;\r\n",
+            "\ufeffsep=;\r\nOur sites;;\r\n;;\r\n Name ;Path;Max size;Notes\r\n"
+            "fée;a, b;480.0;x\r\n007;c\r\n;;\r\n",
             "utf-8",
         ),
         ("path\tscene\tmax_size\t\ra, b\tfée\t480\t\rc\t007\t\t\r", "utf-16"),

@@ -1,28 +1,34 @@
 import json
+import shutil
 from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from torch import nn
 
 from nerfcore.capture.colmap import pycolmap
-from nerfcore.config.folders import RunFolder, StudyFolder
+from nerfcore.config.folders import RunFolder
 from nerfcore.config.presets import parse_run
+from nerfcore.config.scene import Scene, SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.evaluate.metrics import psnr, ssim
 from nerfcore.evaluate.stage import _file_names, evaluate
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Target
 from nerfcore.kernels.reference import ReferenceKernels
-from nerfcore.publish.tables import write_tables
 from nerfcore.splat.model import Splats
 from nerfcore.store.ply import read_ply, write_ply
-from nerfcore.store.results import METRICS, TRAINING
+from nerfcore.store.weights import weight_files
 from nerfcore.train.stage import train
 
 from support.captures import colmap_capture, imported, shots, true_model
+from support.formats import meganerf
+from support.training import trained
 
 
 def evaluated(scene, folder):
@@ -111,15 +117,69 @@ def test_renders_never_share_a_name():
     assert _file_names(["a.jpg", "a.PNG", "d/a.b.jpg"]) == ["a.jpg.png", "a.PNG.png", "d/a.b.png"]
 
 
-def test_names_stay_text_in_every_table(tmp_path):
-    study, name = StudyFolder(tmp_path), 'a_b, "50%" | $x'
-    METRICS.write(study.run(name, "r").metrics, {"psnr": 30.126, "ssim": 0.9, "views": [1, 2]})
-    TRAINING.write(
-        study.run(name, "r").training, {"steps": 5, "seconds": 1.5, "counts": {"splats": 7}}
+@pytest.fixture
+def weights(tmp_path, monkeypatch):
+    """Random backbones in torchvision's layout, and the authors' own heads, in a user's folder."""
+    from torchmetrics.functional.image import lpips as peer
+
+    def layers(*plan):
+        for step in plan:
+            yield from (nn.Conv2d(*step), nn.ReLU()) if len(step) > 2 else [nn.MaxPool2d(*step)]
+
+    torch.manual_seed(0)
+    widths = [3, 64, 64, 128, 128, 256, 256, 256, *[512] * 6]
+    vgg = [
+        s
+        for n, pair in enumerate(pairwise(widths))
+        for s in [(2, 2)] * (n in (2, 4, 7, 10)) + [(*pair, 3, 1, 1)]
+    ]
+    alex = [(3, 64, 11, 4, 2), (3, 2), (64, 192, 5, 1, 2), (3, 2), (192, 384, 3, 1, 1)]
+    alex += [(384, 256, 3, 1, 1), (256, 256, 3, 1, 1)]
+    backbones = {"vgg": nn.Sequential(*layers(*vgg)), "alex": nn.Sequential(*layers(*alex))}
+    monkeypatch.setenv("NERFCORE_WEIGHTS", str(tmp_path))
+    for name, backbone in backbones.items():
+        for layer in backbone.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight)
+        torch.save(backbone.state_dict(prefix="features."), weight_files(name)[0])
+        shutil.copy(Path(peer.__file__).parent / f"lpips_models/{name}.pth", tmp_path)
+    monkeypatch.setattr(
+        peer, "_get_tv_model_features", lambda net, _: backbones[net[:4].rstrip("1")]
     )
-    write_tables(study, [])
-    csv, markdown, latex = (path.read_text().splitlines() for path in study.table_files.values())
-    assert csv[0].startswith("scene,run,psnr,ssim,")
-    assert csv[1] == '"a_b, ""50%"" | $x",r,30.126,0.9,2,5,7,1.5,'
-    assert markdown[2].startswith(r'| a_b, "50%" \| \$x | r   |     30.13 | 0.900 |')
-    assert r'a\_b, "50\%" \textbar{} \$x & r & 30.13 & 0.900 & 2 & 5 & 7 & 1.5 & - \\' in latex
+    return peer.learned_perceptual_image_patch_similarity
+
+
+def test_lpips_is_torchmetrics(scene, tmp_path, weights):
+    folder = trained(scene, tmp_path / "run", steps=20)
+    evaluate(scene, folder, "cpu", 2, ["vgg", "alex", "vgg_legacy"])
+    metrics = json.loads(folder.metrics.read_text())
+    view = metrics["views"][0]
+    pair = [
+        torch.tensor(picture(f / view["file"])).permute(2, 0, 1)[None] / 255
+        for f in (folder.renders, folder.truth)
+    ]
+    for key, name, scaled in (
+        ("vgg", "vgg", True),
+        ("alex", "alex", True),
+        ("vgg_legacy", "vgg", False),
+    ):
+        expected = weights(*pair, net_type=name, normalize=scaled)
+        assert view[f"lpips_{key}"] == pytest.approx(float(expected), rel=1e-4)
+    assert metrics["lpips"] == metrics["lpips_vgg"] != metrics["lpips_vgg_legacy"]
+
+    weight_files("alex")[0].unlink()
+    evaluate(scene, folder, "cpu", 2, ["alex"])
+    assert json.loads(folder.metrics.read_text())["lpips_missing"] == {"alex": "no weights"}
+
+
+def test_the_meganerf_protocol_scores_the_right_half_at_a_quarter_of_the_size(tmp_path):
+    keys = Scene.parse({"path": "x", "protocol": "meganerf"}, "").changed(
+        SceneSettings.model_fields
+    )
+    scene = imported(meganerf(tmp_path / "capture", shots(20, 192)), tmp_path / "scene", **keys)
+    folder = trained(scene, tmp_path / "run", steps=10, max_gaussians=300)
+    evaluate(scene, folder, "cpu", 2)
+    view = json.loads(folder.metrics.read_text())["views"][0]
+    render, truth = (picture(f / view["file"]) for f in (folder.renders, folder.truth))
+    assert render.shape == (36, 48, 3)
+    assert view["psnr"] == pytest.approx(peak_signal_noise_ratio(truth[:, 24:], render[:, 24:]))

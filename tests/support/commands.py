@@ -1,6 +1,7 @@
 """Running the product as a user does."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -62,6 +63,7 @@ def made_once(tmp_path_factory, name, make):
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
     with FileLock(folder.with_suffix(".lock")):
         if not folder.with_suffix(".made").exists():
+            shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             make(folder)
             folder.with_suffix(".made").touch()

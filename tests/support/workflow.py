@@ -18,4 +18,4 @@ def jobs(output):
     for rule, body in re.findall(r"^(?:local)?rule (\w+):\n((?:    .*\n)*)", output, re.M):
         names = re.search(r"wildcards: scene=(.*?)(?:, run=(.*))?$", body, re.M)
         found.add((rule, *filter(None, names.groups() if names else ())))
-    return found - {("all",), ("alias",)}
+    return found - {("all",), ("alias",), ("write_report",)}

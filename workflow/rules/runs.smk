@@ -39,6 +39,7 @@ rule evaluate:
         literal(lambda wildcards: plan.model(wildcards.scene, wildcards.run)),
         RUN.training,
         the_cache(RUN.metrics),
+        lambda wildcards: plan.lacks_lpips(wildcards.scene, wildcards.run),
     output:
         RUN.metrics,
         directory(RUN.renders),
@@ -55,6 +56,6 @@ rule evaluate:
     params:
         scene=scene_folder,
         run=run_folder,
-        flags=lambda wildcards: f"--set=device={run_settings(wildcards).device}",
+        flags=lambda wildcards: plan.evaluate_flags(wildcards.run),
     shell:
         "{NERFCORE} evaluate {params.scene:q} {params.run:q} {params.flags} --log {log:q}"

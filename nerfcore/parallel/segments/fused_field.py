@@ -71,6 +71,13 @@ class FusedField:
         self.clock.lap("compositing")
         return color.view(camera.height, camera.width, 3)
 
+    @torch.no_grad()
+    def distances(self, camera: Camera) -> tuple[Tensor, Tensor]:
+        """Each pixel's, along its ray, and its opacity."""
+        view, pixels = _View(camera, self._plan, self._device), camera.height * camera.width
+        drawn = self._draw(view, np.arange(pixels), np.zeros(pixels))
+        return drawn.depth / (1 - drawn.light).clamp(min=1e-10), 1 - drawn.light
+
     def _near_borders(self, view: "_View", drawn: _Drawn) -> NDArray[np.intp]:
         opacity = 1 - drawn.light
         depth = (drawn.depth / opacity.clamp(min=1e-6)).cpu().numpy()

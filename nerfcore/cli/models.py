@@ -1,0 +1,117 @@
+"""The commands that use a finished model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nerfcore.cli.options import Device, Threads, allotted_threads
+from nerfcore.config.run import Run
+from nerfcore.errors import InputError
+
+if TYPE_CHECKING:
+    from nerfcore.publish.model import Model
+
+ModelPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL", help="A run's folder, or a .ply, .splat, .spz or .safetensors."
+    ),
+]
+Scene = Annotated[Path | None, typer.Option(help="Its scene's folder, if it has left its study.")]
+Up = Annotated[str | None, typer.Option(help="Such as +z or -y. Default: the scene's, or else -y.")]
+
+_AUTOMATIC_FRAMES = 180
+
+
+def _opened(
+    path: Path, scene: Path | None, device: str, threads: int | None, up: str | None
+) -> "Model":
+    import numpy as np
+
+    from nerfcore.publish.model import Model
+
+    device = Run.parse({"device": device}, "--device").device
+    model = Model(path, device, scene, threads or allotted_threads())
+    if up is not None:
+        if up.lstrip("+-") not in ("x", "y", "z"):
+            raise InputError(f"--up {up}", "is no axis", "Write it as +z or -y")
+        model.up = np.eye(3)["xyz".index(up[-1])] * (-1 if up[0] == "-" else 1)
+    return model
+
+
+def view(
+    model: ModelPath,
+    scene: Scene = None,
+    host: Annotated[
+        str, typer.Option(help="Anyone who can reach it can see the model.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Or the next that is free.")] = 8080,
+    up: Up = None,
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Look at a model in a browser."""
+    from nerfcore.publish.viewer import Viewer
+
+    viewer = Viewer(_opened(model, scene, device, threads, up), host, port)
+    print(f"Open {viewer.address}. Ctrl-C stops it.", flush=True)
+    viewer.serve()
+
+
+def render(
+    model: ModelPath,
+    out: Annotated[Path, typer.Option("--out", "-o", help="An .mp4, or a folder for pictures.")],
+    path: Annotated[
+        str, typer.Option(help="auto, held-out, or a transforms.json or nerfstudio camera path.")
+    ] = "auto",
+    frames: Annotated[
+        int | None, typer.Option(min=1, help="Default: 180, or a given path's own cameras.")
+    ] = None,
+    size: Annotated[int | None, typer.Option(min=8, max=16384, help="The longest side.")] = None,
+    depth: Annotated[bool, typer.Option("--depth", help="Write depth too.")] = False,
+    fps: Annotated[int, typer.Option(min=1, max=240)] = 30,
+    scene: Scene = None,
+    up: Up = None,
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Render colour and depth along a path."""
+    from nerfcore.publish import paths
+    from nerfcore.publish.render import render_path
+
+    opened = _opened(model, scene, device, threads, up)
+    if path == "auto":
+        cameras = paths.automatic_path(opened, frames or _AUTOMATIC_FRAMES)
+    else:
+        held_out = [opened.cameras[name] for name in opened.held_out]
+        cameras = held_out if path == "held-out" else paths.read_path(Path(path), opened)
+        if not cameras:
+            raise InputError(model, "its scene is not beside it", "Name that with --scene")
+        cameras = paths.interpolated(cameras, frames) if frames else cameras
+    render_path(opened, [c.resized(size) if size else c for c in cameras], out, depth, fps)
+    print(f"{out}: {len(cameras)} frames")
+
+
+def export(
+    model: ModelPath,
+    out: Annotated[Path, typer.Option("--out", "-o", help="A .ply, .splat or .spz file.")],
+    points: Annotated[
+        bool, typer.Option("--points", help="A coloured point cloud, as PLY.")
+    ] = False,
+    axes: Annotated[
+        str, typer.Option(help="model, world (the input's or the Earth's), z-up, y-up or y-down.")
+    ] = "model",
+    scene: Scene = None,
+    up: Up = None,
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Write a model in another format."""
+    from nerfcore.publish.export import export
+
+    export(_opened(model, scene, device, threads, up), out, axes, points)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"view": view, "render": render, "export": export}

@@ -1,0 +1,46 @@
+"""The keys that shape a study's tables, plots and report."""
+
+from typing import Literal, get_args
+
+from pydantic import Field, field_validator
+
+from nerfcore.config.base import Settings
+
+Network = Literal["vgg", "alex", "vgg_legacy"]
+Measure = Literal[
+    "psnr", "ssim", "views", "steps", "splats", "train_seconds", "parameters", "lpips_vgg",
+    "lpips_alex", "lpips_vgg_legacy", "peak_memory_mb", "model_mb", "render_fps", "devices",
+    "ranks", "batch_size", "steps_per_second", "input_stall", "synchronisation", "imbalance",
+    "fusion_seconds", "fusion_share", "border_psnr", "backward_seconds", "balancing_threshold",
+]  # fmt: skip
+NETWORKS: tuple[Network, ...] = get_args(Network)
+
+
+class Plot(Settings):
+    y: Measure = Field(description="What is shown")
+    x: Measure | None = Field(None, description="Against this. Unset: as a bar for each run")
+    runs: tuple[str, ...] = Field(("*",), description="Patterns of names. Each makes one line")
+    title: str | None = Field(None, description="Above the panel")
+
+
+class Published(Settings):
+    method: str = Field(description="Whose figures these are")
+    scenes: str = Field(description="What they were measured on, in words")
+    source: str = Field(description="Where they can be read")
+    psnr: float | None = Field(None, description="In dB")
+    ssim: float | None = Field(None, description="From 0 to 1")
+
+
+class Publishing(Settings):
+    title: str | None = Field(None, description="Of the report")
+    lpips: tuple[Network, ...] = Field(("vgg", "alex"), description="The networks; `[]` for none")
+    columns: tuple[Measure, ...] = Field((), description="More measures for the Markdown and LaTeX")
+    plots: tuple[Plot, ...] = Field((), description="Unset: PSNR against training time")
+    published: tuple[Published, ...] = Field((), description="Others' figures, to show alongside")
+
+    @field_validator("lpips", mode="before")
+    @classmethod
+    def _listed(cls, given: object) -> object:
+        if isinstance(given, str):
+            return [name for name in given.strip("[]").replace(",", " ").split() if name != "none"]
+        return given or ()

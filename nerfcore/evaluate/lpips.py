@@ -1,0 +1,72 @@
+"""LPIPS (Zhang et al., 2018), version 0.1, with torchvision's backbones written out."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, conv2d, max_pool2d
+
+from nerfcore.errors import InputError
+from nerfcore.evaluate.metrics import Picture, Valid
+from nerfcore.store.weights import weight_files
+
+SMALLEST_SIDE = 32
+
+# The convolutions of each stage, by their place among the backbone's `features`.
+_STAGES = {
+    "vgg": ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)),
+    "alex": ((0,), (3,), (6,), (8,), (10,)),
+}
+_SHIFT, _SCALE = (-0.030, -0.088, -0.188), (0.458, 0.448, 0.450)
+
+
+class Lpips:
+    """`vgg_legacy` feeds 0 to 1 where -1 to 1 is expected, as the 3DGS paper's code does."""
+
+    def __init__(self, network: str, device: torch.device) -> None:
+        self._kind, self._device = network.removesuffix("_legacy"), device
+        self._is_legacy = network.endswith("_legacy")
+        backbone, heads = weight_files(network)
+        layers = [layer for stage in _STAGES[self._kind] for layer in stage]
+        names = [f"features.{layer}.{part}" for layer in layers for part in ("weight", "bias")]
+        self._weights = _read(backbone, names, device)
+        self._heads = _read(heads, [f"lin{stage}.model.1.weight" for stage in range(5)], device)
+
+    @torch.no_grad()
+    def __call__(self, render: Picture, truth: Picture, valid: Valid) -> float:
+        counted, distance = torch.tensor(valid, device=self._device)[None, None].float(), 0.0
+        stages = zip(
+            self._features(render), self._features(truth), self._heads.values(), strict=True
+        )
+        for ours, theirs, head in stages:
+            apart = conv2d((ours - theirs).square_(), head)
+            share = adaptive_avg_pool2d(counted, (apart.shape[2], apart.shape[3]))
+            distance += float((apart * share).sum() / share.sum())
+        return distance
+
+    def _features(self, picture: Picture) -> Iterator[Tensor]:
+        x = torch.tensor(picture, device=self._device) / 255
+        x = x if self._is_legacy else 2 * x - 1
+        x = ((x - x.new_tensor(_SHIFT)) / x.new_tensor(_SCALE)).permute(2, 0, 1)[None]
+        is_vgg = self._kind == "vgg"
+        for stage, layers in enumerate(_STAGES[self._kind]):
+            if stage and (is_vgg or stage < 3):
+                x = max_pool2d(x, 2 if is_vgg else 3, 2)
+            for layer in layers:
+                weight, bias = (self._weights[f"features.{layer}.{p}"] for p in ("weight", "bias"))
+                stride, padding = (4, 2) if weight.shape[-1] == 11 else (1, weight.shape[-1] // 2)
+                x = conv2d(x, weight, bias, stride, padding).relu_()
+            yield x / (x.square().sum(1, keepdim=True).sqrt() + 1e-10)
+
+
+def _read(path: Path, names: list[str], device: torch.device) -> dict[str, Tensor]:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        return {name: state[name].to(device) for name in names}
+    except Exception as error:  # an unpickler raises anything
+        raise InputError(
+            path,
+            f"does not hold LPIPS's weights ({type(error).__name__})",
+            "Delete it, and run `nerfcore fetch`",
+        ) from error

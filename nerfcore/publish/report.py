@@ -1,0 +1,180 @@
+"""The report: one folder that opens from disk, and asks nothing of the network."""
+
+import csv
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import h5py
+import jinja2
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image
+
+import nerfcore
+from nerfcore.cache.format import INDEX_NAME
+from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
+from nerfcore.geometry.level import levelling, up_direction
+from nerfcore.publish import plots
+from nerfcore.publish.grids import result_grids, summary_grids
+from nerfcore.publish.measures import Finished
+from nerfcore.publish.results import Row, read_results
+from nerfcore.store.atomic import atomic_path
+from nerfcore.store.records import Record
+from nerfcore.store.results import FRAME
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_VIEWS, _LONGEST_SIDE = 5, 1200
+_LARGEST_ERROR = 0.25  # that the error maps tell apart
+_MOST_POINTS, _MOST_REMARKS = 20_000, 500
+_SHARES = "compute", "input", "communication", "waiting"
+
+
+def write_report(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> None:
+    results = read_results(study, pairs)
+    with atomic_path(study.report.parent) as folder:
+        folder.mkdir()
+        plots.save(plots.study_plot(results), folder / "plot.png")
+        by_scene: dict[str, list[Row]] = {}
+        for row in results.rows:
+            by_scene.setdefault(row.scene, []).append(row)
+        scenes = [
+            _scene(study, name, rows, folder / f"scene-{number}")
+            for number, (name, rows) in enumerate(by_scene.items())
+        ]
+        is_plain = len(scenes) == 1 and all(row.family == row.run for row in results.rows)
+        pages = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(_TEMPLATES),
+            autoescape=True,
+            trim_blocks=True,
+            undefined=jinja2.StrictUndefined,
+        )
+        page = pages.get_template("report.html").render(
+            title=results.publishing.title or "Results",
+            version=nerfcore.__version__,
+            done=sum(row.status == "done" for row in results.rows),
+            total=len(results.rows),
+            results=result_grids(results),
+            summaries=[]
+            if is_plain and not results.publishing.published
+            else summary_grids(results),
+            has_plot=len(results.rows) > 1,
+            scenes=scenes,
+            largest_error=_LARGEST_ERROR,
+        )
+        (folder / study.report.name).write_text(page, encoding="utf-8", errors="backslashreplace")
+        for name in ("report.css", "report.js"):
+            shutil.copyfile(_TEMPLATES / name, folder / name)
+
+
+def _scene(study: StudyFolder, name: str, rows: list[Row], assets: Path) -> Record:
+    scene, done = study.scene(name), [row for row in rows if row.finished]
+    assets.mkdir()
+    if done:
+        plots.save(plots.curves(done), assets / "curves.png")
+    frame = FRAME.read(scene.frame) if scene.frame.is_file() else {}
+    files: list[dict[str, str]] = []
+    if scene.images.is_file():
+        with scene.images.open(newline="", encoding="utf-8") as file:
+            files = list(csv.DictReader(file))
+    remarks = sorted(
+        (f for f in files if f["reason"]),
+        key=lambda f: not f["reason"].startswith(("not posed", "cannot")),
+    )
+    # The same views for every run, from the first one's worst to its best.
+    views = (
+        sorted(done[0].finished.metrics["views"], key=lambda v: v["psnr"])
+        if done and done[0].finished
+        else []
+    )
+    shown = {views[round(at)]["name"] for at in np.linspace(0, len(views) - 1, _VIEWS) if views}
+    return {
+        "name": name,
+        "id": assets.name,
+        "used": sum(file["status"] == "used" for file in files),
+        "remarks": remarks[:_MOST_REMARKS],
+        "remark_count": len(remarks),
+        "gps": frame.get("gps"),
+        "has_map": _draw_map(scene, frame, assets / "above.png"),
+        "holes": [row for row in rows if not row.finished],
+        "runs": [
+            _run(study.run(name, row.run), row.run, row.finished, shown, assets / f"run-{number}")
+            for number, row in enumerate(rows)
+            if row.finished
+        ],
+    }
+
+
+def _draw_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
+    if not scene.manifest.is_file() or scene.damage.exists():
+        return False
+    with h5py.File(scene.cache / INDEX_NAME, locking=False) as index:
+        rotations, held_out = index["rotation"][()], index["held_out"][()]
+        eyes = -np.einsum("nji,nj->ni", rotations, index["translation"][()])
+        every = len(index["points"]) // _MOST_POINTS + 1
+        points, colors = index["points"][()][::every], index["colors"][()][::every]
+    axes = levelling(np.array(frame["up"]) if "up" in frame else up_direction(rotations))
+    points = points @ axes.T
+    if len(points):
+        low, high = np.quantile(points, [0.02, 0.98], axis=0)
+        kept = np.flatnonzero(
+            (abs(points - (low + high) / 2) <= 0.6 * (high - low).max()).all(axis=1)
+        )
+        kept = kept[np.argsort(points[kept, 2])]
+        points, colors = points[kept], colors[kept]
+    unit = "Metres east and north" if frame.get("reference") == "earth" else "The scene's units"
+    cameras = eyes @ axes[:2].T, rotations[:, 2] @ axes[:2].T, held_out
+    plots.save(plots.from_above(points[:, :2], colors, *cameras, unit), path)
+    return True
+
+
+def _run(folder: RunFolder, name: str, run: Finished, shown: set[str], assets: Path) -> Record:
+    assets.mkdir()
+    views = [
+        v
+        for v in run.metrics["views"]
+        if v["name"] in shown and (folder.renders / v["file"]).is_file()
+    ]
+    for number, view in enumerate(views):
+        _write_view(
+            folder.renders / view["file"], folder.truth / view["file"], assets / str(number)
+        )
+    copied = [path for path in (folder.fly_through, folder.partition_picture) if path.is_file()]
+    for path in copied:
+        shutil.copyfile(path, assets / path.name)
+    made = {"settings": run.training.get("settings"), "protocol": run.metrics.get("protocol")}
+    made |= {"training": run.jobs[0].get("provenance"), "scoring": run.metrics.get("provenance")}
+    return {
+        "name": name,
+        "assets": f"{assets.parent.name}/{assets.name}",
+        "psnr": run.metrics["psnr"],
+        "views": views,
+        "film": folder.fly_through.name if folder.fly_through in copied else None,
+        "cells": folder.partition_picture.name
+        if "segments" in run.training and folder.partition_picture in copied
+        else None,
+        "ranks": _times(run),
+        "phases": sorted(run.training.get("phases", {}).items(), key=lambda phase: -phase[1]),
+        "provenance": json.dumps(made, indent=2, ensure_ascii=False),
+    }
+
+
+def _write_view(render: Path, truth: Path, stem: Path) -> None:
+    with Image.open(render) as ours, Image.open(truth) as theirs:
+        error = abs(np.asarray(ours, np.float32) - np.asarray(theirs)).mean(axis=2) / 255
+        heat = Image.fromarray(colormaps["magma"](error / _LARGEST_ERROR, bytes=True)[..., :3])
+        for kind, picture in (("render", ours), ("truth", theirs), ("error", heat)):
+            picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.LANCZOS)
+            picture.save(f"{stem}-{kind}.jpg", quality=93, subsampling=0)
+
+
+def _times(run: Finished) -> list[Record]:
+    found = []
+    for number, job in enumerate(run.jobs):
+        for rank in job.get("ranks", []):
+            seconds, parts = sum(rank["phases"].values()), {name: rank[name] for name in _SHARES}
+            label = f"segment {number}, " * (len(run.jobs) > 1) + f"rank {rank['rank']}"
+            parts["other"] = max(0, seconds - sum(parts.values()))
+            found.append({"label": label, "seconds": seconds, "parts": parts})
+    return found

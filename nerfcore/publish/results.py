@@ -1,0 +1,110 @@
+"""A study's results as they stand: a row for each scene and run, finished or not."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nerfcore.config.folders import StudyFolder
+from nerfcore.config.publishing import Publishing
+from nerfcore.errors import InputError
+from nerfcore.publish.measures import MEASURES, Finished, Value
+from nerfcore.store.records import Record
+from nerfcore.store.results import METRICS, STAMP, TRAINING
+
+_PROTOCOLS = {
+    "mipnerf360": "Mip-NeRF 360",
+    "blender": "Blender",
+    "dnerf": "D-NeRF",
+    "llff": "LLFF",
+    "meganerf": "Mega-NeRF",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    scene: str
+    run: str
+    family: str  # the name that it shares with runs of other seeds
+    status: str  # done, or why it is a hole: failed, pending or stale
+    finished: Finished | None = None
+    protocol: str | None = None
+    values: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Results:
+    rows: list[Row]
+    publishing: Publishing
+
+    @property
+    def columns(self) -> list[str]:
+        """Of the tables that people read."""
+        perceptual = [f"lpips_{network}" for network in self.publishing.lpips]
+        costs = "train_seconds", "peak_memory_mb", "model_mb", "render_fps"
+        return [
+            *dict.fromkeys(
+                ["psnr", "ssim", *perceptual, *self.publishing.columns, *costs, "devices"]
+            )
+        ]
+
+    def by_protocol(self) -> dict[str, list[Row]]:
+        """A hole goes with its scene. A scene of holes alone could be of any, so it is in all."""
+        known = {row.scene: row.protocol for row in self.rows if row.protocol}
+        names = dict.fromkeys(row.protocol for row in self.rows if row.protocol) or {"": None}
+        return {
+            name: [row for row in self.rows if (row.protocol or known.get(row.scene, name)) == name]
+            for name in names
+        }
+
+
+def read_results(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> Results:
+    """`pairs` are (scene, run). Without any: those of the study, and any others that are scored."""
+    plan: Record = STAMP.read(study.stamp("tables")) if study.stamp("tables").is_file() else {}
+    if not pairs:
+        scored = sorted(study.root.glob(str(study.run("*", "*").metrics.relative_to(study.root))))
+        planned = [(row.partition("/")[0], row.partition("/")[2]) for row in plan.get("rows", [])]
+        pairs = [
+            *dict.fromkeys([*planned, *((p.parent.parent.name, p.parent.name) for p in scored)])
+        ]
+    if not pairs:
+        raise InputError(study.root, "holds no evaluated run", "Run `nerfcore evaluate` first")
+    for scene, run in pairs:
+        if f"{scene}/{run}" not in plan.get("rows", []):
+            METRICS.read(study.run(scene, run).metrics)  # a slip of the hand is no hole
+    keys = {key: value for key, value in plan.items() if key in Publishing.model_fields}
+    rows = [_row(study, scene, run, plan.get("families", {}).get(run, run)) for scene, run in pairs]
+    return Results(rows, Publishing.parse(keys, str(study.stamp("tables"))))
+
+
+def _row(study: StudyFolder, scene: str, run: str, family: str) -> Row:
+    folder = study.run(scene, run)
+    if not (folder.metrics.is_file() and folder.training.is_file()):
+        logs = study.log("", scene).parent, study.log("", scene, run).parent
+        failed = any(any(place.glob("*.failure.json")) for place in logs)
+        return Row(scene, run, family, "failed" if failed else "pending")
+    metrics, training = METRICS.read(folder.metrics), TRAINING.read(folder.training)
+    stamps = [study.stamp("train", scene, run), *study.stamp("", scene).parent.glob("*.json")]
+    is_outdated = max(map(_time, stamps)) > _time(folder.training)
+    if is_outdated or metrics.get("model_sha256") != training.get("model_sha256"):
+        return Row(scene, run, family, "stale")
+    size = next(
+        (path.stat().st_size for path in (folder.field, folder.splats) if path.exists()), None
+    )
+    finished = Finished(training, metrics, size)
+    values = {key: measure.of(finished) for key, measure in MEASURES.items()}
+    return Row(
+        scene, run, family, "done", finished, _described(metrics.get("protocol", {})), values
+    )
+
+
+def _time(path: Path) -> float:
+    with suppress(OSError):
+        return path.stat().st_mtime
+    return 0
+
+
+def _described(protocol: Record) -> str:
+    if name := protocol.get("name"):
+        return f"the {_PROTOCOLS.get(name, name)} protocol"
+    return f"held out: {protocol.get('split', 'unknown')}; on {protocol.get('background', 'black')}"

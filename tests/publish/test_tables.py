@@ -1,0 +1,111 @@
+import csv
+import os
+import shutil
+
+import pytest
+
+from nerfcore.config.folders import StudyFolder
+from nerfcore.config.study import parse_study
+from nerfcore.publish.tables import write_tables
+from nerfcore.store.results import METRICS, STAMP, TRAINING
+from nerfcore.study.failures import Failure
+
+from support.commands import lacking, run
+
+
+def tabulated(folder, scores, families=None, protocols=None):
+    """`scores` are PSNRs by SCENE/RUN, and None for a run that is not finished."""
+    study = StudyFolder(folder)
+    STAMP.write(study.stamp("tables"), {"rows": list(scores), "families": families or {}})
+    for row, psnr in scores.items():
+        scene, name = row.split("/")
+        if psnr is not None:
+            protocol = {"name": (protocols or {}).get(scene, "blender")}
+            scored = {"psnr": psnr, "ssim": 0.9, "views": [1, 2], "protocol": protocol}
+            scored |= {"lpips_vgg": 1 / psnr, "lpips_missing": {"alex": "no weights"}}
+            TRAINING.write(
+                study.run(scene, name).training,
+                {"steps": 5, "seconds": 1.5, "counts": {"splats": 7}},
+            )
+            METRICS.write(study.run(scene, name).metrics, scored)
+    write_tables(study, [])
+    return study
+
+
+def cells(path):
+    lines = [line for line in path.read_text().splitlines() if line.startswith("| ")]
+    return [[cell.strip() for cell in line[2:-2].split(" | ")] for line in lines]
+
+
+def test_means_over_scenes_deviations_over_seeds_and_the_best_in_bold(tmp_path):
+    scores = {"x/a0": 30, "x/a1": 32, "x/b": 33, "y/a0": 20, "y/a1": 26, "y/b": 19}
+    study = tabulated(tmp_path, scores, {"a0": "a", "a1": "a"})
+    assert [line[:4] for line in cells(study.summary_files["md"])[2:]] == [
+        ["x", "a", "2", "31.00 ± 1.41"],
+        ["x", "b", "1", "**33.00**"],
+        ["y", "a", "2", "**23.00 ± 4.24**"],
+        ["y", "b", "1", "19.00"],
+        ["Mean", "a", "2", "**27.00 ± 2.83**"],
+        ["Mean", "b", "1", "26.00"],
+    ]
+    header, _, *lines = cells(study.table_files["md"])
+    assert header[4:6] == ["LPIPS (VGG, -1..1)", "LPIPS (Alex, -1..1)"]
+    assert lines[2][2:6] == ["**33.00**", "0.900", "**0.030**", "no weights"]
+    assert r"\textbf{27.00 $\pm$ 2.83}" in study.summary_files["tex"].read_text()
+
+
+def test_holes_are_marked_and_leave_no_mean(tmp_path):
+    study = StudyFolder(tmp_path)
+    Failure(1, "").record(study.log("train", "x", "b"))
+    scores = {"x/a": 30, "x/b": None, "x/c": 30, "x/d": 30, "y/a": 20, "y/b": None, "y/d": 20}
+    tabulated(tmp_path, scores)
+    STAMP.write(study.stamp("train", "y", "d"), {})
+    os.utime(study.run("y", "d").training, (0, 0))
+    write_tables(study, [])
+    assert [line[2] for line in cells(study.table_files["md"])[2:]] == [
+        *("30.00", "failed", "30.00", "30.00"),
+        *("20.00", "pending", "stale"),
+    ]
+    means = [line[3] for line in cells(study.summary_files["md"]) if line[0] == "Mean"]
+    assert means == ["25.00", "incomplete", "incomplete", "incomplete"]
+    with study.table_files["csv"].open() as file:
+        assert [(row["psnr"], row["status"]) for row in csv.DictReader(file)][1] == ("", "failed")
+
+
+def test_protocols_share_neither_a_column_nor_a_mean(tmp_path):
+    study = tabulated(tmp_path, {"x/a": 30, "y/a": 10, "z/a": 20}, protocols={"y": "llff"})
+    blender, llff = study.summary_files["md"].read_text().split("The Blender protocol.")
+    assert "| Mean  | a   |     1 |     25.00 |" in blender
+    assert "10.00" in llff
+    assert "Mean" not in llff
+
+
+def test_names_stay_text_and_the_latex_compiles(tmp_path):
+    names = ['a_b, "50%" | $x', "=1+1", "[é] 狐 {\\x}", "*#&~^<ę> --`"]
+    study = tabulated(tmp_path, {f"{name}/{name}": 30.126 for name in names})
+    table = study.table_files["csv"].read_text().splitlines()
+    assert table[0].startswith("scene,run,psnr,ssim,views,steps,splats,train_seconds,parameters,")
+    assert table[1].startswith('"a_b, ""50%"" | $x",')
+    assert table[2].startswith("'=1+1,'=1+1,30.126,0.9,2,5,7,1.5,")
+    assert cells(study.table_files["md"])[2][0] == r'a_b, "50%" \| \$x'
+    if not shutil.which("pdflatex"):
+        lacking("needs `apt-get install --no-install-recommends texlive-latex-recommended`")
+    (study.tables / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+        r"\input{results.tex}\par\input{summary.tex}\end{document}"
+    )
+    assert "Output written" in run(
+        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"], cwd=study.tables
+    )
+
+
+@pytest.mark.parametrize(
+    ("runs", "families"),
+    [
+        ({"a": {"seeds": [1, 2]}, "b": {"steps": 9}}, {"a-seed1": "a", "a-seed2": "a"}),
+        ({"ngp_1": {"seed": 1}, "ngp_2": {"seed": 2}}, {"ngp_1": "ngp", "ngp_2": "ngp"}),
+        ({"a": {}, "again": {}}, {}),
+    ],
+)
+def test_runs_that_differ_in_their_seed_alone_are_one_family(runs, families):
+    assert parse_study({"scenes": {"s": {"path": "s"}}, "runs": runs}, "").families() == families

@@ -1,0 +1,114 @@
+"""Scenes that are URLs, from a server of the test's own."""
+
+import hashlib
+import io
+import shutil
+import tarfile
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from nerfcore.config.scene import Scene
+from nerfcore.errors import InputError
+from nerfcore.store import download, weights
+from nerfcore.study.remote import RemoteScene
+
+from support.captures import colmap_capture
+from support.workflow import jobs, snakemake
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, asked = self.server, self.headers["Range"]
+        if (content := server.files.get(self.path)) is None:
+            return self.send_error(404)
+        tag = hashlib.sha256(content).hexdigest()
+        start = int(asked[6:-1]) if asked and self.headers["If-Range"] == tag else 0
+        server.starts.append(start)
+        self.send_response(206 if start else 200)
+        self.send_header("ETag", tag)
+        self.send_header("Content-Length", len(content) - start)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        self.end_headers()
+        return self.wfile.write(content[start : server.ends.pop(0) if server.ends else None])
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download.time, "sleep", lambda _: None)
+    with HTTPServer(("127.0.0.1", 0), Handler) as own:
+        own.files, own.starts, own.ends = {}, [], []
+        own.url = f"http://127.0.0.1:{own.server_port}"
+        threading.Thread(target=own.serve_forever, args=[0.01], daemon=True).start()
+        yield own
+        own.shutdown()
+
+
+def test_a_download_goes_on_where_it_broke_off_unless_the_file_has_changed(server, tmp_path):
+    server.files["/a"], server.ends = bytes(range(200)), [50, 90, 90, 90, 90]
+    with pytest.raises(InputError, match=r"broke off.*same command"):
+        download.download(f"{server.url}/a", tmp_path / "a", None)
+    assert server.starts == [0, 50, 90, 90, 90]
+    server.files["/a"] = changed = bytes(range(50, 250))
+    download.download(f"{server.url}/a", tmp_path / "a", hashlib.sha256(changed).hexdigest())
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [changed]
+
+
+def archive(kind, name, link=None):
+    memory = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(memory, "w") as zipped:
+            zipped.writestr(name, "x")
+    else:
+        with tarfile.open(fileobj=memory, mode="w:gz") as tarred:
+            entry = tarfile.TarInfo(name)
+            entry.type, entry.linkname = (tarfile.SYMTYPE, link) if link else (tarfile.REGTYPE, "")
+            tarred.addfile(entry)
+    return memory.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "message"),
+    [
+        (archive("zip", "../../../escaped"), {}, "outside its folder"),
+        (archive("tar", "a/../../../../escaped"), {}, "outside its folder"),
+        (archive("tar", "link", "../../.."), {}, "cannot be unpacked safely"),
+        (b"<html>Sign in</html>", {}, "is no zip, tar or video"),
+        (archive("zip", "a"), {"sha256": "0" * 64}, "has the SHA-256"),
+        (None, {}, "404"),
+    ],
+    ids=["zip", "tar", "link", "page", "checksum", "missing"],
+)
+def test_a_bad_download_is_refused_and_leaves_nothing(server, tmp_path, content, keys, message):
+    server.files["/a"] = content
+    with pytest.raises(InputError, match=message):
+        RemoteScene(Scene(url=f"{server.url}/a", **keys), tmp_path / "downloads").fetch()
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size]
+
+
+def test_scenes_share_one_download_and_a_dry_run_makes_none(server, tmp_path):
+    for name in ("one", "two"):
+        colmap_capture(tmp_path / "source/set" / name)
+    packed = shutil.make_archive(tmp_path / "set", "gztar", tmp_path / "source")
+    server.files["/set.tgz"] = (tmp_path / packed).read_bytes()
+    scenes = {name: {"url": f"{server.url}/set.tgz", "path": name} for name in ("one", "two")}
+    config, target = {"scenes": scenes, "runs": {"a": {}}}, "results/scenes/two/poses.json"
+    assert ("train", "one", "a") in jobs(snakemake(tmp_path, config, "-n"))
+    assert not server.starts
+    assert jobs(snakemake(tmp_path, config, target)) == {("ingest", "two"), ("import_poses", "two")}
+    assert server.starts == [0]
+
+
+def test_weights_are_fetched_once_and_checked(server, tmp_path, monkeypatch):
+    server.files = {"/backbone.pth": b"1", "/heads.pth": b"2"}
+    sources = {server.url + n: hashlib.sha256(c).hexdigest()[:8] for n, c in server.files.items()}
+    monkeypatch.setattr(weights, "SOURCES", {"vgg": sources})
+    monkeypatch.setenv("NERFCORE_WEIGHTS", str(tmp_path))
+    monkeypatch.delenv("NERFCORE_OFFLINE")
+    weights.fetch_weights(["vgg", "vgg_legacy"])
+    assert [path.read_bytes() for path in weights.weight_files("vgg")] == [b"1", b"2"]
+    assert len(server.starts) == 2
