@@ -1,4 +1,6 @@
 // The bindings of kernels.h.
+#include <algorithm>
+
 #include "binding.h"
 #include "kernels.h"
 
@@ -19,6 +21,17 @@ Shape splat_shape(const Table<T>& splats, int degree = 0) {
   return {int64_t(splats.shape(0)), int64_t(splats.shape(1))};
 }
 
+using Chosen = std::optional<List<const int64_t>>;
+
+Shape only(Shape shape, const Chosen& rows) {
+  if (!rows) return shape;
+  const int64_t *first = rows->data(), count = rows->shape(0);
+  require(
+      std::all_of(first, first + count, [&](int64_t row) { return row >= 0 && row < shape.rows; }),
+      "a chosen row is outside the table");
+  return {count, shape.columns, first};
+}
+
 Camera unpack(const PackedCamera& packed) {
   Camera camera;
   std::memcpy(&camera, packed.data(), sizeof camera);
@@ -28,20 +41,23 @@ Camera unpack(const PackedCamera& packed) {
 void bind_projection(nb::module_& module) {
   define(
       module, "project",
-      +[](Table<const float> splats, int degree, PackedCamera camera, Screen<float> out) {
-        require(out.shape(0) == splats.shape(0), "one screen row is needed for each splat");
+      +[](Table<const float> splats, Chosen rows, int degree, PackedCamera camera,
+          Screen<float> out) {
+        const Shape shape = only(splat_shape(splats, degree), rows);
+        require(int64_t(out.shape(0)) == shape.rows, "one screen row is needed for each splat");
         nb::gil_scoped_release unlocked;
-        project(splats.data(), splat_shape(splats, degree), degree, unpack(camera), out.data());
+        project(splats.data(), shape, degree, unpack(camera), out.data());
       });
   define(
       module, "project_backward",
-      +[](Table<const float> splats, int degree, PackedCamera camera, Screen<const float> d_screen,
-          Table<float> d_splats) {
-        require(d_screen.shape(0) == splats.shape(0) && same_size(splats, d_splats),
+      +[](Table<const float> splats, Chosen rows, int degree, PackedCamera camera,
+          Screen<const float> d_screen, Table<float> d_splats) {
+        const Shape shape = only(splat_shape(splats, degree), rows);
+        require(int64_t(d_screen.shape(0)) == shape.rows && same_size(splats, d_splats),
                 "the gradients must match the splats");
         nb::gil_scoped_release unlocked;
-        project_backward(splats.data(), splat_shape(splats, degree), degree, unpack(camera),
-                         d_screen.data(), d_splats.data());
+        project_backward(splats.data(), shape, degree, unpack(camera), d_screen.data(),
+                         d_splats.data());
       });
 }
 
@@ -59,14 +75,15 @@ void bind_blend(nb::module_& module) {
   define(
       module, "rasterize_backward",
       +[](Screen<const float> screen, const Tiles& tiles, Image<const float> image,
-          Image<const float> d_image, Screen<float> d_screen) {
+          Image<const float> d_image, bool absolute_pull, Screen<float> d_screen) {
         require(int64_t(screen.shape(0)) == tiles.splat_count &&
                     int(image.shape(0)) == tiles.end_row - tiles.first_row &&
                     int(image.shape(1)) == tiles.width && same_size(image, d_image) &&
                     same_size(screen, d_screen),
                 "the sizes must be those of the forward pass");
         nb::gil_scoped_release unlocked;
-        blend_backward(screen.data(), tiles, image.data(), d_image.data(), d_screen.data());
+        blend_backward(screen.data(), tiles, image.data(), d_image.data(), absolute_pull,
+                       d_screen.data());
       });
 }
 
@@ -93,7 +110,7 @@ void bind_optimizer(nb::module_& module) {
   define(
       module, "adam",
       +[](Table<float> values, Table<float> gradient, Table<float> first, Table<float> second,
-          std::vector<float> rates, std::array<float, 5> step, bool sparse) {
+          Chosen rows, std::vector<float> rates, std::array<float, 5> step, bool sparse) {
         require(
             same_size(values, gradient) && same_size(values, first) && same_size(values, second),
             "the gradient and moments must match the values");
@@ -101,7 +118,7 @@ void bind_optimizer(nb::module_& module) {
                 "rates cover a multiple of 16 columns");
         nb::gil_scoped_release unlocked;
         adam(values.data(), gradient.data(), first.data(), second.data(),
-             {int64_t(values.shape(0)), int64_t(values.shape(1))}, rates.data(),
+             only({int64_t(values.shape(0)), int64_t(values.shape(1))}, rows), rates.data(),
              int64_t(rates.size()), {step[0], step[1], step[2], step[3], step[4]}, sparse);
       });
   define(

@@ -109,6 +109,7 @@ struct PairSums {
   uint8_t* filled;
 };
 
+template <bool AbsolutePull>
 void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, const float* image,
                          const float* d_image, PairSums out) {
   const int64_t begin = tiles.start[tile], end = tiles.blended_end[tile];
@@ -143,6 +144,8 @@ void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, cons
         sums.add(splat, centers.x(block), centers.y(block), alpha, weight, pixel.gradient,
                  pixel.behind);
       }
+      // The compiler then drops the work for them, a sixth of this pass.
+      if constexpr (!AbsolutePull) sums.sum[screen::kAbsX] = sums.sum[screen::kAbsY] = 0.0f;
       store_sums(sums.sum, out.sums + slot * screen::kColumns);
       out.filled[slot] = 1;
     }
@@ -170,15 +173,15 @@ void blend(const float* screen, Tiles& tiles, Color background, float* image) {
 }
 
 void blend_backward(const float* screen, const Tiles& tiles, const float* image,
-                    const float* d_image, float* d_screen) {
+                    const float* d_image, bool absolute_pull, float* d_screen) {
   static thread_local Buffer<float> sums;
   static thread_local Buffer<uint8_t> filled;
   const PairSums pairs{sums.reserve(tiles.pair_count * screen::kColumns),
                        filled.reserve(tiles.pair_count)};
   std::fill_n(pairs.filled, tiles.pair_count, 0);
-  run_tasks(tiles.count(), [&](int64_t i) {
-    blend_tile_backward(screen, tiles, tiles.by_cost[i], image, d_image, pairs);
-  });
+  const auto retrace = absolute_pull ? blend_tile_backward<true> : blend_tile_backward<false>;
+  run_tasks(tiles.count(),
+            [&](int64_t i) { retrace(screen, tiles, tiles.by_cost[i], image, d_image, pairs); });
   run_ranges(tiles.splat_count, 2048, [&](int64_t begin, int64_t end) {
     for (int64_t splat = begin; splat < end; ++splat)
       sum_pairs(screen, tiles, pairs, splat, d_screen);

@@ -10,9 +10,12 @@ namespace nc {
 
 using Color = std::array<float, 3>;
 
-// The size of a table of splat rows.
+// The rows of a table to work on: its first ones, unless others are chosen.
 struct Shape {
   int64_t rows, columns;
+  const int64_t* chosen = nullptr;
+
+  int64_t operator[](int64_t i) const { return chosen ? chosen[i] : i; }
 };
 
 void project(const float* splats, Shape shape, int degree, const Camera& camera, float* screen);
@@ -21,7 +24,7 @@ void project_backward(const float* splats, Shape shape, int degree, const Camera
 
 void blend(const float* screen, Tiles& tiles, Color background, float* image);
 void blend_backward(const float* screen, const Tiles& tiles, const float* image,
-                    const float* d_image, float* d_screen);
+                    const float* d_image, bool absolute_pull, float* d_screen);
 
 struct LossInput {
   const float* image;

@@ -7,7 +7,6 @@ namespace nc {
 namespace {
 
 constexpr int kRowsPerTask = 1024;
-constexpr int kGeometry = 12;  // the columns before the harmonics, rounded up to whole vectors of 4
 
 }  // namespace
 
@@ -18,7 +17,7 @@ void adam(float* values, float* gradient, float* first, float* second, Shape sha
     const Vec idle_slope = sparse ? 0.0f : NAN;  // nothing equals NaN
     for (int64_t row = begin; row < end; ++row) {
       for (int64_t column = 0; column < active; column += kLanes) {
-        const int64_t i = row * shape.columns + column;
+        const int64_t i = shape[row] * shape.columns + column;
         const Vec slope = Vec::load(gradient + i);
         const Mask idle = slope == idle_slope;
         if (!any(select(idle, 0.0f, 1.0f) > 0.0f)) continue;
@@ -38,10 +37,10 @@ void shrink_backward(const float* splats, Shape shape, float opacity_weight, flo
                      float* d_splats) {
   run_ranges(shape.rows, kRowsPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += kLanes) {
-      Vec row[kGeometry], d_row[kGeometry] = {};
-      consecutive_rows(splats, shape.columns, first, end).load<kGeometry>(row);
+      Vec row[splat::kGeometry], d_row[splat::kGeometry] = {};
+      consecutive_rows(splats, shape.columns, first, end).load<splat::kGeometry>(row);
       add_shrink_gradient(row, opacity_weight, scale_weight, d_row);
-      consecutive_rows(d_splats, shape.columns, first, end).store<kGeometry, true>(d_row);
+      consecutive_rows(d_splats, shape.columns, first, end).store<splat::kGeometry, true>(d_row);
     }
   });
 }
@@ -51,10 +50,10 @@ void perturb(float* splats, Shape shape, float strength, uint32_t key) {
     for (int64_t first = begin; first < end; first += kLanes) {
       const Bits counter = (Bits(lane_numbers()) + uint32_t(first)) * 6u;
       const auto draw = [&](unsigned i) { return to_float(Ints(random_bits(key, counter + i))); };
-      Vec row[kGeometry], noise[3];
+      Vec row[splat::kGeometry], noise[3];
       for (unsigned i = 0; i < 3; ++i) noise[i] = standard_normal(draw(2 * i), draw(2 * i + 1));
       const auto rows = consecutive_rows(splats, shape.columns, first, end);
-      rows.load<kGeometry>(row);
+      rows.load<splat::kGeometry>(row);
       perturb_mean(row, noise, strength);
       rows.store<4>(row);
     }

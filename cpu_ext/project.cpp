@@ -25,13 +25,15 @@ NC_INLINE void prefetch_row(const float* row) {
 }
 
 template <int Degree>
-void project_range(const float* splats, int64_t stride, int64_t begin, int64_t end,
+void project_range(const float* splats, const Shape shape, int64_t begin, int64_t end,
                    const Camera& camera, float* screen) {
   constexpr int kColumns = splat::padded_columns(Degree);
+  const int64_t stride = shape.columns;
   for (int64_t first = begin; first < end; first += kLanes) {
-    const auto rows = consecutive_rows(splats, stride, first, end);
+    const Rows rows(splats, stride, int(std::min<int64_t>(kLanes, end - first)),
+                    [&](int lane) { return shape[first + lane]; });
     for (int64_t i = first + kLanes; i < std::min(end, first + 2 * kLanes); ++i)
-      prefetch_row<kColumns>(splats + i * stride);
+      prefetch_row<kColumns>(splats + shape[i] * stride);
     Vec row[kColumns], out[screen::kColumns];
     rows.template load<kFirstLine>(row);
     const Mask visible = Projection<Vec>(row, camera).write(camera, out);
@@ -54,9 +56,10 @@ bool has_gradient(const float* d_row) {
 }
 
 template <int Degree>
-void project_range_backward(const float* splats, int64_t stride, int64_t begin, int64_t end,
+void project_range_backward(const float* splats, const Shape shape, int64_t begin, int64_t end,
                             const Camera& camera, const float* d_screen, float* d_splats) {
   constexpr int kColumns = splat::padded_columns(Degree);
+  const int64_t stride = shape.columns;
   // Many splats are hidden or outside the view, so lanes are filled with the others alone.
   int64_t chosen[kSplatsPerTask];
   int count = 0;
@@ -66,14 +69,15 @@ void project_range_backward(const float* splats, int64_t stride, int64_t begin, 
   }
   for (int first = 0; first < count; first += kLanes) {
     const int lanes = std::min(kLanes, count - first);
-    const auto index = [&](int lane) { return chosen[first + lane]; };
+    const auto on_screen = [&](int lane) { return chosen[first + lane]; };
+    const auto index = [&](int lane) { return shape[on_screen(lane)]; };
     for (int i = first + kLanes; i < std::min(count, first + 2 * kLanes); ++i) {
-      prefetch_row<kColumns>(splats + chosen[i] * stride);
-      prefetch_row<kColumns>(d_splats + chosen[i] * stride);
+      prefetch_row<kColumns>(splats + shape[chosen[i]] * stride);
+      prefetch_row<kColumns>(d_splats + shape[chosen[i]] * stride);
     }
     Vec row[kColumns], d_out[screen::kColumns], d_row[kColumns];
     Rows(splats, stride, lanes, index).template load<kColumns>(row);
-    Rows(d_screen, screen::kColumns, lanes, index).template load<screen::kColumns>(d_out);
+    Rows(d_screen, screen::kColumns, lanes, on_screen).template load<screen::kColumns>(d_out);
     Projection<Vec>(row, camera).backward(camera, d_out, d_row);
     ViewColor<Degree, Vec>(row, camera).backward(row, d_out + screen::kColor, d_row);
     for (int i = splat::columns(Degree); i < kColumns; ++i) d_row[i] = 0.0f;
@@ -86,7 +90,7 @@ void project_range_backward(const float* splats, int64_t stride, int64_t begin, 
 void project(const float* splats, Shape shape, int degree, const Camera& camera, float* screen) {
   with_degree(degree, [&](auto fixed) {
     run_ranges(shape.rows, kSplatsPerTask, [&](int64_t begin, int64_t end) {
-      project_range<decltype(fixed)::value>(splats, shape.columns, begin, end, camera, screen);
+      project_range<decltype(fixed)::value>(splats, shape, begin, end, camera, screen);
     });
   });
 }
@@ -95,8 +99,8 @@ void project_backward(const float* splats, Shape shape, int degree, const Camera
                       const float* d_screen, float* d_splats) {
   with_degree(degree, [&](auto fixed) {
     run_ranges(shape.rows, kSplatsPerTask, [&](int64_t begin, int64_t end) {
-      project_range_backward<decltype(fixed)::value>(splats, shape.columns, begin, end, camera,
-                                                     d_screen, d_splats);
+      project_range_backward<decltype(fixed)::value>(splats, shape, begin, end, camera, d_screen,
+                                                     d_splats);
     });
   });
 }

@@ -22,11 +22,13 @@ from nerfcore.store.records import Record
 _UNSAVED = {"init_from", "strategy", "segments", "segment_overlap"}
 
 
-def save_splats(path: Path, count: int, degree: int, tables: Iterable[Tensor]) -> None:
+def save_splats(
+    path: Path, count: int, degree: int, tables: Iterable[Tensor], antialiased: bool
+) -> None:
     """`tables` are consecutive rows of the model, `count` in all."""
     parts = (Splats(table.cpu(), degree).parts() for table in tables)
     arrays = (SplatArrays(**{name: a.numpy() for name, a in part.items()}) for part in parts)
-    write_ply_parts(path, count, layout.coefficients(degree), arrays)
+    write_ply_parts(path, count, layout.coefficients(degree), arrays, antialiased)
 
 
 def splats_from(arrays: SplatArrays, device: torch.device) -> Splats:

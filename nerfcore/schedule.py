@@ -18,6 +18,7 @@ class Draw(IntEnum):
     NOISE = 4
     RAYS = 5
     GRID = 6
+    SEEDS = 7
 
 
 def generator(seed: int, draw: Draw, step: int = 0, shard: int = 0) -> np.random.Generator:
@@ -40,5 +41,8 @@ def passes(steps: range, period: int) -> bool:
 
 
 def halvings(run: Run, step: int) -> int:
-    """How often the resolution is still to double. It does so evenly over the first third."""
-    return max(0, run.progressive_resolution - 3 * run.progressive_resolution * step // run.steps)
+    """How often the resolution is still to double."""
+    total, steps = run.progressive_resolution, run.steps
+    if run.progressive_until is None:
+        return max(0, total - 3 * total * step // steps)
+    return max(0, total - int(total * step / (run.progressive_until * steps)))

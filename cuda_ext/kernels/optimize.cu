@@ -3,7 +3,6 @@
 
 namespace nc {
 
-constexpr int kGeometry = 12;  // the columns before the harmonics, rounded up to whole float4s
 constexpr int kMostRates = 64;
 
 struct Rates {
@@ -12,16 +11,16 @@ struct Rates {
 
 // A thread takes one float4 of the first `active` of each row.
 NC_KERNEL(256)
-adam(float4* values, float4* gradient, float4* first, float4* second, i64 rows, int stride,
-     int active, Rates rates, AdamStep step, int sparse) {
+adam(float4* values, float4* gradient, float4* first, float4* second, const i64* rows, i64 count,
+     int stride, int active, Rates rates, AdamStep step, int sparse) {
   // Lanes that read different places of a parameter would take turns.
   NC_SHARED(Rates, shared_rates);
   if (threadIdx.x < kMostRates) shared_rates.of_column[threadIdx.x] = rates.of_column[threadIdx.x];
   __syncthreads();
   const i64 number = thread_number(), row = number / active;
-  if (row >= rows) return;
+  if (row >= count) return;
   const int quad = int(number - row * active);
-  const i64 at = row * stride + quad;
+  const i64 at = (rows ? rows[row] : row) * stride + quad;
   float slope[4], value[4], m[4], v[4];
   load_row<4>(gradient + at, slope);
   const bool idle = slope[0] == 0.0f && slope[1] == 0.0f && slope[2] == 0.0f && slope[3] == 0.0f;
@@ -40,19 +39,19 @@ shrink_backward(const float4* splats, i64 count, int stride, float opacity_weigh
                 float scale_weight, float4* d_splats) {
   const i64 i = thread_number();
   if (i >= count) return;
-  float row[kGeometry], d_row[kGeometry] = {};
-  load_row<kGeometry>(splats + i * stride, row);
+  float row[splat::kGeometry], d_row[splat::kGeometry] = {};
+  load_row<splat::kGeometry>(splats + i * stride, row);
   add_shrink_gradient(row, opacity_weight, scale_weight, d_row);
-  add_to_row<kGeometry>(d_row, d_splats + i * stride);
+  add_to_row<splat::kGeometry>(d_row, d_splats + i * stride);
 }
 
 NC_KERNEL(256) perturb(float4* splats, i64 count, int stride, float strength, unsigned key) {
   const i64 i = thread_number();
   if (i >= count) return;
   const auto draw = [&](unsigned k) { return to_float(random_bits(key, unsigned(i) * 6u + k)); };
-  float row[kGeometry], noise[3];
+  float row[splat::kGeometry], noise[3];
   for (unsigned k = 0; k < 3; ++k) noise[k] = standard_normal(draw(2 * k), draw(2 * k + 1));
-  load_row<kGeometry>(splats + i * stride, row);
+  load_row<splat::kGeometry>(splats + i * stride, row);
   perturb_mean(row, noise, strength);
   store_row<4>(row, splats + i * stride);
 }

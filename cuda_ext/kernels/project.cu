@@ -4,7 +4,6 @@
 
 namespace nc {
 
-constexpr int kGeometry = 12;  // the columns before the harmonics, rounded up to whole float4s
 constexpr int kScreenStride = screen::kColumns / 4;
 
 template <int Degree>
@@ -13,9 +12,9 @@ constexpr int kActive = (splat::columns(Degree) + 3) / 4 * 4;
 template <int Degree>
 NC_INLINE void project_one(const float4* source, const Camera& camera, float4* target) {
   float row[kActive<Degree>], out[screen::kColumns];
-  load_row<kGeometry>(source, row);
+  load_row<splat::kGeometry>(source, row);
   if (Projection<float>(row, camera).write(camera, out)) {
-    load_row<kActive<Degree>, kGeometry>(source, row);
+    load_row<kActive<Degree>, splat::kGeometry>(source, row);
     const ViewColor<Degree, float> view(row, camera);
     for (int c = 0; c < 3; ++c) out[screen::kColor + c] = view.color[c];
   } else {
@@ -28,18 +27,19 @@ template <int Degree>
 NC_INLINE void project_one_backward(const float4* source, const Camera& camera, const float* d_out,
                                     float4* target) {
   float row[kActive<Degree>], d_row[kActive<Degree>] = {};
-  load_row<kGeometry>(source, row);
+  load_row<splat::kGeometry>(source, row);
   Projection<float>(row, camera).backward(camera, d_out, d_row);
-  load_row<kActive<Degree>, kGeometry>(source, row);
+  load_row<kActive<Degree>, splat::kGeometry>(source, row);
   ViewColor<Degree, float>(row, camera).backward(row, d_out + screen::kColor, d_row);
   add_to_row<kActive<Degree>>(d_row, target);
 }
 
 NC_KERNEL(128)
-project(const float4* splats, i64 count, int stride, int degree, Camera camera, float4* screen) {
+project(const float4* splats, const i64* rows, i64 count, int stride, int degree, Camera camera,
+        float4* screen) {
   const i64 i = thread_number();
   if (i >= count) return;
-  const float4* source = splats + i * stride;
+  const float4* source = splats + (rows ? rows[i] : i) * stride;
   float4* target = screen + i * kScreenStride;
   if (degree == 0) project_one<0>(source, camera, target);
   if (degree == 1) project_one<1>(source, camera, target);
@@ -48,8 +48,8 @@ project(const float4* splats, i64 count, int stride, int degree, Camera camera, 
 }
 
 NC_KERNEL(128)
-project_backward(const float4* splats, i64 count, int stride, int degree, Camera camera,
-                 const float4* d_screen, float4* d_splats) {
+project_backward(const float4* splats, const i64* rows, i64 count, int stride, int degree,
+                 Camera camera, const float4* d_screen, float4* d_splats) {
   const i64 i = thread_number();
   if (i >= count) return;
   float d_out[screen::kColumns];
@@ -57,8 +57,8 @@ project_backward(const float4* splats, i64 count, int stride, int degree, Camera
   bool moves = false;
   for (int column = 0; column < screen::kWeight; ++column) moves |= d_out[column] != 0.0f;
   if (!moves) return;
-  const float4* source = splats + i * stride;
-  float4* target = d_splats + i * stride;
+  const float4* source = splats + (rows ? rows[i] : i) * stride;
+  float4* target = d_splats + (rows ? rows[i] : i) * stride;
   if (degree == 0) project_one_backward<0>(source, camera, d_out, target);
   if (degree == 1) project_one_backward<1>(source, camera, d_out, target);
   if (degree == 2) project_one_backward<2>(source, camera, d_out, target);

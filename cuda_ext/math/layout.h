@@ -10,6 +10,7 @@ namespace nc {
 
 namespace splat {
 enum { kMean = 0, kLogScale = 3, kRotation = 6, kOpacityLogit = 10, kHarmonics = 11 };
+constexpr int kGeometry = 12;  // the columns before the harmonics, rounded up to whole vectors of 4
 
 constexpr int coefficients(int degree) { return (degree + 1) * (degree + 1); }
 constexpr int columns(int degree) { return kHarmonics + 3 * coefficients(degree); }
@@ -30,6 +31,8 @@ struct Camera {
   float fx, fy, cx, cy;
   float width, height;
   float near;
+  float dilation;
+  float antialiased;  // 0 or 1
 };
 
 constexpr float kLog2E = 1.44269504089f;

@@ -3,9 +3,9 @@
 
 namespace nc {
 
-constexpr float kDilation = 0.3f;
 // The Jacobian is taken no further out than this many half-widths of the image.
 constexpr float kJacobianLimit = 1.3f;
+constexpr float kLeastAreaShare = 1e-6f;  // which already makes any splat too faint to draw
 
 template <class T>
 struct Projection {
@@ -22,7 +22,7 @@ struct Projection {
   T opacity;
 
   NC_INLINE Projection(const T* row, const Camera& camera) : rotation(row + splat::kRotation) {
-    const float* view = camera.rotation;
+    const float *view = camera.rotation, dilation = camera.dilation;
     const T* mean = row + splat::kMean;
     T point[3];
     for (int i = 0; i < 3; ++i) {
@@ -45,16 +45,20 @@ struct Projection {
       for (int j = 0; j < 3; ++j)
         axes[i][j] = scale[j] * (jacobian[i][0] * r[0][j] + jacobian[i][1] * r[1][j] +
                                  jacobian[i][2] * r[2][j]);
-      variance[i] = dot3(axes[i], axes[i]) + kDilation;
+      variance[i] = dot3(axes[i], axes[i]) + dilation;
     }
     // As a sum of squares, since xx * yy - xy * xy cancels for a needle.
-    T determinant = kDilation * (variance[0] + variance[1] - kDilation);
-    for (int j = 0; j < 3; ++j) determinant += cross(j, (j + 1) % 3) * cross(j, (j + 1) % 3);
-    inverse_determinant = 1.0f / determinant;
+    T undilated = cross(0, 1) * cross(0, 1);
+    undilated += cross(1, 2) * cross(1, 2) + cross(2, 0) * cross(2, 0);
+    inverse_determinant = 1.0f / (undilated + dilation * (variance[0] + variance[1] - dilation));
     conic[0] = variance[1] * inverse_determinant;
     conic[1] = -dot3(axes[0], axes[1]) * inverse_determinant;
     conic[2] = variance[0] * inverse_determinant;
-    opacity = sigmoid(row[splat::kOpacityLogit]);
+    opacity = own_opacity = sigmoid(row[splat::kOpacityLogit]);
+    if (camera.antialiased != 0.0f) {
+      area_share = max(undilated * inverse_determinant, T(kLeastAreaShare));
+      opacity = own_opacity * sqrt(area_share);
+    }
   }
 
   // Fills a screen row but for its colour, and returns whether the splat can touch the image.
@@ -77,17 +81,24 @@ struct Projection {
   // Sets the gradient of the mean, scale, rotation and opacity from that of the screen row.
   NC_INLINE void backward(const Camera& camera, const T* d_screen, T* d_row) const {
     using namespace screen;
-    d_row[splat::kOpacityLogit] = d_screen[kOpacity] * opacity * (1.0f - opacity);
+    const float dilation = camera.dilation;
+    d_row[splat::kOpacityLogit] = d_screen[kOpacity] * opacity * (1.0f - own_opacity);
 
     // d_axes = -2 Q G (Q axes). Q axes is written with cross products, again so that needles don't
     // cancel.
-    const T g_xx = d_screen[kConicXX], g_xy = 0.5f * d_screen[kConicXY], g_yy = d_screen[kConicYY];
+    T g_xx = d_screen[kConicXX], g_xy = 0.5f * d_screen[kConicXY], g_yy = d_screen[kConicYY];
+    if (camera.antialiased != 0.0f) {  // area_share = det(I - dilation Q)
+      const T pull = -0.5f * dilation * d_screen[kOpacity] * opacity / area_share;
+      g_xx += pull * (1.0f - dilation * conic[2]);
+      g_xy += pull * dilation * conic[1];
+      g_yy += pull * (1.0f - dilation * conic[0]);
+    }
     T d_axes[2][3];
     for (int j = 0; j < 3; ++j) {
       const int k = (j + 1) % 3, l = (j + 2) % 3;
-      const T u = (kDilation * axes[0][j] + axes[1][k] * cross(j, k) + axes[1][l] * cross(j, l)) *
+      const T u = (dilation * axes[0][j] + axes[1][k] * cross(j, k) + axes[1][l] * cross(j, l)) *
                   inverse_determinant;
-      const T v = (kDilation * axes[1][j] - axes[0][k] * cross(j, k) - axes[0][l] * cross(j, l)) *
+      const T v = (dilation * axes[1][j] - axes[0][k] * cross(j, k) - axes[0][l] * cross(j, l)) *
                   inverse_determinant;
       const T gu = g_xx * u + g_xy * v, gv = g_xy * u + g_yy * v;
       d_axes[0][j] = -2.0f * (conic[0] * gu + conic[1] * gv);
@@ -124,7 +135,8 @@ struct Projection {
   }
 
  private:
-  T inverse_determinant;
+  T inverse_determinant, own_opacity;
+  T area_share = T(1.0f);  // the square of the splat's area over its dilated area
 
   NC_INLINE T cross(int j, int k) const {
     return axes[0][j] * axes[1][k] - axes[1][j] * axes[0][k];

@@ -53,10 +53,10 @@ class ViewSampler:
         # With nothing left to load, a second thread would only take time from the kernels.
         yield from map(self._batch, schedule)
 
-    def rows(self, number: int, rows: range, reduction: int) -> View:
-        """Some rows of a reduced view. Unless it is to stay in memory, no others are read."""
-        if self.all_fit or reduction > 1:
-            return self._view(number).reduced(reduction).cropped(rows)
+    def rows(self, number: int, rows: range, stride: int, phase: int) -> View:
+        """Some rows of a sampled view. Unless it is to stay in memory, no others are read."""
+        if self.all_fit or stride > 1:
+            return self._view(number).sampled(stride, phase).cropped(rows)
         return self._cache.read(number, rows)
 
     def _batch(self, steps: range) -> list[View]:

@@ -52,6 +52,7 @@ class _Views:
         for name, mask in self._poses.get("masks", {}).items():
             photos[name] = replace(photos[name], mask=mask, mask_sha256=None)
         self._photos = [photos[name] for name in names]
+        _require_split(capture, settings.protocol, self._poses)
         self._upright = set(self._poses["upright"])
         self._held_out = set(self._poses["held_out"] or names[::_HOLD_OUT_EVERY])
         self._channels = 4 if any(photo.has_alpha for photo in self._photos) else 3
@@ -102,6 +103,18 @@ class _Views:
         (fx, fy), (cx, cy) = lens.focal.tolist(), lens.principal.tolist()
         camera = Camera(*lens.size, fx, fy, cx, cy, pose[:, :3], pose[:, 3], time=time)
         return writer.Picture(photo.name, camera, photo.name in self._held_out, pixels, valid)
+
+
+def _require_split(capture: Path, protocol: str | None, poses: Record) -> None:
+    has_test = poses.get("split_file") == "transforms_test.json"
+    if (protocol in ("blender", "dnerf") and not has_test) or (
+        protocol == "meganerf" and not poses["held_out"]
+    ):
+        raise InputError(
+            capture,
+            f"lacks the views that `protocol: {protocol}` scores",
+            "Add them, or remove that key",
+        )
 
 
 def build_cache(

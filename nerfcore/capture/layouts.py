@@ -1,12 +1,16 @@
 """Which poses a capture holds, by the names of its files."""
 
+import logging
 import re
 from collections import Counter
 from pathlib import Path
 from posixpath import basename, dirname
 from typing import Literal
 
+from nerfcore.capture.files import PICTURES, suffix
 from nerfcore.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Kind = Literal["photos", "colmap", "blender", "transforms", "llff", "meganerf"]
 
@@ -24,11 +28,10 @@ def find_poses(root: Path, names: list[str], wanted: str) -> tuple[Kind, list[st
     if wanted == "estimate":
         return "photos", []
     top = {name for name in names if "/" not in name}
-    clouds = sorted(name for name in top if name.endswith(".ply"))
     found: dict[Kind, list[str]] = {  # the most complete kind first
         "blender": [name for name in _BLENDER_FILES if {name, _BLENDER_FILES[0]} <= top],
         "colmap": _colmap_files(names),
-        "transforms": ["transforms.json", *clouds] if "transforms.json" in top else [],
+        "transforms": [*top & {"transforms.json"}],
         "llff": [*top & {"poses_bounds.npy"}],
         "meganerf": [name for name in names if _MEGANERF_FILE.fullmatch(name)],
     }
@@ -38,12 +41,15 @@ def find_poses(root: Path, names: list[str], wanted: str) -> tuple[Kind, list[st
     if wanted != "auto":
         raise InputError(root, f"holds no `{wanted}` poses", "Add them, or change `poses`")
     strays = ("transforms.json", "poses_bounds.npy", *_BLENDER_FILES)
-    if stray := next((name for name in names if basename(name) in strays), None):
-        raise InputError(
-            root / stray,
-            "lies in a sub-folder" if "/" in stray else f"has no {_BLENDER_FILES[0]} beside it",
-            "Name the folder of a whole dataset, or set `poses: estimate` on the scene",
-        )
+    pictures = [name for name in names if suffix(name) in PICTURES]
+    for stray in (name for name in names if basename(name) in strays):
+        if all(name.startswith(dirname(stray)) for name in pictures):
+            raise InputError(
+                root / stray,
+                "lies in a sub-folder" if "/" in stray else f"has no {_BLENDER_FILES[0]} beside it",
+                "Name the folder of a whole dataset, or set `poses: estimate` on the scene",
+            )
+        log.warning("%s is not used, as it lies in a sub-folder", root / stray)
     return "photos", []
 
 

@@ -49,7 +49,10 @@ def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene
     }
     remarks = dict.fromkeys(used, "") | remarks | posed.remarks
     pose_files = dict.fromkeys(inventory.pose_files, "a pose file, not a photo")
-    write_text(scene.images, _account(remarks, pose_files | posed.left_out | inventory.skipped))
+    masks = dict.fromkeys(posed.details.get("masks", {}).values(), "a mask")
+    write_text(
+        scene.images, _account(remarks, pose_files | posed.left_out | inventory.skipped | masks)
+    )
     POSES.write(
         scene.poses,
         {

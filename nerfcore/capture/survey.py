@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from posixpath import normpath, splitext
@@ -14,8 +15,9 @@ from nerfcore.errors import InputError
 from nerfcore.store.records import digest
 
 _PHOTO_FOLDER = re.compile(r"images(?:_(\d+))?/")
+_LONGEST_LIVE_BYTES = 12 << 20
 # Nobody misses these.
-_EXPECTED = "hidden", "a smaller or larger copy", "the clip of a live photo", "a mask"
+_EXPECTED = "hidden", "a smaller or larger copy", "a mask"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,12 @@ class Survey:
     def identity(self) -> str:
         """Changes when a picture or a pose file is added, removed or written to."""
         names = [*self.photos, *self.pose_files, *self.videos, *self.masks.values()]
+        if self.kind == "transforms":  # it may name any of them
+            names += [
+                n
+                for n, why in self.others.items()
+                if why.startswith("a mask") or n.endswith(".ply")
+            ]
         stats = [(name, os.stat(f"{self.root}/{name}")) for name in names]  # noqa: PTH116 (faster)
         missed = [name for name, reason in self.others.items() if may_be_missed(name, reason)]
         return digest([*((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats), *missed])
@@ -40,8 +48,10 @@ class Survey:
     @property
     def lacks_points(self) -> bool:
         """Whether it has poses of a real scene, and no cloud to start from."""
-        bare = self.kind == "transforms" and len(self.pose_files) == 1
-        return bare or self.kind in ("llff", "meganerf")
+        if self.kind == "transforms":
+            with suppress(OSError):
+                return b'"ply_file_path"' not in (self.root / self.pose_files[0]).read_bytes()
+        return self.kind in ("llff", "meganerf")
 
 
 def survey_capture(root: Path, settings: SceneSettings) -> Survey:
@@ -57,9 +67,12 @@ def survey_capture(root: Path, settings: SceneSettings) -> Survey:
     kind, pose_files = find_poses(root, plain, settings.poses)
     pictures = [name for name in plain if suffix(name) in PICTURES]
     folder = _photo_folder(root, pictures, kind, settings.images)
+    anywhere = kind == "transforms" and not settings.images  # it may list photos of any folder
     stills = {splitext(name)[0] for name in pictures}
 
-    reasons = {name: files[name] or _why_not(name, kind, folder, stills) for name in files}
+    reasons = {
+        name: files[name] or _why_not(name, kind, folder, stills, anywhere) for name in files
+    }
     for name in pose_files:
         del reasons[name]
     subjects = [name for name, reason in reasons.items() if not reason]
@@ -68,9 +81,13 @@ def survey_capture(root: Path, settings: SceneSettings) -> Survey:
     for name in all_masks:
         is_copy = re.search(r"masks?_\d+/", name) or settings.masks == "none"
         reasons[name] = "a mask" if name in used or is_copy else "a mask that fits no photo's name"
+    for name in subjects:
+        has_still = suffix(name) in VIDEOS and splitext(name)[0] in stills
+        if has_still and len(stills) > 10 and (root / name).stat().st_size < _LONGEST_LIVE_BYTES:
+            reasons[name] = "taken for the clip of a live photo; if it is none, rename it"
     others = {name: reason for name, reason in reasons.items() if reason}
     photos = [name for name in subjects if name not in others and suffix(name) in PICTURES]
-    videos = [name for name in subjects if suffix(name) in VIDEOS]
+    videos = [name for name in subjects if name not in others and suffix(name) in VIDEOS]
     if not photos and not videos:
         example = next((f" ({name}: {reason})" for name, reason in others.items()), "")
         raise InputError(
@@ -94,7 +111,7 @@ def _photo_folder(root: Path, pictures: list[str], kind: Kind, wanted: str | Non
     return found[min(found)]
 
 
-def _why_not(name: str, kind: Kind, folder: str, stills: set[str]) -> str | None:
+def _why_not(name: str, kind: Kind, folder: str, stills: set[str], anywhere: bool) -> str | None:
     ending = suffix(name)
     if ending in UNDEVELOPED:
         is_developed = splitext(name)[0] in stills
@@ -104,12 +121,11 @@ def _why_not(name: str, kind: Kind, folder: str, stills: set[str]) -> str | None
     if ending not in PICTURES and ending not in VIDEOS:
         return "not a photo"
     if not name.startswith(folder):
-        if _PHOTO_FOLDER.match(name):
+        original = folder + splitext(name)[0].partition("/")[2]
+        if _PHOTO_FOLDER.match(name) and (kind != "photos" or original in stills):
             return "a smaller or larger copy"
-        if kind != "transforms":  # which may list photos anywhere
+        if not anywhere:
             return f"outside {folder}"
-    if ending in VIDEOS and splitext(name)[0] in stills:
-        return "the clip of a live photo"
     if ending in VIDEOS and kind != "photos":
         return "a video, for which there are no poses"
     if name.encode(errors="replace").decode() != name:

@@ -18,7 +18,7 @@ Output = Annotated[Path, typer.Argument(help="The study's output folder.")]
 Rows = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[SCENE/RUN]...", help="Default: the study's, and any others that are scored."
+        metavar="[SCENE/RUN]...", help="Default: the last study's, or else all that are scored."
     ),
 ]
 

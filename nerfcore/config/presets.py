@@ -30,12 +30,15 @@ _QUICK_FIELD: Keys = {
 _QUICK_HASH: Keys = {"hash_levels": 12, "hash_log2_size": 17, "hash_resolution": 1024}
 _QUICK_MLP: Keys = {"mlp_depth": 4, "mlp_width": 128}
 
+_PAPER: dict[str, Keys] = {
+    "voxels": {"lr": 0.1, "progressive_resolution": 2},
+    "mlp": {"steps": 50_000, "target_samples": 1 << 16, "lr": 5e-4},
+    "dynamic": {"steps": 30_000, "progressive_resolution": 5},
+}
+
 PRESETS: dict[str, dict[str, Keys]] = {
-    "full": {
-        "voxels": {"lr": 0.1, "progressive_resolution": 2},
-        "mlp": {"steps": 50_000, "target_samples": 1 << 16, "lr": 5e-4},
-        "dynamic": {"steps": 30_000, "progressive_resolution": 5},
-    },
+    "paper": _PAPER,
+    "full": _PAPER,
     "quick": {
         "splat": {
             "steps": 6000,

@@ -25,7 +25,7 @@ class Run(Settings):
     model: Literal["splat", "hashgrid", "voxels", "mlp", "dynamic"] = Field(
         "splat", description="What is trained"
     )
-    preset: Literal["full", "quick"] = Field("full", description="Other keys override it")
+    preset: Literal["full", "quick", "paper"] = Field("full", description="Other keys override it")
     scenes: tuple[str, ...] | None = Field(
         None, min_length=1, description="The scenes to run on; all, if left out"
     )
@@ -55,7 +55,10 @@ class Run(Settings):
     checkpoint_every: int = Field(1000, ge=1, description="Steps between checkpoints")
     cache_memory_mb: int = Field(2048, ge=1, description="Most MiB of pixels held in memory")
     progressive_resolution: int = Field(
-        0, ge=0, le=8, description="Start this many halvings coarser, and double up to steps / 3"
+        0, ge=0, le=8, description="Start this many halvings coarser, and double evenly"
+    )
+    progressive_until: float | None = Field(
+        None, gt=0, lt=1, description="When that ends, as a share of `steps`. Unset: 1/3"
     )
     init_from: str | None = Field(
         None, min_length=1, description="Start from this run's model on the scene, or this file"
@@ -119,6 +122,9 @@ class SplatRun(Run):
     random_points: int = Field(
         100_000, ge=1, description="Size of the starting cloud where the scene has no points"
     )
+    seed_points: int = Field(
+        0, ge=0, description="Add so many to the start, where the photos show something"
+    )
     densify: Literal["classic", "mcmc", "none"] = Field(
         "classic", description="`classic` clones, splits and prunes; `none` keeps the start"
     )
@@ -138,7 +144,20 @@ class SplatRun(Run):
         False, description="Classic: share the room under the cap among all densifications"
     )
     opacity_resets: int = Field(4, ge=0, description="Classic: resets while densifying")
+    prune_weight: float = Field(
+        0, ge=0, description="Classic: drop a splat that gives fewer pixels than this, where seen"
+    )
+    sparse_adam: bool = Field(
+        False, description="Step only what a view touched, and skip clusters outside it"
+    )
+    sh_every: int = Field(1, ge=1, description="Updates between those of the higher harmonics")
+    exposure: bool = Field(
+        False, description="Fit each training photo's exposure and white balance"
+    )
+    refine_cameras: bool = Field(False, description="Fit a small correction to each training pose")
+    antialiased: bool = Field(False, description="Fade splats as far as dilation widens them")
     ssim_weight: float = Field(0.2, ge=0, le=1, description="The rest of the loss is L1")
+    momentum: float = Field(0.9, ge=0, lt=1, description="Adam's β₁")
     position_lr: float = Field(1.6e-4, gt=0, description="At the start, in scene extents")
     position_lr_final: float = Field(1.6e-6, gt=0, description="At the end, in scene extents")
     scale_lr: float = Field(5e-3, ge=0, description="Of log scales")
@@ -146,3 +165,6 @@ class SplatRun(Run):
     opacity_lr: float = Field(0.05, ge=0, description="Of opacity logits")
     color_lr: float = Field(2.5e-3, ge=0, description="Of the constant harmonic")
     sh_lr: float = Field(1.25e-4, ge=0, description="Of the higher harmonics")
+    rate_decay: float = Field(
+        1, gt=0, le=1, description="Over the second half, those five rates fall to this share"
+    )

@@ -107,6 +107,11 @@ class Scene(SceneSettings):
                 raise ValueError(f"`protocol: {name}` decides `{key}`: remove one of the two")
         return given | fixed
 
+    @property
+    def likely_size(self) -> int:
+        """Of the longest side in training, before any photo has been opened."""
+        return 1600 if self.protocol else min(self.max_size, 8000 // self.downscale)
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.path is None and self.url is None) == (self.builtin is None):

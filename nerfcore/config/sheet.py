@@ -11,7 +11,7 @@ from nerfcore.config.text import read_text
 from nerfcore.errors import InputError
 
 _NAME_COLUMNS = "scene", "name"
-_REMARK_COLUMNS = "note", "notes", "comment", "comments", "description"
+_REMARK_COLUMNS = "note", "notes", "comment", "comments", "description", "remarks"
 
 Row = tuple[int, list[str]]  # its line, and its cells
 

@@ -41,7 +41,8 @@ class Study:
         """For each run that differs from others in its seed alone, the name that they share."""
         alike = defaultdict(list)
         for name, run in self.runs.items():
-            alike[run.model_dump_json(exclude={"seed"})].append(name)
+            stem = re.fullmatch(r"(.*)-seed\d+", name)  # as `seeds` names them
+            alike[stem and stem[1], run.model_dump_json(exclude={"seed"})].append(name)
         families: dict[str, str] = {}
         for names in alike.values():
             if 1 < len(names) == len({self.runs[name].seed for name in names}):

@@ -1,6 +1,7 @@
 """Drawing a saved model of any kind."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,7 +15,7 @@ from nerfcore.kernels.interface import Color, Kernels
 from nerfcore.models import field_from, splats_from
 from nerfcore.parallel.segments.fused_field import FusedField
 from nerfcore.store.field_file import is_fused, open_field
-from nerfcore.store.ply import PlyFile, SplatArrays
+from nerfcore.store.ply import PlyFile, SplatArrays, is_antialiased
 from nerfcore.store.records import Record
 
 LARGE_BYTES = 2 << 30
@@ -31,10 +32,12 @@ class Drawing(ABC):
 
 
 class SplatDrawing(Drawing):
-    def __init__(self, splats: SplatArrays, kernels: Kernels) -> None:
+    def __init__(self, splats: SplatArrays, kernels: Kernels, antialiased: bool) -> None:
         self._splats, self._kernels = splats_from(splats, kernels.device), kernels
+        self._antialiased = antialiased
 
     def _screen(self, camera: Camera) -> Tensor:
+        camera = replace(camera, antialiased=self._antialiased)
         return self._kernels.project(self._splats.table, camera, self._splats.degree)
 
     def _blend(self, screen: Tensor, camera: Camera, background: Color) -> Tensor:
@@ -63,7 +66,9 @@ class LargeSplatDrawing(SplatDrawing):
         screens = []
         for first in range(0, max(self._file.count, 1), self._size):
             rows = self._file.read(slice(first, first + self._size))
-            screen = SplatDrawing(rows, self._kernels)._screen(camera)
+            screen = SplatDrawing(rows, self._kernels, is_antialiased(self._file.path))._screen(
+                camera
+            )
             screens.append(screen[screen[:, layout.OPACITY] > 0])
         return torch.cat(screens)
 
@@ -98,4 +103,4 @@ def open_drawing(model: Path, kernels: Kernels, training: Record) -> Drawing:
     parts = training["world_size"] if sharded else len(training.get("segments", [model]))
     if parts > 1 and model.stat().st_size > LARGE_BYTES:
         return LargeSplatDrawing(PlyFile(model), parts, kernels)
-    return SplatDrawing(PlyFile(model).read(slice(None)), kernels)
+    return SplatDrawing(PlyFile(model).read(slice(None)), kernels, is_antialiased(model))

@@ -35,3 +35,10 @@ def ssim(render: Picture, truth: Picture, valid: Valid) -> float:
         )
         scores.append((light * structure)[valid].mean())
     return float(np.mean(scores))
+
+
+def with_fitted_exposure(render: Picture, truth: Picture, valid: Valid) -> Picture:
+    """Each channel times the gain that fits it best. That looks at the truth, so it flatters."""
+    ours, theirs = render[valid].astype(np.float64), truth[valid]
+    gains = (ours * theirs).sum(axis=0) / np.square(ours).sum(axis=0).clip(min=1)
+    return np.asarray(np.rint(render * gains).clip(0, 255), np.uint8)

@@ -20,7 +20,7 @@ from nerfcore.errors import InputError
 from nerfcore.evaluate.borders import Borders
 from nerfcore.evaluate.drawing import FieldDrawing, open_drawing
 from nerfcore.evaluate.lpips import SMALLEST_SIDE, Lpips
-from nerfcore.evaluate.metrics import SSIM_METHOD, Picture, Valid, psnr, ssim
+from nerfcore.evaluate.metrics import SSIM_METHOD, Picture, Valid, psnr, ssim, with_fitted_exposure
 from nerfcore.geometry.view import View
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.parallel.segments.fused_field import FusedField
@@ -78,7 +78,9 @@ def evaluate(
     if not any(folder.masks.iterdir()):
         folder.masks.rmdir()
 
-    means = {key: fmean(view[key] for view in views) for key in ("psnr", "ssim", *scores)}
+    means = {
+        key: fmean(view[key] for view in views) for key in ("psnr", "ssim", "psnr_fitted", *scores)
+    }
     field = drawing.field if isinstance(drawing, FieldDrawing) else None
     protocol = cache.protocol | {
         "background": "white" if cache.has_alpha else "black",
@@ -139,6 +141,7 @@ def _scores(render: Picture, truth: Picture, valid: Valid) -> Record:
     return {
         "psnr": psnr(render, truth, valid),
         "ssim": ssim(render, truth, valid),
+        "psnr_fitted": psnr(with_fitted_exposure(render, truth, valid), truth, valid),
         "valid_share": float(valid.mean()),
         "render_sha256": hashlib.sha256(render.tobytes()).hexdigest(),
         "truth_sha256": hashlib.sha256(truth.tobytes()).hexdigest(),

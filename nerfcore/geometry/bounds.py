@@ -7,6 +7,7 @@ import numpy as np
 
 from nerfcore.geometry.camera import Camera, Float64
 
+FEWEST_POINTS = 16  # that say anything of where a scene is
 _SAMPLED_POINTS = 2000
 _SAMPLED_CAMERAS = 200
 

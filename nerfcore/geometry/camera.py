@@ -25,6 +25,8 @@ class Camera:
     translation: Float64  # (3,)
     near: float = 0.2  # nothing closer is drawn
     time: float | None = None  # from 0 to 1, in a scene that moves
+    dilation: float = 0.3  # square pixels, added to the variance of every splat
+    antialiased: bool = False  # whether splats grow fainter as dilation widens them
 
     @classmethod
     def looking_at(
@@ -51,8 +53,8 @@ class Camera:
         scale = longest_side / max(self.width, self.height)
         width, height = (max(1, round(scale * side)) for side in (self.width, self.height))
         x, y = width / self.width, height / self.height
-        lens = x * self.fx, y * self.fy, x * self.cx, y * self.cy
-        return Camera(width, height, *lens, self.rotation, self.translation, self.near, self.time)
+        fx, fy, cx, cy = x * self.fx, y * self.fy, x * self.cx, y * self.cy
+        return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
 
     def pixel_rays(self) -> Float64:
         """(height, width, 3), in the camera's axes, at a depth of 1."""
@@ -73,6 +75,13 @@ class Camera:
         fx, fy, cx, cy = (length / factor for length in (self.fx, self.fy, self.cx, self.cy))
         width, height = self.width // factor, self.height // factor
         return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
+
+    def sampled(self, stride: int, phase: int) -> "Camera":
+        """For one pixel of each square, the `phase`-th, which it draws as this camera does."""
+        stride = min(stride, self.width, self.height)
+        row, column = divmod(phase % stride**2, stride)
+        cx, cy = (self.cx - column - 0.5) / stride + 0.5, (self.cy - row - 0.5) / stride + 0.5
+        return replace(self.reduced(stride), cx=cx, cy=cy, dilation=self.dilation / stride**2)
 
     def project(self, points: Float64) -> tuple[Float64, NDArray[np.bool_]]:
         """The pixel coordinates (N, 2) of points (N, 3), and which of them are in view."""

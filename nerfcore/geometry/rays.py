@@ -52,7 +52,6 @@ class Rays(_Rows):
 class RayBlock(_Rows):
     """Rays to train on, drawn independently of each other: any prefix is a fair batch."""
 
-    COLUMNS = 14
     share: range | None = None  # their places in the whole block, if other ranks have the rest
 
     @property

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nerfcore.geometry.bounds import Bounds, distances_seen, framed_radius
+from nerfcore.geometry.bounds import FEWEST_POINTS, Bounds, distances_seen, framed_radius
 from nerfcore.geometry.camera import Camera, Float64
 
-_FEWEST_POINTS = 16
 _MOST_LEVELS = 8
 
 
@@ -47,8 +46,8 @@ def field_space(
     centers = np.array([camera.center for camera in cameras])
     center, radius = bounds.center, 1.05 * framed_radius(cameras, bounds)
     near, beyond = 0.1 * bounds.depth, 2 * bounds.depth
-    if len(points) >= _FEWEST_POINTS:
-        main = points if focus is None or len(focus) < _FEWEST_POINTS else focus
+    if len(points) >= FEWEST_POINTS:
+        main = points if focus is None or len(focus) < FEWEST_POINTS else focus
         trim, margin = (0.005, 1.25) if cut_out else (0.03, 1.05)
         low, high = np.quantile(main, [trim, 1 - trim], axis=0)
         if radius_of_points := margin * float((high - low).max()) / 2:

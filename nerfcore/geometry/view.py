@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from PIL import Image
 
 from nerfcore.geometry.camera import Camera
 
@@ -19,23 +18,23 @@ class View:
     valid: torch.Tensor | None
     valid_count: int  # of pixels, in the whole image
 
-    def reduced(self, factor: int) -> "View":
-        """With each square of pixels averaged into one."""
-        factor = min(factor, self.camera.width, self.camera.height)
-        if factor == 1:
+    def sampled(self, stride: int, phase: int = 0) -> "View":
+        """One pixel of each square. Unlike their mean, it is what the finished model must show."""
+        stride = min(stride, self.camera.width, self.camera.height)
+        if stride == 1:
             return self
-        camera = self.camera.reduced(factor)
-        width, height = camera.width, camera.height
+        camera = self.camera.sampled(stride, phase)
+        row, column = divmod(phase % stride**2, stride)
 
-        def averaged(picture: torch.Tensor) -> torch.Tensor:
-            whole = 0, 0, width * factor, height * factor
-            return torch.from_numpy(
-                np.array(Image.fromarray(picture.numpy()).reduce(factor, whole))
-            )
+        def picked(picture: torch.Tensor) -> torch.Tensor:
+            grid = picture.numpy()[row::stride, column::stride][: camera.height, : camera.width]
+            whole_pixels = f"V{grid[0, 0].size}"  # copied several times as fast as their bytes
+            copied = np.atleast_3d(grid).view(whole_pixels).copy()
+            return torch.from_numpy(copied.view(np.uint8).reshape(grid.shape))
 
-        valid = None if self.valid is None else (averaged(255 * self.valid) == 255).byte()
-        count = round(self.valid_count * width * height / self.pixels[..., 0].numel())
-        return View(self.name, camera, averaged(self.pixels), valid, count)
+        valid = None if self.valid is None else picked(self.valid)
+        count = camera.width * camera.height if valid is None else np.count_nonzero(valid.numpy())
+        return View(self.name, camera, picked(self.pixels), valid, int(count))
 
     def cropped(self, rows: range) -> "View":
         own = slice(rows.start, rows.stop)

@@ -3,6 +3,7 @@
 import importlib
 import os
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +27,10 @@ def instruction_sets() -> list[str]:
 
 def _module(isa: str) -> ModuleType:
     return importlib.import_module(f"nerfcore.kernels._cpu_{isa}")
+
+
+def _listed(rows: Tensor | None) -> Any:
+    return None if rows is None else rows.numpy()
 
 
 class CpuKernels(CpuFieldKernels):
@@ -55,16 +60,31 @@ class CpuKernels(CpuFieldKernels):
     def accumulation(self) -> str | None:
         return None
 
-    def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
-        screen = splats.new_empty(len(splats), SCREEN_COLUMNS)
-        self._native.project(splats.numpy(), degree, packed_camera(camera), screen.numpy())
+    def project(
+        self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
+    ) -> Tensor:
+        screen = splats.new_empty(len(splats if rows is None else rows), SCREEN_COLUMNS)
+        self._native.project(
+            splats.numpy(), _listed(rows), degree, packed_camera(camera), screen.numpy()
+        )
         return screen
 
     def project_backward(
-        self, splats: Tensor, camera: Camera, degree: int, d_screen: Tensor, d_splats: Tensor
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        d_screen: Tensor,
+        d_splats: Tensor,
+        rows: Tensor | None = None,
     ) -> None:
         self._native.project_backward(
-            splats.numpy(), degree, packed_camera(camera), d_screen.numpy(), d_splats.numpy()
+            splats.numpy(),
+            _listed(rows),
+            degree,
+            packed_camera(camera),
+            d_screen.numpy(),
+            d_splats.numpy(),
         )
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
@@ -72,13 +92,16 @@ class CpuKernels(CpuFieldKernels):
         tiles = self._native.rasterize(screen.numpy(), rows.start, background, image.numpy())
         return Raster(image, screen, tiles)
 
-    def rasterize_backward(self, raster: Raster, d_image: Tensor) -> Tensor:
+    def rasterize_backward(
+        self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
+    ) -> Tensor:
         d_screen = raster.screen.new_empty(raster.screen.shape)
         self._native.rasterize_backward(
             raster.screen.numpy(),
             raster.saved,
             raster.image.numpy(),
             d_image.numpy(),
+            absolute_pull,
             d_screen.numpy(),
         )
         return d_screen
@@ -101,13 +124,20 @@ class CpuKernels(CpuFieldKernels):
         return torch.scalar_tensor(loss), d_image
 
     def adam(
-        self, values: Tensor, gradient: Tensor, first: Tensor, second: Tensor, step: AdamStep
+        self,
+        values: Tensor,
+        gradient: Tensor,
+        first: Tensor,
+        second: Tensor,
+        step: AdamStep,
+        rows: Tensor | None = None,
     ) -> None:
         self._native.adam(
             values.numpy(),
             gradient.numpy(),
             first.numpy(),
             second.numpy(),
+            _listed(rows),
             step.rates,
             step.constants,
             step.sparse,

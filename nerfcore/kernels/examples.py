@@ -5,6 +5,7 @@ Each takes a back end and returns named results, with a column for each quantity
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -62,7 +63,14 @@ def projection(kernels: Kernels) -> Results:
         d_screen = draw.signed(*screen.shape) * (screen[:, layout.OPACITY, None] > 0)
         kernels.project_backward(splats, _CAMERA, degree, d_screen, d_splats)
         results |= {f"screen, degree {degree}": screen, f"gradient, degree {degree}": d_splats}
-    return results
+    smooth, rows = (
+        replace(_CAMERA, antialiased=True, dilation=0.1),
+        torch.arange(1, 500, 3).to(kernels.device),
+    )
+    screen, d_splats = kernels.project(splats, smooth, 3, rows), torch.zeros_like(splats)
+    d_screen = draw.signed(*screen.shape) * (screen[:, layout.OPACITY, None] > 0)
+    kernels.project_backward(splats, smooth, 3, d_screen, d_splats, rows)
+    return results | {"screen, some rows, antialiased": screen, "its gradient": d_splats}
 
 
 def blending(kernels: Kernels) -> Results:
@@ -90,7 +98,8 @@ def adam(kernels: Kernels) -> Results:
         tables[1] *= draw(300, 48) > 0.7
         rates = [0.01 * (1 + column) for column in range(32)]
         values, gradient, first, second = tables
-        kernels.adam(values, gradient, first, second, AdamStep(3, rates, sparse=sparse))
+        rows = torch.arange(1, 300, 2).to(kernels.device) if sparse else None
+        kernels.adam(values, gradient, first, second, AdamStep(3, rates, sparse=sparse), rows)
         results["sparse" if sparse else "dense"] = tables.transpose(0, 1).flatten(1)
     return results
 

@@ -55,6 +55,7 @@ def packed_camera(camera: Camera) -> list[float]:
         *camera.translation.tolist(),
         *camera.center.tolist(),
         *(camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near),
+        *(camera.dilation, float(camera.antialiased)),
     ]
 
 
@@ -69,19 +70,33 @@ class Kernels(FieldKernels, Protocol):
     def accumulation(self) -> str | None:
         """How gradients were last added up, where there is a choice."""
 
-    def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
-        """Screen rows, coloured by the harmonics up to `degree`."""
+    def project(
+        self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
+    ) -> Tensor:
+        """Screen rows, coloured by the harmonics up to `degree`.
+
+        Here and below, `rows` are distinct int64 indices, and no other row of a table is touched.
+        The screen then has one row for each of them.
+        """
 
     def project_backward(
-        self, splats: Tensor, camera: Camera, degree: int, d_screen: Tensor, d_splats: Tensor
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        d_screen: Tensor,
+        d_splats: Tensor,
+        rows: Tensor | None = None,
     ) -> None:
         """Add to `d_splats`. The rows of `d_screen` are zero for splats outside the view."""
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
         """Blend these rows of the image. A pixel's value does not depend on the range."""
 
-    def rasterize_backward(self, raster: Raster, d_image: Tensor) -> Tensor:
-        """The screen gradient."""
+    def rasterize_backward(
+        self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
+    ) -> Tensor:
+        """The screen gradient. Without `absolute_pull`, those columns may be left at zero."""
 
     def photometric_loss(
         self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
@@ -94,7 +109,13 @@ class Kernels(FieldKernels, Protocol):
         """
 
     def adam(
-        self, values: Tensor, gradient: Tensor, first: Tensor, second: Tensor, step: AdamStep
+        self,
+        values: Tensor,
+        gradient: Tensor,
+        first: Tensor,
+        second: Tensor,
+        step: AdamStep,
+        rows: Tensor | None = None,
     ) -> None:
         """Update the values and both moments in place, and clear the gradient."""
 

@@ -31,7 +31,6 @@ ABSOLUTE_PULL = slice(10, 12)  # the centre's gradient, summed over pixels witho
 MIN_ALPHA = 1 / 255
 MAX_ALPHA = 0.99
 MIN_TRANSMITTANCE = 1e-4
-DILATION = 0.3
 SH_CONSTANT = 0.28209479177387814
 
 

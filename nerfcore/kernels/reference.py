@@ -28,7 +28,10 @@ class ReferenceKernels(ReferenceFieldKernels):
     def accumulation(self) -> str | None:
         return None
 
-    def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
+    def project(
+        self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
+    ) -> Tensor:
+        splats = splats if rows is None else splats[rows]
         view = splats.new_tensor(camera.rotation)
         focal = splats.new_tensor([camera.fx, camera.fy])
         size = splats.new_tensor([camera.width, camera.height])
@@ -41,10 +44,13 @@ class ReferenceKernels(ReferenceFieldKernels):
         identity = torch.eye(2, dtype=splats.dtype).expand(len(splats), 2, 2)
         jacobian = torch.cat([identity, -tangent.clamp(-limit, limit)[:, :, None]], 2)
         to_screen = (focal / depth)[:, :, None] * jacobian @ view
-        covariance = to_screen @ _covariances(splats) @ to_screen.mT + layout.DILATION * identity
+        covariance = to_screen @ _covariances(splats) @ to_screen.mT + camera.dilation * identity
         conic = torch.linalg.inv(covariance)[:, [0, 0, 1], [0, 1, 1]]
 
         opacity = splats[:, layout.OPACITY_LOGIT, None].sigmoid()
+        if camera.antialiased:
+            share = (covariance - camera.dilation * identity).det() / covariance.det()
+            opacity = opacity * share.clamp(min=1e-6).sqrt()[:, None]
         level = 2 * (opacity / layout.MIN_ALPHA).clamp(min=1).log() + 0.01
         reach = (level * covariance.diagonal(dim1=1, dim2=2)).sqrt().detach()
         color = _view_colors(splats, camera, degree)
@@ -53,10 +59,16 @@ class ReferenceKernels(ReferenceFieldKernels):
         return screen * (on_image & (depth > camera.near) & (opacity >= layout.MIN_ALPHA))
 
     def project_backward(
-        self, splats: Tensor, camera: Camera, degree: int, d_screen: Tensor, d_splats: Tensor
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        d_screen: Tensor,
+        d_splats: Tensor,
+        rows: Tensor | None = None,
     ) -> None:
         leaf = splats.detach().requires_grad_()
-        d_splats += torch.autograd.grad(self.project(leaf, camera, degree), leaf, d_screen)[0]
+        d_splats += torch.autograd.grad(self.project(leaf, camera, degree, rows), leaf, d_screen)[0]
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
         image = screen.new_empty(len(rows), width, 3)
@@ -65,7 +77,9 @@ class ReferenceKernels(ReferenceFieldKernels):
             image[window] = _blend(screen[chosen], offsets, background)[0]
         return Raster(image, screen, (rows, background))
 
-    def rasterize_backward(self, raster: Raster, d_image: Tensor) -> Tensor:
+    def rasterize_backward(
+        self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
+    ) -> Tensor:
         rows, background = raster.saved
         d_screen = torch.zeros_like(raster.screen)
         for window, pixels, chosen in _patches(raster.screen, d_image.shape[1], rows):
@@ -92,8 +106,21 @@ class ReferenceKernels(ReferenceFieldKernels):
         return loss.detach(), torch.autograd.grad(loss, leaf)[0]
 
     def adam(
-        self, values: Tensor, gradient: Tensor, first: Tensor, second: Tensor, step: AdamStep
+        self,
+        values: Tensor,
+        gradient: Tensor,
+        first: Tensor,
+        second: Tensor,
+        step: AdamStep,
+        rows: Tensor | None = None,
     ) -> None:
+        if rows is not None:
+            tables = values, gradient, first, second
+            parts = [table[rows] for table in tables]
+            self.adam(parts[0], parts[1], parts[2], parts[3], step)
+            for table, part in zip(tables, parts, strict=True):
+                table[rows] = part
+            return
         values, gradient, first, second = (
             table[:, : len(step.rates)] for table in (values, gradient, first, second)
         )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from nerfcore.config.run import SplatRun
 from nerfcore.errors import TrainingError
 from nerfcore.field.fit import FieldFit
 from nerfcore.field.model import FieldModel
+from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Kernels
 from nerfcore.parallel.ranks import Ranks
@@ -26,6 +28,9 @@ class RankShares(Shares):
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
 
+    def added(self, values: Float64) -> Float64:
+        return np.asarray(self._ranks.gather(values.ravel()).sum(axis=0)).reshape(values.shape)
+
     def worst(self, value: float) -> float:
         return float(self._ranks.gather([value]).max())
 
@@ -37,7 +42,7 @@ class DdpSplatFit(SplatFit):
         self, start: Splats, run: SplatRun, extent: float, kernels: Kernels, ranks: Ranks
     ) -> None:
         super().__init__(start, run, extent, kernels, ranks.clock, RankShares(ranks))
-        self._ranks = ranks
+        self._ranks, self._clusters = ranks, None  # the others' views move other splats
         if run.batch_size % ranks.size:
             log.warning(
                 "`batch_size: %d` leaves ranks idle, as `ddp` shares out whole views: "

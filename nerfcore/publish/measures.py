@@ -121,4 +121,7 @@ MEASURES = {
     "balancing_threshold": Measure(
         "Threshold", 0, lambda r: r.training["settings"]["balancing_threshold"]
     ),
+    "psnr_fitted": Measure(
+        "PSNR (dB, exposure fitted to the photo)", 2, lambda r: r.metrics["psnr_fitted"], "high"
+    ),
 }

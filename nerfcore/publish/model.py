@@ -20,10 +20,10 @@ from nerfcore.geometry.level import up_direction
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Color
 from nerfcore.publish.turning import HALF_TURN, turned
-from nerfcore.store.ply import SplatArrays
+from nerfcore.store.ply import SplatArrays, is_antialiased
 from nerfcore.store.records import Record
 from nerfcore.store.results import FRAME, TRAINING
-from nerfcore.store.splat_formats import read_any_ply, read_splat, read_spz
+from nerfcore.store.splat_formats import is_antialiased_spz, read_any_ply, read_splat, read_spz
 
 _READERS = {
     ".ply": read_any_ply,
@@ -82,10 +82,15 @@ class Model:
         return read(self.path) if read else None
 
     @cached_property
+    def antialiased(self) -> bool:
+        says = {".ply": is_antialiased, ".spz": is_antialiased_spz}.get(self.path.suffix.lower())
+        return bool(says and says(self.path))
+
+    @cached_property
     def drawing(self) -> Drawing:
         kernels = load_kernels(self._device, self._threads)
         if not self.training and self.splats:
-            return SplatDrawing(self.splats, kernels)
+            return SplatDrawing(self.splats, kernels, self.antialiased)
         return open_drawing(self.path, kernels, self.training)
 
     @cached_property

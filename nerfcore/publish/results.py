@@ -59,35 +59,37 @@ class Results:
 
 
 def read_results(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> Results:
-    """`pairs` are (scene, run). Without any: those of the study, and any others that are scored."""
+    """`pairs` are (scene, run). Without any: those of the last study, or else all that are scored."""
     plan: Record = STAMP.read(study.stamp("tables")) if study.stamp("tables").is_file() else {}
-    if not pairs:
-        scored = sorted(study.root.glob(str(study.run("*", "*").metrics.relative_to(study.root))))
-        planned = [(row.partition("/")[0], row.partition("/")[2]) for row in plan.get("rows", [])]
-        pairs = [
-            *dict.fromkeys([*planned, *((p.parent.parent.name, p.parent.name) for p in scored)])
-        ]
+    scored = sorted(study.root.glob(str(study.run("*", "*").metrics.relative_to(study.root))))
+    planned = [(row.partition("/")[0], row.partition("/")[2]) for row in plan.get("rows", [])]
+    pairs = pairs or planned or [(path.parent.parent.name, path.parent.name) for path in scored]
     if not pairs:
         raise InputError(study.root, "holds no evaluated run", "Run `nerfcore evaluate` first")
     for scene, run in pairs:
         if f"{scene}/{run}" not in plan.get("rows", []):
             METRICS.read(study.run(scene, run).metrics)  # a slip of the hand is no hole
     keys = {key: value for key, value in plan.items() if key in Publishing.model_fields}
-    rows = [_row(study, scene, run, plan.get("families", {}).get(run, run)) for scene, run in pairs]
+    rows = [_row(study, scene, run, plan) for scene, run in pairs]
     return Results(rows, Publishing.parse(keys, str(study.stamp("tables"))))
 
 
-def _row(study: StudyFolder, scene: str, run: str, family: str) -> Row:
-    folder = study.run(scene, run)
+def _row(study: StudyFolder, scene: str, run: str, plan: Record) -> Row:
+    folder, family = study.run(scene, run), plan.get("families", {}).get(run, run)
+    named = plan.get("protocols", {}).get(scene)
+    expected = _described({"name": named}) if named else None
     if not (folder.metrics.is_file() and folder.training.is_file()):
         logs = study.log("", scene).parent, study.log("", scene, run).parent
         failed = any(any(place.glob("*.failure.json")) for place in logs)
-        return Row(scene, run, family, "failed" if failed else "pending")
+        return Row(scene, run, family, "failed" if failed else "pending", protocol=expected)
     metrics, training = METRICS.read(folder.metrics), TRAINING.read(folder.training)
     stamps = [study.stamp("train", scene, run), *study.stamp("", scene).parent.glob("*.json")]
+    ancestor = run
+    while ancestor := plan.get("parents", {}).get(ancestor):
+        stamps += [study.stamp("train", scene, ancestor), study.run(scene, ancestor).training]
     is_outdated = max(map(_time, stamps)) > _time(folder.training)
     if is_outdated or metrics.get("model_sha256") != training.get("model_sha256"):
-        return Row(scene, run, family, "stale")
+        return Row(scene, run, family, "stale", protocol=expected)
     size = next(
         (path.stat().st_size for path in (folder.field, folder.splats) if path.exists()), None
     )

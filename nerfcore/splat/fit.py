@@ -1,5 +1,6 @@
 """One training step of splats."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,12 +14,14 @@ from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Color, Kernels, Target
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.schedule import Draw, generator, passes
+from nerfcore.splat.clusters import Clusters
+from nerfcore.splat.corrections import Corrections
 from nerfcore.splat.densify.base import Densifier, Shares
 from nerfcore.splat.densify.classic import ClassicDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier
 from nerfcore.splat.model import Splats
 from nerfcore.splat.optimizer import SplatOptimizer
-from nerfcore.splat.schedule import active_degree
+from nerfcore.splat.schedule import active_degree, fitted_degree
 
 _DENSIFIERS = {"none": Densifier, "classic": ClassicDensifier, "mcmc": McmcDensifier}
 _SSIM_RADIUS = 5
@@ -44,6 +47,10 @@ class SplatFit:
         self._optimizer = SplatOptimizer(start, run, extent, kernels)
         self._shares = shares or Shares()
         self._shares.recount(len(start))
+        self.corrections: Corrections | None = None
+        # MCMC moves splats that no view sees.
+        self._clusters = Clusters() if run.sparse_adam and run.densify != "mcmc" else None
+        self._rows: Tensor | None = None  # that this update works on, if not all
         self._densifier = _DENSIFIERS[run.densify](
             self._optimizer, run, extent, kernels, self._shares
         )
@@ -68,7 +75,9 @@ class SplatFit:
         """One update on a view for each of `steps`. Returns our share of their mean loss."""
         loss = self._backpropagate(steps, views)
         self._densifier.before_update()
-        self._optimizer.update(steps)
+        self._optimizer.update(steps, self._rows)
+        if self.corrections:
+            self.corrections.update(steps.start, self._shares.added(self.corrections.gradient))
         if passes(steps, _STEPS_BETWEEN_LIMITS):
             self._limit_scales()
         self._clock.lap("optimizer")
@@ -84,13 +93,21 @@ class SplatFit:
 
     def _backpropagate(self, steps: range, views: Any) -> Tensor:
         table, degree, losses = self.splats.table, active_degree(self._run, steps.start), []
+        views = [replace(view, camera=self._as_fitted(view.name, view.camera)) for view in views]
+        if self._clusters:
+            self._rows = self._clusters.in_view(table, [view.camera for view in views])
+            self._clock.lap("cull")
         for step, view in zip(self.own_steps(steps), views, strict=True):
-            screen = self._kernels.project(table, view.camera, degree)
+            screen = self._kernels.project(table, view.camera, degree, self._rows)
             self._clock.lap("project")
             loss, d_screen = self._draw_rows(steps, step, screen, view, range(view.camera.height))
-            self._project_backward(steps, view.camera, screen, d_screen)
+            self._project_backward(steps, view.name, view.camera, screen, d_screen)
             losses.append(loss)
         return sum(losses[1:], losses[0]) if losses else table.new_zeros(())
+
+    def _as_fitted(self, name: str, camera: Camera) -> Camera:
+        camera = self.corrections.camera(name, camera) if self.corrections else camera
+        return replace(camera, antialiased=True) if self._run.antialiased else camera
 
     def _draw_rows(
         self, steps: range, step: int, screen: Tensor, view: View, rows: range
@@ -103,6 +120,10 @@ class SplatFit:
         drawn, background = with_halo(rows, camera), self._background(step, view)
         raster = kernels.rasterize(screen, camera.width, drawn, background)
         lap("rasterize")
+        image, exposure = raster.image, self.corrections if self._run.exposure else None
+        if exposure:
+            gains = exposure.gains(view.name, image)
+            image = image * gains
         scale = 1 / (3 * max(view.valid_count, 1) * len(steps))
         ssim_weight = self._run.ssim_weight * scale
 
@@ -114,7 +135,7 @@ class SplatFit:
             )
             scored = range(part.start - seen.start, part.stop - seen.start)
             return kernels.photometric_loss(
-                raster.image[own], target, scored, scale - ssim_weight, ssim_weight
+                image[own], target, scored, scale - ssim_weight, ssim_weight
             )
 
         # Each pixel's whole gradient is found by one rank, as densification sums its magnitude.
@@ -124,18 +145,25 @@ class SplatFit:
             loss = loss - loss_of(others)[0]
         if drawn != rows:
             d_image[: rows.start - drawn.start], d_image[rows.stop - drawn.start :] = 0, 0
+        if exposure:
+            exposure.observe_image(view.name, image, d_image)
+            d_image *= gains
         lap("loss")
-        d_screen = kernels.rasterize_backward(raster, d_image)
+        absolute = self._run.densify_gradient == "absolute" and self._densifier.observes(steps)
+        d_screen = kernels.rasterize_backward(raster, d_image, absolute)
         lap("rasterize_backward")
         return loss, d_screen
 
     def _project_backward(
-        self, steps: range, camera: Camera, screen: Tensor, d_screen: Tensor
+        self, steps: range, name: str, camera: Camera, screen: Tensor, d_screen: Tensor
     ) -> None:
-        table, degree = self.splats.table, active_degree(self._run, steps.start)
-        self._kernels.project_backward(table, camera, degree, d_screen, self._optimizer.gradient)
+        table, degree = self.splats.table, fitted_degree(self._run, steps.start)
+        gradient = self._optimizer.gradient
+        self._kernels.project_backward(table, camera, degree, d_screen, gradient, self._rows)
+        if self.corrections:
+            self.corrections.observe_screen(name, steps.start, camera, screen, d_screen)
         self._clock.lap("project_backward")
-        self._densifier.observe(steps, camera, screen, d_screen)
+        self._densifier.observe(steps, camera, screen, d_screen, self._rows)
         self._clock.lap("densify")
 
     def _limit_scales(self) -> None:

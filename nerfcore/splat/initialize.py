@@ -10,13 +10,13 @@ from scipy.spatial import KDTree
 from torch.nn.functional import pad
 
 from nerfcore.config.run import SplatRun
-from nerfcore.geometry.bounds import Bounds, framed_radius
+from nerfcore.geometry.bounds import FEWEST_POINTS, Bounds, framed_radius
 from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
 from nerfcore.schedule import Draw, generator
 from nerfcore.splat.model import Splats
-
-_FEWEST_POINTS = 16
+from nerfcore.splat.seeds import Cloud, seeds_between, seeds_in_outline
 
 
 def starting_cloud(
@@ -25,13 +25,22 @@ def starting_cloud(
     colors: NDArray[np.uint8],
     cameras: Sequence[Camera],
     bounds: Bounds,
-) -> tuple[Float64, NDArray[np.uint8]]:
-    random = generator(run.seed, Draw.START)
-    if len(points) < _FEWEST_POINTS:
+    views: Sequence[View] = (),
+) -> Cloud:
+    """`views` are some of the training views, for `seed_points`."""
+    random, reach = generator(run.seed, Draw.START), framed_radius(cameras, bounds)
+    box = bounds.center - reach, bounds.center + reach
+    # Half of the cap is left for densification, which knows better where splats are needed.
+    if views and (wanted := min(run.seed_points, run.max_gaussians // 2 - len(points))) > 0:
+        seeds, drawn = (points[:0], colors[:0]), generator(run.seed, Draw.SEEDS)
+        if len(points) >= FEWEST_POINTS:
+            seeds = seeds_between(points, views, wanted // len(views), drawn)
+        elif views[0].pixels.shape[2] == 4 and cameras[0].time is None:
+            seeds = seeds_in_outline(*box, views, wanted, drawn)
+        points, colors = np.concatenate([points, seeds[0]]), np.concatenate([colors, seeds[1]])
+    if len(points) < FEWEST_POINTS:
         count = min(run.random_points, run.max_gaussians)
-        reach = framed_radius(cameras, bounds)
-        points = random.uniform(bounds.center - reach, bounds.center + reach, (count, 3))
-        colors = np.full((count, 3), 128, np.uint8)
+        points, colors = random.uniform(*box, (count, 3)), np.full((count, 3), 128, np.uint8)
     elif len(points) > run.max_gaussians:
         kept = np.sort(random.choice(len(points), run.max_gaussians, replace=False))
         points, colors = points[kept], colors[kept]

@@ -7,7 +7,7 @@ from nerfcore.config.run import SplatRun
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import AdamStep, Kernels
 from nerfcore.splat.model import Splats
-from nerfcore.splat.schedule import active_degree, position_rate
+from nerfcore.splat.schedule import fitted_degree, position_rate, rate_share
 
 
 class SplatOptimizer:
@@ -21,29 +21,31 @@ class SplatOptimizer:
         self.first, self.second = first, second
         self.gradient = torch.zeros_like(table)
 
-    def update(self, steps: range) -> None:
+    def update(self, steps: range, rows: Tensor | None = None) -> None:
         """Apply the gradient, the mean over these steps' views, and clear it."""
         run, batch = self._run, self._run.batch_size
-        degree = active_degree(run, steps.start)
-        rates = [
-            *[position_rate(run, steps.start) * self._extent] * 3,
+        degree = fitted_degree(run, steps.start)
+        others = [
             *[run.scale_lr] * 3,
             *[run.rotation_lr] * 4,
             run.opacity_lr,
             *[run.color_lr] * 3,
-            *[run.sh_lr] * (layout.padded_columns(degree) - layout.columns(0)),
+            *[run.sh_lr * bool(degree)] * (layout.padded_columns(degree) - layout.columns(0)),
         ]
+        share = rate_share(run, steps.start)
+        rates = [position_rate(run, steps.start) * self._extent] * 3 + [share * r for r in others]
         # With `sqrt`, one update on a batch goes about as far as one update on each of its views.
         speed = batch ** {"sqrt": 0.5, "linear": 1, "none": 0}[run.batch_scaling]
         views = batch if run.batch_scaling == "sqrt" else 1
         step = AdamStep(
             count=steps.start // batch + 1,
             rates=[rate * speed for rate in rates],
-            beta1=0.9**views,
+            beta1=run.momentum**views,
             beta2=0.999**views,
             epsilon=1e-15 / views**0.5,
+            sparse=run.sparse_adam,
         )
-        self._kernels.adam(self.splats.table, self.gradient, self.first, self.second, step)
+        self._kernels.adam(self.splats.table, self.gradient, self.first, self.second, step, rows)
 
     def rearrange(self, kept: Tensor, copied: Tensor) -> None:
         """Keep the rows `kept`, followed by copies of the rows `copied` with no Adam history."""

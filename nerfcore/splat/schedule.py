@@ -8,10 +8,20 @@ def active_degree(run: SplatRun, step: int) -> int:
     return run.sh_degree if run.init_from else min(run.sh_degree, 30 * step // run.steps)
 
 
+def fitted_degree(run: SplatRun, step: int) -> int:
+    """Up to which this update changes the harmonics. They are most of a row, and change slowly."""
+    return 0 if step // run.batch_size % run.sh_every else active_degree(run, step)
+
+
 def position_rate(run: SplatRun, step: int) -> float:
     """In scene extents."""
     decay: float = (run.position_lr_final / run.position_lr) ** (step / run.steps)
     return run.position_lr * decay
+
+
+def rate_share(run: SplatRun, step: int) -> float:
+    """Of every rate but the position's."""
+    return float(run.rate_decay ** max(0, 2 * step / run.steps - 1))
 
 
 class DensifyWindow:

@@ -13,6 +13,7 @@ from nerfcore.store.records import Format
 
 MODEL = Format("splats", 1, "train")
 
+_ANTIALIASED = "comment antialiased"
 _MAX_HEADER_BYTES = 1 << 16
 _ROWS_PER_WRITE = 1 << 16
 
@@ -28,18 +29,23 @@ class SplatArrays:
     harmonics: NDArray[np.float32]  # (N, (degree + 1)², 3)
 
 
-def write_ply(path: Path, splats: SplatArrays) -> None:
+def write_ply(path: Path, splats: SplatArrays, antialiased: bool = False) -> None:
     count, coefficients, _ = splats.harmonics.shape
-    write_ply_parts(path, count, coefficients, [splats])
+    write_ply_parts(path, count, coefficients, [splats], antialiased)
 
 
 def write_ply_parts(
-    path: Path, count: int, coefficients: int, parts: Iterable[SplatArrays]
+    path: Path,
+    count: int,
+    coefficients: int,
+    parts: Iterable[SplatArrays],
+    antialiased: bool = False,
 ) -> None:
     header = [
         "ply",
         "format binary_little_endian 1.0",
         f"comment nerfcore.{MODEL.name} version {MODEL.version}",
+        *[_ANTIALIASED] * antialiased,
         f"element vertex {count}",
         *(f"property float {name}" for name in _property_names(coefficients)),
         "end_header\n",
@@ -69,6 +75,11 @@ def _packed(splats: SplatArrays, rows: slice) -> bytes:
     return np.concatenate(columns, axis=1).astype("<f4").tobytes()
 
 
+def is_antialiased(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _ANTIALIASED.encode() in file.read(_MAX_HEADER_BYTES).partition(b"end_header")[0]
+
+
 def read_ply(path: Path) -> SplatArrays:
     return PlyFile(path).read(slice(None))
 
@@ -77,7 +88,7 @@ class PlyFile:
     """Mapped into memory, so that some rows can be read without the others."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         offset, self.count, self.coefficients = _layout(path)
         shape = self.count, len(_property_names(self.coefficients))
         self._table = (
@@ -95,7 +106,7 @@ class PlyFile:
     def read(self, rows: slice | NDArray[np.intp]) -> SplatArrays:
         table = np.array(self._table[rows])
         if not np.isfinite(table).all():
-            raise MODEL.damaged(self._path, "it holds numbers that are not finite")
+            raise MODEL.damaged(self.path, "it holds numbers that are not finite")
         higher = table[:, 9:-8].reshape(len(table), 3, self.coefficients - 1).transpose(0, 2, 1)
         return SplatArrays(
             means=table[:, :3],

@@ -61,8 +61,10 @@ def read_splat(path: Path) -> SplatArrays:
         return _sound(path, rows["mean"], scales, turns, logit(rgba[:, 3]), base)
 
 
-def write_splat(path: Path, splats: SplatArrays) -> None:
+def write_splat(path: Path, splats: SplatArrays, antialiased: bool) -> None:
     """It has no harmonics. Viewers stream it, so what shows most comes first."""
+    if antialiased:
+        log.warning("%s cannot say that it is antialiased, so thin things will look thicker", path)
     rows, opacity = np.empty(len(splats.means), _SPLAT_ROW), expit(splats.opacity_logits)
     rows["mean"], rows["scale"] = splats.means, np.exp(splats.log_scales)
     rgb = 0.5 + _CONSTANT_HARMONIC * splats.harmonics[:, 0]
@@ -73,7 +75,7 @@ def write_splat(path: Path, splats: SplatArrays) -> None:
     )
 
 
-def write_spz(path: Path, splats: SplatArrays) -> None:
+def write_spz(path: Path, splats: SplatArrays, antialiased: bool) -> None:
     """Version 3, in the axes that it is given."""
     count, coefficients, _ = splats.harmonics.shape
     reach = float(abs(splats.means).max(initial=1))
@@ -93,8 +95,15 @@ def write_spz(path: Path, splats: SplatArrays) -> None:
         ((largest << 30) + fields @ [1 << 20, 1 << 10, 1]).astype("<u4"),
         _bytes(steps * np.rint((128 * splats.harmonics[:, 1:] + 128) / steps)),
     ]
-    header = _SPZ_HEADER.pack(_SPZ_MAGIC, 3, count, round(coefficients**0.5) - 1, bits, 0, 0)
+    header = _SPZ_HEADER.pack(
+        _SPZ_MAGIC, 3, count, round(coefficients**0.5) - 1, bits, antialiased, 0
+    )
     write_bytes(path, gzip.compress(header + b"".join(a.tobytes() for a in arrays), 6, mtime=0))
+
+
+def is_antialiased_spz(path: Path) -> bool:
+    with gzip.open(path) as file:
+        return bool(_SPZ_HEADER.unpack(file.read(_SPZ_HEADER.size))[5] & 1)
 
 
 def read_spz(path: Path) -> SplatArrays:

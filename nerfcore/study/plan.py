@@ -178,6 +178,14 @@ class Plan:
         content = {
             "rows": self.rows(),
             "families": self.study.families(),
+            "parents": {
+                n: run.init_from
+                for n, run in self.study.runs.items()
+                if run.init_from in self.study.runs
+            },
+            "protocols": {
+                n: scene.protocol for n, scene in self.study.scenes.items() if scene.protocol
+            },
             **self.study.publishing.changed(),
         }
         return self._stamps.input(

@@ -57,6 +57,7 @@ class Loop:
         if checkpoint:
             log.info("resuming from step %d", checkpoint.step)
             trainer.fit.restore(checkpoint.tensors)
+            trainer.restore_shared(checkpoint.record)
 
     def train(self, stop: StopRequest, watchers: Sequence[Watcher]) -> None:
         trainer, clock, first = self._trainer, self._ranks.clock, self.resumed_from or 0
@@ -117,7 +118,10 @@ class Loop:
     def _save(self, done: int) -> None:
         if self._faults():
             self._diagnose(f"The model is no longer finite after step {done}")
-        record = {"ranks": self.ledger.entries(), "curve": self.curve}
+        record = {
+            "ranks": self.ledger.entries(),
+            "curve": self.curve,
+        } | self._trainer.shared_state()
         self._checkpoints.save(Checkpoint(done, self._trainer.fit.state(), record))
         self._ranks.clock.lap("checkpoint")
 

@@ -23,12 +23,19 @@ from nerfcore.parallel.ddp import DdpSplatFit
 from nerfcore.parallel.grendel.fit import Division, GrendelFit
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.schedule import halvings
+from nerfcore.splat.corrections import Corrections
 from nerfcore.splat.fit import SplatFit, with_halo
 from nerfcore.splat.initialize import at_degree, starting_cloud, starting_splats
 from nerfcore.splat.model import Splats
 from nerfcore.store.ply import PlyFile
 from nerfcore.store.records import Record
 from nerfcore.train.trainer import Trainer
+
+_SEEDING_VIEWS, _SEEDING_SIZE = 100, 200
+
+
+def _small(view: View) -> View:
+    return view.sampled(-(-max(view.camera.width, view.camera.height) // _SEEDING_SIZE))
 
 
 class SplatTrainer(Trainer):
@@ -44,6 +51,16 @@ class SplatTrainer(Trainer):
         start = self._start()
         self.fit = self._new_fit(Splats(start.table.to(kernels.device), start.degree))
         self.fit.keep_to(cache.region)
+        if run.exposure or run.refine_cameras:
+            names = [cache.names[view] for view in cache.training]
+            self.fit.corrections = Corrections(run, names, cache.bounds.depth)
+
+    def shared_state(self) -> Record:
+        return {"corrections": own.state.tolist()} if (own := self.fit.corrections) else {}
+
+    def restore_shared(self, record: Record) -> None:
+        if self.fit.corrections:
+            self.fit.corrections.state = np.array(record["corrections"])
 
     def _new_fit(self, start: Splats) -> SplatFit:
         common = start, self._run, self._cache.bounds.extent, self._kernels
@@ -59,7 +76,12 @@ class SplatTrainer(Trainer):
         run, cache = self._run, self._cache
         if not run.init_from:
             cameras = [cache.cameras[view] for view in cache.training]
-            points, colors = starting_cloud(run, cache.points, cache.colors, cameras, cache.bounds)
+            seeding = (
+                cache.training[:: -(-len(cameras) // _SEEDING_VIEWS)] if run.seed_points else []
+            )
+            views = [_small(cache.read(view)) for view in seeding]
+            known = cache.points, cache.colors, cameras, cache.bounds
+            points, colors = starting_cloud(run, *known, views)
             return starting_splats(run, points, colors, cache.bounds, self._own_rows(len(points)))
         file = PlyFile(Path(run.init_from))
         rows = np.flatnonzero(cache.region.concerns(file.means))
@@ -77,14 +99,19 @@ class SplatTrainer(Trainer):
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
         ours, samplers = tee(schedule)
         with closing(self._sampler.batches(map(self.fit.own_steps, samplers))) as batches:
-            reduced = (
-                [view.reduced(self._reduction(steps)) for view in views]
+            sampled = (
+                [
+                    view.sampled(*self._sampling(steps, step))
+                    for step, view in zip(self.fit.own_steps(steps), views, strict=True)
+                ]
                 for steps, views in zip(ours, batches, strict=True)
             )
-            yield from views_on(self._kernels.device, reduced)
+            yield from views_on(self._kernels.device, sampled)
 
-    def _reduction(self, steps: range) -> int:
-        return 1 << halvings(self._run, steps.start)
+    def _sampling(self, steps: range, step: int) -> tuple[int, int]:
+        """The stride and the phase. From epoch to epoch, a view takes each phase in turn."""
+        phase = self._sampler.view_at(step) + step // len(self._cache.epoch)
+        return 1 << halvings(self._run, steps.start), phase
 
     def counts(self) -> dict[str, int]:
         count = self.fit.count
@@ -96,7 +123,7 @@ class SplatTrainer(Trainer):
     def export(self, path: Path) -> None:
         tables = self._tables()
         if self._ranks.leads:
-            save_splats(path, self.fit.count, self._run.sh_degree, tables)
+            save_splats(path, self.fit.count, self._run.sh_degree, tables, self._run.antialiased)
         for _ in tables:  # the others' part in sending them
             pass
 
@@ -123,14 +150,21 @@ class GrendelTrainer(SplatTrainer):
 
     def _division(self, steps: range) -> Division:
         views = [self._sampler.view_at(step) for step in steps]
-        cameras = [self._cache.cameras[view].reduced(self._reduction(steps)) for view in views]
-        return self.fit.divide(views, cameras)
+        cameras = [
+            self._cache.cameras[view].sampled(*self._sampling(steps, step))
+            for step, view in zip(steps, views, strict=True)
+        ]
+        return self.fit.divide(views, [self._cache.names[view] for view in views], cameras)
 
     def _read(self, job: tuple[range, Division]) -> list[View]:
         (steps, division), views = job, []
         for _, slot, rows in division.of(self._ranks.rank):
             wanted = with_halo(rows, division.cameras[slot])
-            views.append(self._sampler.rows(division.views[slot], wanted, self._reduction(steps)))
+            views.append(
+                self._sampler.rows(
+                    division.views[slot], wanted, *self._sampling(steps, steps[slot])
+                )
+            )
         return views
 
     def tallies(self) -> Record:

@@ -35,6 +35,13 @@ class Trainer(ABC):
         """What else decides the result, beside the settings and the cache."""
         return {}
 
+    def shared_state(self) -> Record:
+        """What little the fit holds that is the same on every rank, for a checkpoint's record."""
+        return {}
+
+    def restore_shared(self, record: Record) -> None:  # noqa: B027
+        pass
+
     def tallies(self) -> Record:
         """What this rank has counted, for the record."""
         return {}

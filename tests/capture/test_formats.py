@@ -11,7 +11,15 @@ from nerfcore.capture.builtin import surface_points
 from nerfcore.capture.colmap import point_cloud, posed_images, read_model
 from nerfcore.errors import InputError
 
-from support.captures import account, colmap_capture, imported, save, shots, true_model
+from support.captures import (
+    account,
+    blender_capture,
+    colmap_capture,
+    imported,
+    save,
+    shots,
+    true_model,
+)
 from support.commands import real_capture
 from support.formats import llff, meganerf, transforms
 
@@ -101,3 +109,26 @@ def test_a_real_model_with_camera_zero_reprojects_its_points(tmp_path):
     model.update_point_3d_errors()
     assert len(point_cloud(model)[0])
     assert model.compute_mean_reprojection_error() < 2
+
+
+def test_a_missing_photo_sends_no_pose_to_another_folder(tmp_path):
+    capture = blender_capture(tmp_path / "capture")
+    shutil.copytree(capture / "test", capture / "depth")
+    (capture / "test/r_1.png").unlink()
+    cache = Cache(imported(capture, tmp_path / "scene"))
+    assert [cache.names[view] for view in cache.held_out] == [f"test/r_{n}.png" for n in (13, 5, 9)]
+
+
+def test_two_folders_that_fit_equally_are_not_chosen_between(tmp_path):
+    capture = colmap_capture(tmp_path / "capture")
+    shutil.copytree((capture / "images").rename(capture / "rgb"), capture / "depth")
+    with pytest.raises(InputError, match=r"could be those of depth/0000\.png or of rgb/0000\.png"):
+        imported(capture, tmp_path / "scene")
+    assert Cache(imported(capture, tmp_path / "scene", images="rgb")).names[0] == "rgb/0000.png"
+
+
+def test_a_protocol_is_not_claimed_without_its_views(tmp_path):
+    capture = blender_capture(tmp_path / "capture")
+    (capture / "transforms_test.json").rename(capture / "transforms_val.json")
+    with pytest.raises(InputError, match="lacks the views that `protocol: blender` scores"):
+        imported(capture, tmp_path / "scene", protocol="blender")

@@ -46,14 +46,14 @@ def test_every_file_is_a_photo_or_has_a_reason(tmp_path, caplog):
         "images/text.png": "no picture",
         "images/._a.jpg": "hidden",
         "images/c.dng": "export it",
-        "images/shot (2).MOV": "live photo",
+        "images/shot (2).MOV": "cannot be read",
         "images/empty.mp4": "cannot be read",
         "images/gone.jpg": "broken link",
         "images/loop": "a folder above",
         "images/0.jpg": "a duplicate of images/a/1.JPG",
         "images/shot (2) copy.webp": "a duplicate of images/shot (2).png",
         "images/pipe.jpg": "not a regular file",
-        "images_4/1.png": "smaller",
+        "images_4/1.png": "outside images/",
         "depth/1.png": "outside images/",
         "masks/9.png": "fits no photo",
         "images/thin.png": "too small or thin",
@@ -81,8 +81,7 @@ def test_too_little_to_work_with_is_explained(tmp_path):
 
 
 def test_poses_that_cannot_be_read_are_not_silently_ignored(tmp_path):
-    save(PIXELS, tmp_path / "a.png")
-    (tmp_path / "old").mkdir()
+    save(PIXELS, tmp_path / "old/a.png")
     (tmp_path / "old/poses_bounds.npy").touch()
     with pytest.raises(InputError, match=r"poses_bounds\.npy.*`poses: estimate`"):
         survey_capture(tmp_path, SceneSettings())

@@ -132,3 +132,11 @@ def test_reference_is_the_textbook_loop():
         torch.testing.assert_close(
             image[j, i], color + transmittance * color.new_tensor(BACKGROUND)
         )
+
+
+def test_leaving_out_the_absolute_pull_changes_no_gradient(kernels):
+    camera = tilted_camera()
+    screen = kernels.project(random_splats(300), camera, 3)
+    raster = kernels.rasterize(screen, camera.width, range(camera.height), (0.1, 0.2, 0.3))
+    whole, lean = (kernels.rasterize_backward(raster, raster.image, pull) for pull in (True, False))
+    assert_close_by_column(lean[:, : layout.WEIGHT + 1], whole[:, : layout.WEIGHT + 1], 1e-5)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -29,6 +31,38 @@ def test_forward_and_backward_match_float64(kernels, degree, count):
     expected = REFERENCE.project(splats.double(), camera, degree)
     assert_close_by_column(kernels.project(splats, camera, degree), expected, 2e-5)
     assert_close_by_column(*backward_of_both(kernels, splats, camera, degree), 1e-4)
+
+
+def test_antialiased_splats_match_float64(kernels):
+    splats, camera = random_splats(600, log_scale=-3), replace(tilted_camera(), antialiased=True)
+    expected = REFERENCE.project(splats.double(), camera, 3)
+    assert_close_by_column(kernels.project(splats, camera, 3), expected, 2e-5)
+    assert_close_by_column(*backward_of_both(kernels, splats, camera, 3), 1e-4)
+
+
+def test_an_antialiased_splat_gives_as_much_light_at_any_resolution():
+    splats = random_splats(1, spread=0.1, log_scale=-3).double()
+    splats[:, layout.OPACITY_LOGIT] = 2
+
+    def light(size, antialiased):
+        camera = replace(tilted_camera(size, size), antialiased=antialiased)
+        screen = REFERENCE.project(splats, camera, 0)[0]
+        xx, xy, yy = screen[layout.CONIC]
+        return float(screen[layout.OPACITY] / (xx * yy - xy * xy).sqrt() / size**2)
+
+    assert light(20, True) == pytest.approx(light(2000, True), rel=1e-9)
+    assert light(20, False) > 2 * light(2000, False)
+
+
+def test_listed_rows_are_those_of_the_whole(kernels):
+    splats, camera, rows = random_splats(3000), tilted_camera(), torch.arange(1, 3000, 2)
+    screen = kernels.project(splats, camera, 3)
+    assert kernels.project(splats, camera, 3, rows).equal(screen[rows])
+    d_screen, whole, some = screen.sign(), torch.zeros_like(splats), torch.zeros_like(splats)
+    kernels.project_backward(splats, camera, 3, d_screen, whole)
+    kernels.project_backward(splats, camera, 3, d_screen[rows], some, rows)
+    assert some[rows].equal(whole[rows])
+    assert not some[::2].any()
 
 
 def test_each_degenerate_splat_matches_float64(kernels):
@@ -95,6 +129,6 @@ def test_reference_covariance_is_that_of_projected_samples():
     pixels, _ = camera.project(row[layout.MEAN] + turned)
     screen = REFERENCE.project(splats, camera, 0)[0].numpy()
     xx, xy, yy = screen[layout.CONIC]
-    covariance = np.cov(pixels.T) + layout.DILATION * np.eye(2)
+    covariance = np.cov(pixels.T) + camera.dilation * np.eye(2)
     np.testing.assert_allclose(covariance @ [[xx, xy], [xy, yy]], np.eye(2), atol=0.02)
     np.testing.assert_allclose(screen[layout.CENTER], pixels.mean(0), atol=0.2)

@@ -1,6 +1,7 @@
 """The training settings that both families share."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,10 +10,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
+from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.splat.fit import SplatFit
+from nerfcore.splat.model import Splats
 from nerfcore.store.ply import read_ply
 from nerfcore.train.monitors import GpuLoad
 
+from support.splats import random_splats
 from support.training import crashed, record, scored, trained
 
 
@@ -56,14 +60,17 @@ def test_splats_see_coarse_views_first(scene, tmp_path, monkeypatch):
     assert widths == [16] * 10 + [32] * 10 + [64] * 40
 
 
-def test_a_reduced_view_still_fits_its_camera(scene):
-    cache = Cache(scene)
-    view = cache.read(1)
-    reduced = view.reduced(5)
-    means = view.pixels[:45, :60].float().view(9, 5, 12, 5, 3).mean((1, 3))
-    assert (reduced.pixels - means).abs().max() <= 0.6
-    places = [v.camera.project(cache.points)[0] for v in (view, reduced)]
-    np.testing.assert_allclose(places[0] / 5, places[1], atol=1e-9)
+@pytest.mark.parametrize("phase", [0, 6, 15])
+def test_a_sampled_view_is_drawn_as_its_pixels_are_in_the_whole(scene, phase):
+    view = replace(Cache(scene).read(1), valid=(torch.rand(48, 64) > 0.5).byte())
+    sampled, chosen = view.sampled(4, phase), np.s_[phase // 4 :: 4, phase % 4 :: 4]
+    assert sampled.pixels.equal(view.pixels[chosen])
+    assert sampled.valid.equal(view.valid[chosen])
+    assert sampled.valid_count == view.valid[chosen].sum()
+    splats = Splats(random_splats(300, spread=0.5).double(), 3)
+    whole, part = (splats.render(ReferenceKernels(), v.camera, (0, 0, 0)) for v in (view, sampled))
+    assert whole[chosen].std() > 0.1
+    torch.testing.assert_close(part, whole[chosen])
 
 
 @pytest.mark.parametrize(("model", "kernel"), [("splat", "rasterize"), ("hashgrid", "hash_encode")])

@@ -31,7 +31,14 @@ def test_each_recipe_learns_the_scene_within_the_cap(scene, tmp_path, keys, floo
     assert (set(counts) == {600}) if keys["densify"] == "none" else counts[-1] > 1000
 
 
-@pytest.mark.parametrize("keys", [{}, {"densify": "mcmc"}, {"batch_size": 7}])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"densify": "mcmc"},
+        {"batch_size": 7, "exposure": True, "refine_cameras": True, "antialiased": True},
+    ],
+)
 @pytest.mark.parametrize("which", ["scene", "alpha_scene"])
 def test_resuming_gives_the_same_bytes_on_any_number_of_threads(request, tmp_path, which, keys):
     scene = request.getfixturevalue(which)

@@ -80,7 +80,7 @@ def run_flags(wildcards):
 
 def estimate(wildcards):
     run, scene = run_settings(wildcards), wildcards.scene
-    size = plan.study.scenes[scene].max_size
+    size = plan.study.scenes[scene].likely_size
     return Estimate(run, plan.photo_count(scene), size, session.gives_gpu(run.device))
 
 

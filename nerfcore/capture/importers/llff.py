@@ -7,6 +7,7 @@ import numpy as np
 
 from nerfcore.capture.files import PICTURES, suffix
 from nerfcore.capture.importers.building import ModelBuilder
+from nerfcore.capture.importers.names import is_faulty
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.posed import PosedScene
 from nerfcore.errors import InputError
@@ -17,9 +18,7 @@ def read_llff(capture: Path, inventory: Inventory) -> PosedScene:
     """The file names no photo: its rows follow the photos' sorted names."""
     path = capture / inventory.pose_files[0]
     rows, usable = _rows(path), {photo.name for photo in inventory.photos}
-    damaged = {
-        n for n, why in inventory.skipped.items() if why.startswith(("cannot", "all of", "is too"))
-    }
+    damaged = {name for name, why in inventory.skipped.items() if is_faulty(why)}
     names = sorted(usable | {name for name in damaged if suffix(name) in PICTURES})
     if len(names) != len(rows):
         raise InputError(

@@ -16,6 +16,11 @@ def plain_path(name: str) -> str:
     return posixpath.normpath(name.replace("\\", "/"))
 
 
+def is_faulty(reason: str) -> bool:
+    """Whether a skipped file was meant as a photo, and failed as one."""
+    return reason.startswith(("cannot", "all of", "is too"))
+
+
 def _loosely(name: str) -> str:
     """Without its suffix, its letter case or the _4 of images_4."""
     stem = posixpath.splitext(name)[0] if suffix(name) in PICTURES else name
@@ -27,7 +32,7 @@ class PhotoNames:
         self._capture = capture
         self._photos = {photo.name for photo in inventory.photos}
         # A photo that is damaged must not be stood in for by another of its stem.
-        self._unusable = {name for name, why in inventory.skipped.items() if "copy" not in why}
+        self._unusable = {name for name, why in inventory.skipped.items() if is_faulty(why)}
         self._loose: dict[str, list[str]] = defaultdict(list)
         for name in sorted(self._photos):
             self._loose[_loosely(name)].append(name)
@@ -48,7 +53,26 @@ class PhotoNames:
         def moved(path: str, cut: int, top: str) -> str:
             return top + path.split("/", cut)[-1]
 
-        best = max(choices, key=lambda c: sum(_loosely(moved(p, *c)) in self._loose for p in paths))
+        def fit(choice: tuple[int, str]) -> tuple[int, int]:
+            names = [moved(path, *choice) for path in paths]
+            exact = sum(name in self._photos or name in self._unusable for name in names)
+            return exact, sum(_loosely(name) in self._loose for name in names)
+
+        # Names that lead anywhere as they stand are left so, or one missing photo could send all
+        # poses to a folder of depth maps.
+        fits = {choice: fit(choice) for choice in choices}
+        best = next((choice for choice in choices[:2] if any(fits[choice])), None)
+        if best is None:
+            best = max(fits, key=fits.__getitem__)
+            places = sorted(
+                {moved(paths[0], *c) for c in fits if any(fits[c]) and fits[c] == fits[best]}
+            )
+            if len({_loosely(place) for place in places}) > 1:
+                raise InputError(
+                    self._capture,
+                    f"the poses could be those of {places[0]} or of {places[1]}",
+                    "Name the folder of the photos as the scene's `images`",
+                )
         return lambda name: self._photo(moved(plain_path(name), *best))
 
     def _photo(self, name: str) -> str:

@@ -92,6 +92,12 @@ def read_transforms(capture: Path, inventory: Inventory) -> PosedScene:
             times |= {} if frame.time is None else {name: frame.time}
             masks |= {name: plain_path(frame.mask_path)} if frame.mask_path else {}
             given = shared | frame.model_dump(exclude_none=True)
+            if "fl_x" in given and "w" not in given and _is_copy(name, frame.file_path):
+                raise InputError(
+                    capture / file,
+                    f"does not say for what size its focal length is, and {name} is a resized copy",
+                    "Add `w` and `h`",
+                )
             lens = _lens(capture / file, given, photos[name])
             builder.add(capture / file, name, lens, np.array(frame.transform_matrix)[:3])
         if file not in listed.values():
@@ -108,9 +114,16 @@ def read_transforms(capture: Path, inventory: Inventory) -> PosedScene:
             capture / listed[timeless], f"gives {timeless} no `time`", "Give all frames one"
         )
     details: Record = {"times": _from_0_to_1(times)} if times else {}
+    details |= {"split_file": scoring[-1]} if scoring else {}
     details |= {"masks": masks} if masks and inventory.masks != "none" else {}
     return PosedScene(
         builder.model, inventory.kind, left_out, [], sorted(held_out) or None, details
+    )
+
+
+def _is_copy(name: str, listed: str) -> bool:
+    return name.startswith("images_") and name.partition("/")[0] not in plain_path(listed).split(
+        "/"
     )
 
 
@@ -144,6 +157,10 @@ def _lens(path: Path, given: Record, photo: Photo) -> Lens:
     if not (fx := fx or fy):
         raise InputError(path, "gives no field of view", "Add `camera_angle_x`, in radians")
     pinhole = fx, fy or fx, given.get("cx", width / 2), given.get("cy", height / 2)
+    if "w" not in given and max(pinhole[2] / width, pinhole[3] / height) > 0.9:
+        raise InputError(
+            path, f"its `cx` and `cy` are not for {photo.name}'s size", "Add `w` and `h`"
+        )
     k1, k2, k3, k4, p1, p2 = (given.get(key, 0.0) for key in ("k1", "k2", "k3", "k4", "p1", "p2"))
     if model == "OPENCV_FISHEYE" or given.get("is_fisheye"):
         if p1 or p2:

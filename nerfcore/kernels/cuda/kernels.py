@@ -35,19 +35,28 @@ class CudaKernels(CudaFieldKernels):
         used = [tuner for tuner in (self._blend_tuner, self._hash_tuner) if tuner.passes]
         return str(used[0].choice) if used else None
 
-    def project(self, splats: Tensor, camera: Camera, degree: int) -> Tensor:
-        screen = splats.new_empty(len(splats), layout.SCREEN_COLUMNS)
-        table = _table(splats, degree)
-        self.launch("project", len(splats), *table, degree, packed_camera(camera), screen)
+    def project(
+        self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
+    ) -> Tensor:
+        table = _chosen(splats, rows, degree)
+        screen = splats.new_empty(table[2], layout.SCREEN_COLUMNS)
+        self.launch("project", len(screen), *table, degree, packed_camera(camera), screen)
         return screen
 
     def project_backward(
-        self, splats: Tensor, camera: Camera, degree: int, d_screen: Tensor, d_splats: Tensor
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        d_screen: Tensor,
+        d_splats: Tensor,
+        rows: Tensor | None = None,
     ) -> None:
-        require(d_screen, len(splats), layout.SCREEN_COLUMNS)
+        table = _chosen(splats, rows, degree)
+        require(d_screen, table[2], layout.SCREEN_COLUMNS)
         require(d_splats, *splats.shape)
-        view = *_table(splats, degree), degree, packed_camera(camera)
-        self.launch("project_backward", len(splats), *view, d_screen, d_splats)
+        view = *table, degree, packed_camera(camera)
+        self.launch("project_backward", len(d_screen), *view, d_screen, d_splats)
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
         require(screen, len(screen), layout.SCREEN_COLUMNS)
@@ -55,7 +64,9 @@ class CudaKernels(CudaFieldKernels):
         blended = blend(self.launch, binned, self._blend_tuner.choice)
         return Raster(blended.image, screen, blended)
 
-    def rasterize_backward(self, raster: Raster, d_image: Tensor) -> Tensor:
+    def rasterize_backward(
+        self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
+    ) -> Tensor:
         require(d_image, *raster.image.shape)
         blended: Blended = raster.saved
 
@@ -89,16 +100,23 @@ class CudaKernels(CudaFieldKernels):
         return losses.sum(), d_image
 
     def adam(
-        self, values: Tensor, gradient: Tensor, first: Tensor, second: Tensor, step: AdamStep
+        self,
+        values: Tensor,
+        gradient: Tensor,
+        first: Tensor,
+        second: Tensor,
+        step: AdamStep,
+        rows: Tensor | None = None,
     ) -> None:
-        (rows, columns), active = values.shape, len(step.rates)
+        (count, columns), active = values.shape, len(step.rates)
         for table in (gradient, first, second):
-            require(table, rows, columns)
+            require(table, count, columns)
         if columns % 16 or active % 16 or active > min(columns, _MOST_RATES):
             raise ValueError(f"{active} rates do not fit a table of {columns} columns")
         rates = [*step.rates, *[0.0] * (_MOST_RATES - active)]
-        tables = values, gradient, first, second, rows, columns // 4, active // 4
-        self.launch("adam", rows * active // 4, *tables, rates, step.constants, step.sparse)
+        count = count if rows is None else len(rows)
+        tables = values, gradient, first, second, rows, count, columns // 4, active // 4
+        self.launch("adam", count * active // 4, *tables, rates, step.constants, step.sparse)
 
     def shrink_backward(
         self, splats: Tensor, opacity_weight: float, scale_weight: float, d_splats: Tensor
@@ -109,6 +127,13 @@ class CudaKernels(CudaFieldKernels):
 
     def perturb(self, splats: Tensor, strength: float, key: int) -> None:
         self.launch("perturb", len(splats), *_table(splats), strength, key)
+
+
+def _chosen(
+    splats: Tensor, rows: Tensor | None, degree: int
+) -> tuple[Tensor, Tensor | None, int, int]:
+    _, count, stride = _table(splats, degree)
+    return splats, rows, count if rows is None else len(rows), stride
 
 
 def _table(splats: Tensor, degree: int = 0) -> tuple[Tensor, int, int]:

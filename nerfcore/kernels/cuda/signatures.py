@@ -29,7 +29,7 @@ _POINTEES = {  # the tensor's type, and its alignment in bytes
 _NUMBERS = {"float": "f", "int": "i", "unsigned": "I", "i64": "q"}
 _STRUCTS = {  # each is given as a flat sequence of its numbers
     "AdamStep": "5f",
-    "Camera": "22f",
+    "Camera": "24f",
     "Color": "3f",
     "Frame": "5i",
     "Levels": "192I",

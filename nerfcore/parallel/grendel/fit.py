@@ -29,6 +29,7 @@ class Division:
     """A batch, and who draws which of its rows. It is the same on every rank."""
 
     views: Sequence[int]
+    names: Sequence[str]
     cameras: Sequence[Camera]
     pieces: Sequence[Piece]
 
@@ -48,15 +49,21 @@ class GrendelFit(SplatFit):
         self._timings: list[tuple[Piece, Tensor, Any, Any]] = []
         self.tallies = {"exchange_bytes": 0, "all_gather_bytes": 0}
 
-    def divide(self, views: Sequence[int], cameras: Sequence[Camera]) -> Division:
+    def divide(
+        self, views: Sequence[int], names: Sequence[str], cameras: Sequence[Camera]
+    ) -> Division:
         """Every rank must ask at the same point between updates, or the answers would differ."""
-        return Division(views, cameras, self._balancer.cut(views, cameras))
+        return Division(views, names, cameras, self._balancer.cut(views, cameras))
 
     def _backpropagate(self, steps: range, batch: tuple[Division, Sequence[View]]) -> Tensor:
         """The views are those of this rank's pieces, and hold their rows with the halo."""
         (division, views), ranks, lap = batch, self._ranks, self._clock.lap
         table, degree = self.splats.table, active_degree(self._run, steps.start)
-        screens = [self._kernels.project(table, camera, degree) for camera in division.cameras]
+        cameras = list(map(self._as_fitted, division.names, division.cameras))
+        if self._clusters:
+            self._rows = self._clusters.in_view(table, cameras)
+            lap("cull")
+        screens = [self._kernels.project(table, camera, degree, self._rows) for camera in cameras]
         lap("project")
         chosen = _chosen(screens, division)
         counts = self._share_counts([len(rows) for rows in chosen])  # (source, piece)
@@ -80,13 +87,13 @@ class GrendelFit(SplatFit):
         others = (ranks.size - 1) * len(table) + self.shards.total - len(table)  # there and back
         self.tallies["all_gather_bytes"] += len(steps) * others * _ROW_BYTES
 
-        for slot, (camera, screen) in enumerate(zip(division.cameras, screens, strict=True)):
+        for slot, (camera, screen) in enumerate(zip(cameras, screens, strict=True)):
             d_screen = torch.zeros_like(screen)
             own = [k for k, piece in enumerate(division.pieces) if piece.slot == slot]
             for k in own:
                 _add_rows(d_screen, chosen[k], d_parts[k], fresh=k == own[0])
             lap("exchange")
-            self._project_backward(steps, camera, screen, d_screen)
+            self._project_backward(steps, division.names[slot], camera, screen, d_screen)
         return loss
 
     def _draw(

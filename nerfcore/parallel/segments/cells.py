@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nerfcore.geometry.bounds import FEWEST_POINTS
 from nerfcore.geometry.camera import Camera, Float64
 
 _FLAT = 0.3  # at most, the points' spread off a plane over their lesser spread along it
-_FEWEST_POINTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Ground:
 
 def trimmed(points: Float64) -> Float64:
     """Without the strays that pose estimation leaves far from everything."""
-    if len(points) < _FEWEST_POINTS:
+    if len(points) < FEWEST_POINTS:
         return points[:0]
     low, high = np.quantile(points, [0.02, 0.98], axis=0)
     reach = 0.25 * (high - low).max()

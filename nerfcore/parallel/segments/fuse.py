@@ -19,7 +19,7 @@ from nerfcore.parallel.segments.plan import Plan
 from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import remove
 from nerfcore.store.field_file import open_field, write_fused_field
-from nerfcore.store.ply import PlyFile, SplatArrays, write_ply_parts
+from nerfcore.store.ply import PlyFile, SplatArrays, is_antialiased, write_ply_parts
 from nerfcore.store.records import Record, file_digest
 from nerfcore.store.results import TRAINING
 
@@ -107,7 +107,7 @@ def _fuse_splats(path: Path, files: list[PlyFile], plan: Plan, cache: Cache) -> 
     coefficients = files[0].coefficients
     backdrop = [_backdrop(plan.ground, plan.backdrop, cache, coefficients)] if plan.backdrop else []
     count = sum(map(len, owned)) + len(backdrop)
-    write_ply_parts(path, count, coefficients, parts())
+    write_ply_parts(path, count, coefficients, parts(), is_antialiased(files[0].path))
     return {"splats": count, "parameters": count * (layout.HARMONICS + 3 * coefficients)}
 
 

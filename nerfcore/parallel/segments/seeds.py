@@ -41,6 +41,7 @@ def ground_seeds(
         if len(new := firsts[~np.isin(found, taken)]):
             taken, y, x = np.union1d(taken, found), y[new], x[new]
             seeds.append(sight.camera.center + sight.surface[y, x, None] * sight.directions[y, x])
-            pixels = read(view).reduced(sight.tile).pixels.numpy()
+            middle = sight.tile // 2 * (sight.tile + 1)
+            pixels = read(view).sampled(sight.tile, middle).pixels.numpy()
             colors.append(pixels[y.clip(max=len(pixels) - 1), x.clip(max=pixels.shape[1] - 1), :3])
     return np.concatenate(seeds), np.concatenate(colors)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nerfcore.config.run import SplatRun
-from nerfcore.geometry.camera import Camera
+from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.region import Region
 from nerfcore.kernels.interface import Kernels
 from nerfcore.schedule import Draw, generator
@@ -29,6 +29,10 @@ class Shares:
 
     def summed(self, count: int) -> int:
         return count
+
+    def added(self, values: Float64) -> Float64:
+        """Over all ranks."""
+        return values
 
     def worst(self, value: float) -> float:
         return value
@@ -56,6 +60,10 @@ class Densifier:
         self.optimizer, self.run, self.extent, self.kernels = optimizer, run, extent, kernels
         self.shares, self._warned = shares, False
         self.region = Region()
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """A subclass's own set-up."""
 
     def cap(self) -> int:
         """The most splats that there may be after this round."""
@@ -74,6 +82,8 @@ class Densifier:
     def may_grow(self) -> Tensor:
         """Which splats lie where detail is wanted."""
         means = self.optimizer.splats.means
+        if type(self.region) is Region:
+            return torch.ones(len(means), dtype=torch.bool, device=means.device)
         return torch.from_numpy(self.region.surrounds(means.cpu().numpy())).to(means.device)
 
     def random(self, draw: Draw, steps: range) -> np.random.Generator:
@@ -83,8 +93,15 @@ class Densifier:
         """Whether these steps add to the state, which is then a sum over views."""
         return False
 
-    def observe(self, steps: range, camera: Camera, screen: Tensor, d_screen: Tensor) -> None:
-        """Called for each view of the batch, with its share of the batch's gradient."""
+    def observe(
+        self,
+        steps: range,
+        camera: Camera,
+        screen: Tensor,
+        d_screen: Tensor,
+        rows: Tensor | None = None,
+    ) -> None:
+        """Called for each view of the batch, with its share of the gradient of these rows."""
 
     def before_update(self) -> None:
         """May add to the gradient."""

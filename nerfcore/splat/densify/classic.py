@@ -5,14 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
-from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.torch_maths import rotation_matrices
-from nerfcore.schedule import Draw, passes
-from nerfcore.splat.densify.base import Densifier, Shares
-from nerfcore.splat.optimizer import SplatOptimizer
+from nerfcore.schedule import Draw, halvings, passes
+from nerfcore.splat.densify.base import Densifier
 from nerfcore.splat.schedule import DensifyWindow
 
 _PRUNE_OPACITY = 0.005
@@ -20,19 +17,13 @@ _RESET_OPACITY = 0.01
 _SPLIT_SIZE = 0.01  # in scene extents, as is the next
 _PRUNE_SIZE = 0.1
 _SPLIT_SHRINK = 1.6
+_ENOUGH_SIGHTINGS = 20  # to tell that a splat is of no use, and not just hidden from some views
 _FEWEST_STEPS_BETWEEN_RESETS = 500  # opacities need them to recover
 
 
 class ClassicDensifier(Densifier):
-    def __init__(
-        self,
-        optimizer: SplatOptimizer,
-        run: SplatRun,
-        extent: float,
-        kernels: Kernels,
-        shares: Shares,
-    ) -> None:
-        super().__init__(optimizer, run, extent, kernels, shares)
+    def _prepare(self) -> None:
+        run = self.run
         self._window = DensifyWindow(run, default_until=1 / 2)
         absolute = run.densify_gradient == "absolute"
         self._pull_columns = layout.ABSOLUTE_PULL if absolute else layout.CENTER
@@ -45,14 +36,30 @@ class ClassicDensifier(Densifier):
     def observes(self, steps: range) -> bool:
         return steps.stop <= self._window.stop
 
-    def observe(self, steps: range, camera: Camera, screen: Tensor, d_screen: Tensor) -> None:
+    def observe(
+        self,
+        steps: range,
+        camera: Camera,
+        screen: Tensor,
+        d_screen: Tensor,
+        rows: Tensor | None = None,
+    ) -> None:
         if not self.observes(steps):
             return
         # The threshold is for one view's gradient, in units of half the image.
         x, y = d_screen[:, self._pull_columns].unbind(1)
         pull = (x * x).addcmul_(y, y, value=(camera.height / camera.width) ** 2).sqrt_()
-        self._pull.add_(pull, alpha=len(steps) * camera.width / 2)
-        self._sightings += screen[:, layout.OPACITY].ceil()
+
+        def tally(total: Tensor, values: Tensor, factor: float = 1) -> None:
+            if rows is None:
+                total.add_(values, alpha=factor)
+            else:
+                total.index_add_(0, rows, values, alpha=factor)
+
+        tally(self._pull, pull.mul_(len(steps) * camera.width / 2))
+        tally(self._sightings, screen[:, layout.OPACITY].ceil())
+        if self.run.prune_weight:
+            tally(self._weight, d_screen[:, layout.WEIGHT], 4 ** halvings(self.run, steps.start))
 
     def after_update(self, steps: range) -> bool:
         if due := self._window.is_due(steps):
@@ -71,6 +78,9 @@ class ClassicDensifier(Densifier):
         splats = self.optimizer.splats
         size = splats.log_scales.amax(1).exp() / self.extent
         alive = splats.opacity_logits.sigmoid() >= _PRUNE_OPACITY
+        if self.run.prune_weight:
+            useful = self._weight >= self.run.prune_weight * self._sightings
+            alive &= useful | (self._sightings < _ENOUGH_SIGHTINGS)
         if steps.start > self._reset_period:
             alive &= size <= _PRUNE_SIZE
 
@@ -102,10 +112,14 @@ class ClassicDensifier(Densifier):
 
     def _restart_statistics(self) -> None:
         splats = self.optimizer.splats
-        self._pull, self._sightings = (splats.table.new_zeros(len(splats)) for _ in range(2))
+        self._pull, self._sightings, self._weight = (
+            splats.table.new_zeros(len(splats)) for _ in range(3)
+        )
 
     def state(self) -> dict[str, Tensor]:
-        return {"densify.pull": self._pull, "densify.sightings": self._sightings}
+        weight = {"densify.weight": self._weight} if self.run.prune_weight else {}
+        return {"densify.pull": self._pull, "densify.sightings": self._sightings, **weight}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self._pull, self._sightings = state["densify.pull"], state["densify.sightings"]
+        self._weight = state.get("densify.weight", self._weight)

@@ -8,11 +8,8 @@ import math
 import torch
 from torch import Tensor
 
-from nerfcore.config.run import SplatRun
-from nerfcore.kernels.interface import Kernels
 from nerfcore.schedule import Draw
-from nerfcore.splat.densify.base import Densifier, Shares
-from nerfcore.splat.optimizer import SplatOptimizer
+from nerfcore.splat.densify.base import Densifier
 from nerfcore.splat.schedule import DensifyWindow, position_rate
 
 _DEAD_OPACITY = 0.005
@@ -24,15 +21,8 @@ _MOST_COPIES = 51
 
 
 class McmcDensifier(Densifier):
-    def __init__(
-        self,
-        optimizer: SplatOptimizer,
-        run: SplatRun,
-        extent: float,
-        kernels: Kernels,
-        shares: Shares,
-    ) -> None:
-        super().__init__(optimizer, run, extent, kernels, shares)
+    def _prepare(self) -> None:
+        run = self.run
         self._window = DensifyWindow(run, default_until=5 / 6)
         stretch = 300 * self._window.period / run.steps
         self._growth = min(_GROWTH**stretch, _FASTEST_GROWTH)

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from nerfcore.cache.reader import Cache
+from nerfcore.config.run import SplatRun
+from nerfcore.geometry.camera import Camera
+from nerfcore.kernels import layout
+from nerfcore.kernels.cpu import CpuKernels
+from nerfcore.kernels.timing import Stopwatch
+from nerfcore.splat.clusters import Clusters
+from nerfcore.splat.fit import SplatFit
+from nerfcore.splat.model import Splats
+
+from support.splats import degenerate_splats, random_splats
+
+
+def inside_a_crowd(seed, fov):
+    random = np.random.default_rng(seed)
+    camera = Camera.looking_at(*random.normal(0, 10, (2, 3)), size=(64, 40), fov=fov)
+    camera = replace(camera, cx=random.uniform(10, 54), cy=random.uniform(5, 35))
+    crowd = random_splats(40_001, degree=3, seed=seed, spread=30, log_scale=-1.5)
+    return torch.cat([crowd, degenerate_splats(camera)]), camera
+
+
+@given(seed=st.integers(0, 1000), fov=st.floats(5, 40))
+def test_no_splat_that_is_drawn_is_culled(seed, fov):
+    table, camera = inside_a_crowd(seed, fov)
+    rows = Clusters().in_view(table, [camera])
+    assume(rows is not None)
+    drawn = CpuKernels(2).project(table, camera, 0)[:, layout.OPACITY].nonzero()[:, 0]
+    assert (rows.diff() > 0).all()
+    assert torch.isin(drawn, rows).all()
+    assert len(rows) < 0.6 * len(table)
+
+
+def test_a_splat_that_has_moved_or_grown_is_followed():
+    table, camera = inside_a_crowd(0, 20)
+    aside, clusters = replace(camera, cx=camera.cx + 3 * camera.width), Clusters()
+    rows = clusters.in_view(table, [aside])
+    rows = rows[CpuKernels(2).project(table, aside, 0, rows)[:, layout.OPACITY] > 0]
+    moved, grown = rows[~torch.isin(rows, Clusters().in_view(table, [camera]))][[0, -1]]
+    table[moved, layout.MEAN] = torch.tensor(camera.center + 5 * camera.forward).float()
+    table[grown, layout.LOG_SCALE] = 6
+    assert torch.isin(torch.stack([moved, grown]), clusters.in_view(table, [camera])).all()
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_culling_changes_no_bit_of_a_training_run(scene, batch):
+    cache, fits = Cache(scene), []
+    keys = {"sparse_adam": True, "sh_every": 3, "prune_weight": 0.01, "batch_size": batch}
+    run = SplatRun(steps=60, max_gaussians=6800, **keys)
+    hidden = random_splats(6000, seed=1)
+    hidden[:, layout.MEAN] += torch.tensor([0, 0, 500])
+    for culls in (True, False):
+        table = torch.cat([random_splats(300, spread=0.5), hidden])
+        fit = SplatFit(Splats(table, 3), run, 1.0, CpuKernels(2), Stopwatch())
+        fit._clusters = fit._clusters if culls else None
+        for at in range(0, 60, batch):
+            steps = range(at, at + batch)
+            fit.update(steps, [cache.read(cache.training[step % 9]) for step in steps])
+        fits.append(fit)
+    culled, whole = fits
+    assert len(culled._rows) < culled.count / 2
+    assert all(tensor.equal(whole.state()[name]) for name, tensor in culled.state().items())
