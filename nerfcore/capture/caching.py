@@ -106,10 +106,13 @@ class _Views:
 
 
 def _require_split(capture: Path, protocol: str | None, poses: Record) -> None:
-    has_test = poses.get("split_file") == "transforms_test.json"
-    if (protocol in ("blender", "dnerf") and not has_test) or (
-        protocol == "meganerf" and not poses["held_out"]
-    ):
+    if protocol not in ("blender", "dnerf", "meganerf"):
+        return
+    is_other = protocol != "meganerf" and poses.get("split_file") not in (
+        None,
+        "transforms_test.json",
+    )
+    if is_other or not poses["held_out"]:
         raise InputError(
             capture,
             f"lacks the views that `protocol: {protocol}` scores",

@@ -36,10 +36,11 @@ class Survey:
         """Changes when a picture or a pose file is added, removed or written to."""
         names = [*self.photos, *self.pose_files, *self.videos, *self.masks.values()]
         if self.kind == "transforms":  # it may name any of them
+            named = set(names)
             names += [
-                n
-                for n, why in self.others.items()
-                if why.startswith("a mask") or n.endswith(".ply")
+                name
+                for name, why in self.others.items()
+                if name not in named and (why.startswith("a mask") or name.endswith(".ply"))
             ]
         stats = [(name, os.stat(f"{self.root}/{name}")) for name in names]  # noqa: PTH116 (faster)
         missed = [name for name, reason in self.others.items() if may_be_missed(name, reason)]

@@ -1,6 +1,6 @@
 """The keys that shape a study's tables, plots and report."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 from pydantic import Field, field_validator
 
@@ -14,7 +14,6 @@ Measure = Literal[
     "fusion_seconds", "fusion_share", "border_psnr", "backward_seconds", "balancing_threshold",
     "psnr_fitted",
 ]  # fmt: skip
-NETWORKS: tuple[Network, ...] = get_args(Network)
 
 
 class Plot(Settings):

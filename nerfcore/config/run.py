@@ -123,7 +123,7 @@ class SplatRun(Run):
         100_000, ge=1, description="Size of the starting cloud where the scene has no points"
     )
     seed_points: int = Field(
-        0, ge=0, description="Add so many to the start, where the photos show something"
+        0, ge=0, description="Add up to so many to the start, where the photos show something"
     )
     densify: Literal["classic", "mcmc", "none"] = Field(
         "classic", description="`classic` clones, splits and prunes; `none` keeps the start"
@@ -148,9 +148,8 @@ class SplatRun(Run):
         0, ge=0, description="Classic: drop a splat that gives fewer pixels than this, where seen"
     )
     sparse_adam: bool = Field(
-        False, description="Step only what a view touched, and skip clusters outside it"
+        False, description="Step only what a view touched, which allows culling"
     )
-    sh_every: int = Field(1, ge=1, description="Updates between those of the higher harmonics")
     exposure: bool = Field(
         False, description="Fit each training photo's exposure and white balance"
     )
@@ -168,3 +167,12 @@ class SplatRun(Run):
     rate_decay: float = Field(
         1, gt=0, le=1, description="Over the second half, those five rates fall to this share"
     )
+
+    @model_validator(mode="after")
+    def _corrections_have_one_reference(self) -> Self:
+        if self.strategy == "segments" and (keys := self.changed(("exposure", "refine_cameras"))):
+            raise ValueError(
+                f"With `{min(keys)}`, each segment would correct the photos its own way, and the "
+                "borders would show: remove it, or use `strategy: grendel`"
+            )
+        return self

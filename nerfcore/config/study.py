@@ -40,9 +40,11 @@ class Study:
     def families(self) -> dict[str, str]:
         """For each run that differs from others in its seed alone, the name that they share."""
         alike = defaultdict(list)
+        numbered = {name: re.fullmatch(r"(.*)-seed\d+", name) for name in self.runs}  # by `seeds`
+        stems = {name: found[1] for name, found in numbered.items() if found}
+        stems |= {stem: stem for stem in stems.values()}
         for name, run in self.runs.items():
-            stem = re.fullmatch(r"(.*)-seed\d+", name)  # as `seeds` names them
-            alike[stem and stem[1], run.model_dump_json(exclude={"seed"})].append(name)
+            alike[stems.get(name), run.model_dump_json(exclude={"seed"})].append(name)
         families: dict[str, str] = {}
         for names in alike.values():
             if 1 < len(names) == len({self.runs[name].seed for name in names}):

@@ -69,19 +69,14 @@ class Camera:
     def forward(self) -> Float64:
         return np.asarray(self.rotation[2])
 
-    def reduced(self, factor: int) -> "Camera":
-        """For squares of pixels merged into one, less the rows and columns left over."""
-        factor = min(factor, self.width, self.height)
-        fx, fy, cx, cy = (length / factor for length in (self.fx, self.fy, self.cx, self.cy))
-        width, height = self.width // factor, self.height // factor
-        return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
-
     def sampled(self, stride: int, phase: int) -> "Camera":
         """For one pixel of each square, the `phase`-th, which it draws as this camera does."""
         stride = min(stride, self.width, self.height)
         row, column = divmod(phase % stride**2, stride)
         cx, cy = (self.cx - column - 0.5) / stride + 0.5, (self.cy - row - 0.5) / stride + 0.5
-        return replace(self.reduced(stride), cx=cx, cy=cy, dilation=self.dilation / stride**2)
+        lens = replace(self, fx=self.fx / stride, fy=self.fy / stride, cx=cx, cy=cy)
+        width, height = self.width // stride, self.height // stride
+        return replace(lens, width=width, height=height, dilation=self.dilation / stride**2)
 
     def project(self, points: Float64) -> tuple[Float64, NDArray[np.bool_]]:
         """The pixel coordinates (N, 2) of points (N, 3), and which of them are in view."""

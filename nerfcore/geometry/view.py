@@ -33,8 +33,9 @@ class View:
             return torch.from_numpy(copied.view(np.uint8).reshape(grid.shape))
 
         valid = None if self.valid is None else picked(self.valid)
-        count = camera.width * camera.height if valid is None else np.count_nonzero(valid.numpy())
-        return View(self.name, camera, picked(self.pixels), valid, int(count))
+        # In proportion, as a segment counts pixels that its mask leaves out.
+        share = camera.width * camera.height / (self.camera.width * self.camera.height)
+        return View(self.name, camera, picked(self.pixels), valid, round(share * self.valid_count))
 
     def cropped(self, rows: range) -> "View":
         own = slice(rows.start, rows.stop)

@@ -59,7 +59,7 @@ class Results:
 
 
 def read_results(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> Results:
-    """`pairs` are (scene, run). Without any: those of the last study, or else all that are scored."""
+    """`pairs` are (scene, run). By default, those of the last study, or all that are scored."""
     plan: Record = STAMP.read(study.stamp("tables")) if study.stamp("tables").is_file() else {}
     scored = sorted(study.root.glob(str(study.run("*", "*").metrics.relative_to(study.root))))
     planned = [(row.partition("/")[0], row.partition("/")[2]) for row in plan.get("rows", [])]

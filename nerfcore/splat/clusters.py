@@ -26,7 +26,8 @@ class Clusters:
         self._pause -= 1
         if self._pause > 0 or len(table) < 8 * _SIZE:
             return None
-        planes = table.new_tensor(np.stack([_planes(camera) for camera in cameras]))
+        # In float64, since a GPU may multiply float32 matrices with only 10 bits.
+        planes = torch.from_numpy(np.stack(list(map(_planes, cameras)))).to(table.device)
         if table is self._table:
             self._boxes[self._touched] = _boxes(table, self._members[self._touched])
         elif _seen(planes, _boxes(table, _sample(table)[:, None])).float().mean() > _WORTHWHILE:
@@ -49,7 +50,7 @@ class Clusters:
 
 
 def _seen(planes: Tensor, boxes: Tensor) -> Tensor:
-    return ((planes @ boxes.T).amin(1) < 0).logical_not().any(0)  # NaN counts as seen
+    return ((planes @ boxes.T.double()).amin(1) < 0).logical_not().any(0)  # NaN counts as seen
 
 
 def _sample(table: Tensor) -> Tensor:

@@ -1,16 +1,19 @@
 """What is fitted to each training photo beside the splats: its exposure, and its pose."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.linalg import orth
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
+from nerfcore.kernels.interface import Color
 
 _GAIN, _TURN, _SHIFT = slice(0, 3), slice(3, 6), slice(6, 9)  # log gains; radians; scene depths
 _RATES = np.repeat([1e-2, 2e-4, 2e-4], 3)  # at the start. They fall to a tenth
@@ -19,13 +22,14 @@ _POSES_FROM = 0.1  # of the steps: before that, the model is too rough to tell a
 
 
 class Corrections:
-    """Held-out photos get none. So that they still fit, the corrections average to nothing."""
+    """Held-out photos get none. So that they still fit, nothing may change all photos alike."""
 
-    def __init__(self, run: SplatRun, names: Sequence[str], depth: float) -> None:
+    def __init__(self, run: SplatRun, cameras: Mapping[str, Camera], depth: float) -> None:
         self._run, self._depth = run, depth
-        self._rows = {name: row for row, name in enumerate(names)}
-        self.state = np.zeros((4, len(names), 9))  # the values, Adam's moments, and its counts
-        self.gradient = np.zeros((len(names), 9))
+        self._rows = {name: row for row, name in enumerate(cameras)}
+        self._common = _common_changes(list(cameras.values()), depth)
+        self.state = np.zeros((4, len(cameras), 9))  # the values, Adam's moments, and its counts
+        self.gradient = np.zeros((len(cameras), 9))
 
     def camera(self, name: str, camera: Camera) -> Camera:
         if not self._run.refine_cameras:
@@ -35,14 +39,14 @@ class Corrections:
         shifted = turn @ camera.translation + self._depth * own[_SHIFT]
         return replace(camera, rotation=turn @ camera.rotation, translation=shifted)
 
-    def gains(self, name: str, image: Tensor) -> Tensor:
-        """(width, 3), which is quicker to broadcast than (3,)."""
-        return image.new_tensor(np.exp(self.state[0, self._rows[name], _GAIN])).repeat(
-            image.shape[1], 1
-        )
+    def gains(self, name: str) -> Float64:
+        return np.asarray(np.exp(self.state[0, self._rows[name], _GAIN]))
 
-    def observe_image(self, name: str, exposed: Tensor, d_exposed: Tensor) -> None:
-        self.gradient[self._rows[name], _GAIN] += (exposed * d_exposed).sum(0).sum(0).cpu().numpy()
+    def observe_image(self, view: View, image: Tensor, background: Color, d_image: Tensor) -> None:
+        """`image` has the gains in it."""
+        if view.pixels.shape[2] == 4:
+            image = image - image.new_tensor(background) * (1 - view.pixels[..., 3:] / 255)
+        self.gradient[self._rows[view.name], _GAIN] += (image * d_image).sum(0).sum(0).cpu().numpy()
 
     def observe_screen(
         self, name: str, step: int, camera: Camera, screen: Tensor, d_screen: Tensor
@@ -70,5 +74,24 @@ class Corrections:
         )
         values -= _RATES * 0.1 ** (step / self._run.steps) * mean / (np.sqrt(square) + 1e-15)
         self.state[:, rows] = values, first, second, counts
-        self.state[0] -= self.state[0].mean(axis=0)
+        common = (self._common * self.state[0]).sum(axis=(1, 2), keepdims=True)
+        self.state[0] -= (common * self._common).sum(axis=0)
         self.gradient[:] = 0
+
+
+def _common_changes(cameras: Sequence[Camera], depth: float) -> Float64:
+    """(changes, cameras, 9), orthonormal: those that brighten, turn, move or scale the world."""
+    rotations = np.array([camera.rotation for camera in cameras])
+    centers = np.array([camera.center for camera in cameras]) / depth
+    centers -= centers.mean(axis=0)
+    changes = np.zeros((10, len(cameras), 9))
+
+    def local(vectors: Float64) -> Float64:
+        return np.asarray((rotations @ vectors[..., None])[..., 0])
+
+    for number, axis in enumerate(np.eye(3)):
+        changes[number, :, _GAIN] = axis
+        changes[3 + number, :, _TURN] = changes[6 + number, :, _SHIFT] = local(axis)
+        changes[3 + number, :, _SHIFT] = local(np.cross(axis, centers))
+    changes[9, :, _SHIFT] = local(centers)
+    return np.asarray(orth(changes.reshape(10, -1).T, 1e-9).T.reshape(-1, len(cameras), 9))

@@ -21,7 +21,7 @@ from nerfcore.splat.densify.classic import ClassicDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier
 from nerfcore.splat.model import Splats
 from nerfcore.splat.optimizer import SplatOptimizer
-from nerfcore.splat.schedule import active_degree, fitted_degree
+from nerfcore.splat.schedule import active_degree
 
 _DENSIFIERS = {"none": Densifier, "classic": ClassicDensifier, "mcmc": McmcDensifier}
 _SSIM_RADIUS = 5
@@ -118,11 +118,15 @@ class SplatFit:
         """
         kernels, lap, camera = self._kernels, self._clock.lap, view.camera
         drawn, background = with_halo(rows, camera), self._background(step, view)
-        raster = kernels.rasterize(screen, camera.width, drawn, background)
+        exposure, behind = self.corrections if self._run.exposure else None, background
+        if exposure and view.pixels.shape[2] == 4:  # that background is in no photo
+            behind = tuple((background / exposure.gains(view.name)).tolist())
+        raster = kernels.rasterize(screen, camera.width, drawn, behind)
         lap("rasterize")
-        image, exposure = raster.image, self.corrections if self._run.exposure else None
+        image = raster.image
         if exposure:
-            gains = exposure.gains(view.name, image)
+            # A whole row of them is quicker to broadcast than one pixel.
+            gains = image.new_tensor(exposure.gains(view.name)).repeat(camera.width, 1)
             image = image * gains
         scale = 1 / (3 * max(view.valid_count, 1) * len(steps))
         ssim_weight = self._run.ssim_weight * scale
@@ -146,7 +150,7 @@ class SplatFit:
         if drawn != rows:
             d_image[: rows.start - drawn.start], d_image[rows.stop - drawn.start :] = 0, 0
         if exposure:
-            exposure.observe_image(view.name, image, d_image)
+            exposure.observe_image(view, image, background, d_image)
             d_image *= gains
         lap("loss")
         absolute = self._run.densify_gradient == "absolute" and self._densifier.observes(steps)
@@ -157,7 +161,7 @@ class SplatFit:
     def _project_backward(
         self, steps: range, name: str, camera: Camera, screen: Tensor, d_screen: Tensor
     ) -> None:
-        table, degree = self.splats.table, fitted_degree(self._run, steps.start)
+        table, degree = self.splats.table, active_degree(self._run, steps.start)
         gradient = self._optimizer.gradient
         self._kernels.project_backward(table, camera, degree, d_screen, gradient, self._rows)
         if self.corrections:

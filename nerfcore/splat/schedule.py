@@ -8,11 +8,6 @@ def active_degree(run: SplatRun, step: int) -> int:
     return run.sh_degree if run.init_from else min(run.sh_degree, 30 * step // run.steps)
 
 
-def fitted_degree(run: SplatRun, step: int) -> int:
-    """Up to which this update changes the harmonics. They are most of a row, and change slowly."""
-    return 0 if step // run.batch_size % run.sh_every else active_degree(run, step)
-
-
 def position_rate(run: SplatRun, step: int) -> float:
     """In scene extents."""
     decay: float = (run.position_lr_final / run.position_lr) ** (step / run.steps)

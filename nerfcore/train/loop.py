@@ -15,6 +15,7 @@ from torch import Tensor
 from nerfcore.config.run import Run
 from nerfcore.errors import StoppedEarly, TrainingError
 from nerfcore.parallel.ranks import Ranks
+from nerfcore.schedule import passes
 from nerfcore.store.checkpoints import Checkpoint, Checkpoints
 from nerfcore.store.records import Record
 from nerfcore.train.ledger import Ledger
@@ -73,7 +74,7 @@ class Loop:
                 clock.lap("input")
                 unchecked[steps] = trainer.fit.update(steps, batch)
                 done, last = steps.stop, steps.stop == total
-                saving = last or done // every > steps.start // every
+                saving = last or passes(steps, every)
                 # With other ranks, a signal waits for a check at which all will learn of it.
                 hurried = stop.signal and self._ranks.size == 1
                 if not (saving or hurried or len(unchecked) == _UPDATES_PER_CHECK):

@@ -1,5 +1,6 @@
 """Splats as the loop sees them."""
 
+import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import tee
@@ -27,9 +28,11 @@ from nerfcore.splat.corrections import Corrections
 from nerfcore.splat.fit import SplatFit, with_halo
 from nerfcore.splat.initialize import at_degree, starting_cloud, starting_splats
 from nerfcore.splat.model import Splats
-from nerfcore.store.ply import PlyFile
+from nerfcore.store.ply import PlyFile, is_antialiased
 from nerfcore.store.records import Record
 from nerfcore.train.trainer import Trainer
+
+log = logging.getLogger(__name__)
 
 _SEEDING_VIEWS, _SEEDING_SIZE = 100, 200
 
@@ -52,8 +55,8 @@ class SplatTrainer(Trainer):
         self.fit = self._new_fit(Splats(start.table.to(kernels.device), start.degree))
         self.fit.keep_to(cache.region)
         if run.exposure or run.refine_cameras:
-            names = [cache.names[view] for view in cache.training]
-            self.fit.corrections = Corrections(run, names, cache.bounds.depth)
+            cameras = {cache.names[view]: cache.cameras[view] for view in cache.training}
+            self.fit.corrections = Corrections(run, cameras, cache.bounds.depth)
 
     def shared_state(self) -> Record:
         return {"corrections": own.state.tolist()} if (own := self.fit.corrections) else {}
@@ -84,6 +87,12 @@ class SplatTrainer(Trainer):
             points, colors = starting_cloud(run, *known, views)
             return starting_splats(run, points, colors, cache.bounds, self._own_rows(len(points)))
         file = PlyFile(Path(run.init_from))
+        if (theirs := is_antialiased(file.path)) != run.antialiased:
+            log.warning(
+                "%s was trained with `antialiased: %s`, so its thin splats will start out wrong",
+                run.init_from,
+                str(theirs).lower(),
+            )
         rows = np.flatnonzero(cache.region.concerns(file.means))
         if not len(rows):
             raise InputError(

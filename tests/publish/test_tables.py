@@ -104,6 +104,7 @@ def test_names_stay_text_and_the_latex_compiles(tmp_path):
     [
         ({"a": {"seeds": [1, 2]}, "b": {"seed": 1}}, {"a-seed1": "a", "a-seed2": "a"}),
         ({"ngp_1": {"seed": 1}, "ngp_2": {"seed": 2}}, {"ngp_1": "ngp", "ngp_2": "ngp"}),
+        ({"a": {}, "a-seed1": {"seed": 1}}, {"a": "a", "a-seed1": "a"}),
         ({"a": {}, "again": {}}, {}),
     ],
 )

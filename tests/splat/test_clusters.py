@@ -52,7 +52,7 @@ def test_a_splat_that_has_moved_or_grown_is_followed():
 @pytest.mark.parametrize("batch", [1, 2])
 def test_culling_changes_no_bit_of_a_training_run(scene, batch):
     cache, fits = Cache(scene), []
-    keys = {"sparse_adam": True, "sh_every": 3, "prune_weight": 0.01, "batch_size": batch}
+    keys = {"sparse_adam": True, "prune_weight": 0.01, "batch_size": batch}
     run = SplatRun(steps=60, max_gaussians=6800, **keys)
     hidden = random_splats(6000, seed=1)
     hidden[:, layout.MEAN] += torch.tensor([0, 0, 500])

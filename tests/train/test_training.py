@@ -18,7 +18,7 @@ from support.training import crashed, record, scored, trained
         ({"densify": "classic"}, 22),
         ({"densify": "classic", "preset": "full", "batch_size": 3}, 20),
         ({"densify": "mcmc"}, 20),
-        ({"densify": "none", "sh_degree": 0}, 20),
+        ({"densify": "none", "sh_degree": 0, "seed_points": 0}, 20),
     ],
 )
 def test_each_recipe_learns_the_scene_within_the_cap(scene, tmp_path, keys, floor):

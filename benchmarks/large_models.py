@@ -1,0 +1,75 @@
+"""What splats outside the view cost a step, and the memory that a million splats take.
+
+Each model is `fox-posed` briefly trained, with copies of it that stand where no camera looks.
+"""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from runs import prepare, real_capture, train
+
+from nerfcore.cache.reader import Cache
+from nerfcore.config.folders import RunFolder
+from nerfcore.store.ply import SplatArrays, read_ply, write_ply_parts
+
+STEPS = 200
+IN_VIEW = 100_000
+
+
+def with_copies(splats: SplatArrays, shifts: list[np.ndarray], path: Path) -> Path:
+    parts = [replace(splats, means=splats.means + np.float32(shift)) for shift in shifts]
+    write_ply_parts(path, len(parts) * len(splats.means), splats.harmonics.shape[1], parts)
+    return path
+
+
+def unseen_places(cache: Cache, count: int) -> list[np.ndarray]:
+    """Shifts that take the scene far from every camera's axis."""
+    directions = np.random.default_rng(0).normal(size=(2000, 3))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    nearest = (directions @ np.array([camera.forward for camera in cache.cameras]).T).max(axis=1)
+    return [(10 + 5 * k) * cache.bounds.depth * directions[nearest.argmin()] for k in range(count)]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        scene = prepare(real_capture("fox-posed"), folder)
+        keys = {"preset": "quick", "steps": 500, "max_gaussians": IN_VIEW}
+        train(scene, folder / "seen", keys | {"densify_threshold": 1e-6})
+        splats, places = (
+            read_ply(RunFolder(folder / "seen").splats),
+            unseen_places(Cache(scene), 10),
+        )
+        models = [
+            with_copies(splats, [np.zeros(3), *places[:count]], folder / f"{count}.ply")
+            for count in (0, 10)
+        ]
+        keys |= {"steps": STEPS, "progressive_resolution": 0, "max_gaussians": 2_000_000}
+
+        print("\n| `sparse_adam` | Splats | ms a step | Slower by | Peak MB |")
+        for sparse in (True, False):
+            times = []
+            for model in models:
+                own = keys | {"init_from": model, "densify": "none", "sparse_adam": sparse}
+                record = train(scene, folder / "run", own)
+                times.append((record["seconds"] - record["phases"]["checkpoint"]) / STEPS)
+                peak = record["peak_memory_bytes"] / 1e6
+                print(
+                    f"| {sparse} | {record['counts']['splats']:,} | {1000 * times[-1]:.1f} "
+                    f"| {times[-1] / times[0] - 1:.0%} | {peak:,.0f} |",
+                    flush=True,
+                )
+
+        start = with_copies(splats, [np.zeros(3), *places[:8]], folder / "start.ply")
+        own = keys | {"init_from": start, "max_gaussians": 1_000_000, "densify_threshold": 1e-6}
+        record = train(scene, folder / "run", own | {"steps": 60})
+        print(
+            f"Densifying up to {record['counts']['splats']:,} splats, with a checkpoint and the "
+            f"export, peaks at {record['peak_memory_bytes'] / 1e6:,.0f} MB."
+        )
+
+
+if __name__ == "__main__":
+    main()
