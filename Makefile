@@ -60,9 +60,13 @@ bench: setup
 	$(BIN)/python benchmarks/hash_encoding.py
 	$(BIN)/python benchmarks/input_sampling.py
 	$(BIN)/python benchmarks/planning.py
+	$(BIN)/python benchmarks/large_models.py
+	$(BIN)/python benchmarks/ceilings.py
+	$(BIN)/python benchmarks/time_to_quality.py --plot build/time-to-quality.png
 
 bench-settings: setup
 	$(BIN)/python benchmarks/settings.py
+	$(BIN)/python benchmarks/corrections.py
 
 bench-captures: setup
 	$(BIN)/python benchmarks/captures.py

@@ -123,6 +123,7 @@ void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, cons
   for_each_pixel(tiles, tile, [&](unsigned block, unsigned lane, int64_t offset) {
     for (int c = 0; c < 3; ++c) pixels[block].gradient[c].v[lane] = d_image[offset + c];
     pixels[block].behind.v[lane] = dot3(image + offset, d_image + offset);
+    if (!is_scored(d_image + offset)) pixels[block].transmittance.v[lane] = -1.0f;
   });
 
   Batch batch;

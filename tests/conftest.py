@@ -2,6 +2,9 @@
 
 import os
 
+# As the nerfcore command does. Spinning, torch's threads would starve the other test workers.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 import torch
 from hypothesis import settings

@@ -83,6 +83,7 @@ NC_INLINE void retrace_tile(const TileList& list, const Strip& strip, const floa
     for (int c = 0; c < 3; ++c) d_pixel[c] = d_image[pixel.offset + c];
     behind = dot3<float>(image + pixel.offset, d_pixel);
   }
+  if (!is_scored(d_pixel)) transmittance = -1.0f;
   const auto address = [=](unsigned splat, int i) {
     return sums + i64(splat) * screen::kColumns + i;
   };

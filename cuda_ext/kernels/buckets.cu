@@ -59,7 +59,8 @@ blend_backward_bucketed(const float4* screen, const int* starts, const int* spla
     const int place = (entered + lane) % (2 * kWarp);
     ring.x[place] = pixel.x, ring.y[place] = pixel.y;
     for (int c = 0; c < 3; ++c) ring.gradient[c][place] = d_pixel[c];
-    ring.transmittance[lane] = before.w, ring.behind[lane] = dot3(rest, d_pixel);
+    ring.transmittance[lane] = is_scored(d_pixel) ? before.w : -1.0f;
+    ring.behind[lane] = dot3(rest, d_pixel);
     __syncwarp();
 
     for (int step = 0; step < kWarp; ++step, ++entered) {

@@ -40,6 +40,11 @@ NC_INLINE T blend_weight(T alpha, T& transmittance) {
   return select(open, weight, T(0.0f));
 }
 
+// A pixel without a gradient is masked, or another rank's. The backward pass takes it as finished.
+NC_INLINE bool is_scored(const float* d_pixel) {
+  return d_pixel[0] != 0.0f || d_pixel[1] != 0.0f || d_pixel[2] != 0.0f;
+}
+
 // A splat's sums over pixels, from which its gradient follows.
 template <class T>
 struct BlendSums {

@@ -25,7 +25,7 @@ REACH = slice(10, 12)  # half the size of the box outside which alpha is below M
 SCREEN_COLUMNS = 12
 
 # Depth and reach have no gradient. In a screen gradient, their columns tell densification:
-WEIGHT = 9  # how many pixels' worth of the image the splat gave
+WEIGHT = 9  # how many pixels' worth the splat gave, of those that have a gradient
 ABSOLUTE_PULL = slice(10, 12)  # the centre's gradient, summed over pixels without its sign
 
 MIN_ALPHA = 1 / 255

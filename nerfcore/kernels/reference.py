@@ -87,7 +87,7 @@ class ReferenceKernels(ReferenceFieldKernels):
             offsets = splats[:, layout.CENTER] - pixels[:, :, None]
             colors, weights = _blend(splats, offsets, background)
             d_splats, d_offsets = torch.autograd.grad(colors, (splats, offsets), d_image[window])
-            d_splats[:, layout.WEIGHT] = weights.detach().sum((0, 1))
+            d_splats[:, layout.WEIGHT] = weights.detach()[d_image[window].any(2)].sum(0)
             d_splats[:, layout.ABSOLUTE_PULL] = d_offsets.abs().sum((0, 1))
             d_screen[chosen] += d_splats
         return d_screen

@@ -46,7 +46,7 @@ def test_every_file_is_a_photo_or_has_a_reason(tmp_path, caplog):
         "images/text.png": "no picture",
         "images/._a.jpg": "hidden",
         "images/c.dng": "export it",
-        "images/shot (2).MOV": "cannot be read",
+        "images/shot (2).MOV": "live photo",
         "images/empty.mp4": "cannot be read",
         "images/gone.jpg": "broken link",
         "images/loop": "a folder above",
@@ -60,7 +60,8 @@ def test_every_file_is_a_photo_or_has_a_reason(tmp_path, caplog):
         "notes.txt": "not a photo",
     }
     assert inventory.skipped.keys() == expected.keys()
-    assert all(expected[name] in reason for name, reason in inventory.skipped.items())
+    for name, reason in inventory.skipped.items():
+        assert expected[name] in reason
     assert len([record for record in caplog.records if record.levelname == "WARNING"]) == 1
     assert "images/cut.jpg" in caplog.text
 

@@ -42,7 +42,7 @@ def test_only_what_decides_the_model_is_in_its_identity():
         ({"scene": {"pth": "x"}}, "scenes.fox: unknown key `pth`.*`path`"),
         ({"outptu": "x"}, "unknown key `outptu`.*`output`"),
         ({"run": {"scenes": ["fix"]}}, "unknown scene `fix`.*`fox`"),
-        ({"run": {"preset": "quik"}}, "`preset` cannot be 'quik'.*'full' or 'quick'"),
+        ({"run": {"preset": "quik"}}, "`preset` cannot be 'quik'.*'quick' or 'paper'"),
         ({"run": {"steps": 0}}, "`steps` cannot be 0"),
         ({"run": {"steps": True}}, "`steps` cannot be True"),
         ({"run": {"sh_degree": 4}}, "`sh_degree` cannot be 4"),

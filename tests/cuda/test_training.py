@@ -30,7 +30,15 @@ from support.training import crashed, record, segmented, trained
 FIELD = {"batch_size": 24, "march_steps": 32, "grid_resolution": 8, "steps": 20}
 FIXED = {"gradient_accumulation": "butterfly", "balancing_threshold": 4}
 RUNS = {
-    "classic": {"steps": 20, "max_gaussians": 400, "densify_every": 5, "batch_size": 2},
+    # The quick preset's long steps would blow rounding up within a few of them.
+    "classic": {
+        "steps": 20,
+        "max_gaussians": 400,
+        "batch_size": 2,
+        "scale_lr": 0.015,
+        "opacity_lr": 0.03,
+        "rotation_lr": 0.004,
+    },
     "mcmc": {"steps": 20, "max_gaussians": 400, "densify": "mcmc", "progressive_resolution": 1},
     "hashgrid": FIELD | {"model": "hashgrid"},
     "proposal": FIELD | {"model": "hashgrid", "sampler": "proposal", "ray_samples": 8},
@@ -161,7 +169,7 @@ def test_growth_stops_near_the_memory_limit(tiny_scene, tmp_path, monkeypatch, c
         return update(fit, *arguments)
 
     monkeypatch.setattr(SplatFit, "update", watched)
-    assert record(trained(tiny_scene, tmp_path, densify=densify))["steps"] == 200
+    assert record(trained(tiny_scene, tmp_path, densify=densify, seed_points=0))["steps"] == 200
     assert 400 < max(counts) <= 425
     assert caplog.text.count("memory is nearly full") == 1
 

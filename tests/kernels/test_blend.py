@@ -29,10 +29,10 @@ def assert_matches_reference(kernels, screen, width, rows, tolerance=1e-4):
     assert tied.sum() <= 2
     assert (error < 0.02).all()
     d_image = noise_like(actual.image) * ~tied
-    columns = [i for i in range(12) if i != layout.WEIGHT or not tied.any()]
+    d_image[:, 1::7] = 0  # as if masked
     assert_close_by_column(
-        kernels.rasterize_backward(actual, d_image)[:, columns],
-        REFERENCE.rasterize_backward(expected, d_image.double())[:, columns],
+        kernels.rasterize_backward(actual, d_image),
+        REFERENCE.rasterize_backward(expected, d_image.double()),
         tolerance,
     )
 

@@ -186,9 +186,8 @@ def test_fusion_refuses_a_missing_or_stale_segment(scene, three, tmp_path):
 def test_segments_start_from_a_coarse_model(moving_scene, tmp_path, model):
     coarse = trained(moving_scene, tmp_path / "coarse", model=model, steps=200)
     keys = {"model": model, "segments": 2, "steps": 5, "init_from": str(coarse.model(model))}
-    folder, _ = segmented(
-        moving_scene, tmp_path / "fine", **keys, **{"lr": 1e-4} if model != "splat" else {}
-    )
+    gently = {"preset": "paper"} if model == "splat" else {"lr": 1e-4}
+    folder, _ = segmented(moving_scene, tmp_path / "fine", **keys, **gently)
     assert scored(moving_scene, folder) > scored(moving_scene, coarse) - 1
     assert json.loads(folder.metrics.read_text())["fusion"]["render_seconds"] > 0
 

@@ -17,6 +17,7 @@ from support.commands import NERFCORE, run, the_error, wait_for
 
 def command(scene, folder):
     keys = "preset=quick", "steps=1500", "max_gaussians=2000", "checkpoint_every=20"
+    keys += ("seed_points=0",)
     return [*NERFCORE, "train", scene.root, folder, *(f"--set={key}" for key in keys)]
 
 

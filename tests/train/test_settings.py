@@ -56,8 +56,8 @@ def test_splats_see_coarse_views_first(scene, tmp_path, monkeypatch):
         return update(fit, steps, views)
 
     monkeypatch.setattr(SplatFit, "update", watched)
-    trained(scene, tmp_path, steps=60, progressive_resolution=2)
-    assert widths == [16] * 10 + [32] * 10 + [64] * 40
+    trained(scene, tmp_path, steps=60, progressive_resolution=2, progressive_until=0.5)
+    assert widths == [16] * 15 + [32] * 15 + [64] * 30
 
 
 @pytest.mark.parametrize("phase", [0, 6, 15])

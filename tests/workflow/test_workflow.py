@@ -160,7 +160,7 @@ def test_a_damaged_shard_is_rebuilt_by_the_next_run(study):
 
 
 def test_status_follows_the_config_and_a_moved_folder(study):
-    assert "\n15 done" in run([*NERFCORE, "status", "out put"], cwd=study)
+    assert "\n16 done" in run([*NERFCORE, "status", "out put"], cwd=study)
     (study / "my.yaml").write_text(yaml.safe_dump(changed("runs", "b", "seed", 1)))
     status = run([*NERFCORE, "status", "my.yaml"], cwd=study)
     assert re.search('cene"/b +stale +train, evaluate', status)
