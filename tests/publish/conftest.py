@@ -16,7 +16,7 @@ def study(tmp_path_factory):
         (colmap_capture(folder / "capture") / "images/cut.png").write_text("damaged")
         runs = {
             "splat": small(),
-            "field": small(model="hashgrid", steps=300),
+            "field": small(model="hashgrid"),
             "tiled": small(strategy="segments", segments=2, steps=60),
         }
         snakemake(folder, {"scenes": {"<b >vase": {"path": "capture"}}, "runs": runs})

@@ -23,6 +23,7 @@ from nerfcore.publish.paths import automatic_path
 from nerfcore.store.ply import SplatArrays, write_ply
 from nerfcore.store.point_cloud import read_point_cloud
 from nerfcore.store.splat_formats import read_any_ply
+from nerfcore.volume import OccupancyGrid
 
 from support.captures import to_world
 from support.commands import NERFCORE, REPOSITORY, lacking, real_capture, run, the_error
@@ -121,9 +122,31 @@ def test_python_draws_what_was_scored(runs, name, monkeypatch):
         assert abs(np.int16(picture.pixels) - scored).max() <= 1
 
 
-@pytest.mark.parametrize("name", ["splat", "field"])
-def test_depth_and_points_lie_on_the_scene(runs, tmp_path, name):
-    model, surface = nerfcore.load(runs(name).root), KDTree(surface_points(30_000)[0])
+def test_a_fields_depth_and_points_lie_on_a_planted_floor(runs, tmp_path):
+    model = nerfcore.load(runs("field").root)
+    field, camera = model.drawing.field, model.cameras[model.held_out[1]]
+    space, shade = field.space, field.field.forward
+
+    def density(points, _):
+        return 1e4 * (points[2] * space.radius + space.center[2] < 0)
+
+    field.grid = OccupancyGrid((-1, -1, -1, 1, 1, 1), 1, space.levels)
+    field.to_unit_cube, field._steps_across = lambda points: points.T.contiguous(), 1000
+    field.field.density = density
+    field.field.forward = lambda points, *rest: (shade(points, *rest)[0], density(points, None))
+    picture = model.render(camera, depth=True)
+    exact, hit = (
+        -camera.center[2] / (camera.pixel_rays() @ camera.rotation)[..., 2],
+        picture.opacity > 0.99,
+    )
+    assert hit.mean() > 0.5
+    np.testing.assert_allclose(picture.depth[hit], exact[hit], rtol=0.02)
+    export(model, tmp_path / "points.ply", "model", points=True)
+    assert np.median(abs(read_point_cloud(tmp_path / "points.ply")[0][:, 2])) < 0.03
+
+
+def test_the_depth_and_points_of_splats_lie_on_the_scene(runs, tmp_path):
+    model, surface = nerfcore.load(runs("splat").root), KDTree(surface_points(30_000)[0])
     camera = model.cameras[model.held_out[1]]
     depth = model.render(camera, depth=True).depth
     points = (camera.pixel_rays() * depth[..., None]).reshape(
