@@ -20,6 +20,7 @@ class Clusters:
     def __init__(self) -> None:
         self._table: Tensor | None = None
         self._pause = 0
+        self._members = self._boxes = self._touched = torch.empty(0)
 
     def in_view(self, table: Tensor, cameras: list[Camera]) -> Tensor | None:
         """Rows in ascending order, or None for all. No others may change before the next call."""
