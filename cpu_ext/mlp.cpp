@@ -8,9 +8,9 @@
 namespace nc {
 namespace {
 
-// A tile of sums fills half of the registers.
-constexpr int kTileRows = 4, kTileColumns = kLanes == 16 ? 4 : 2;
-constexpr int kBlockVectors = 128 / kLanes, kBlockPoints = kBlockVectors * kLanes;
+// A tile of sums and its operands fit in the registers.
+constexpr int kTileRows = 4, kTileColumns = kLanes == 16 ? 4 : 3;
+constexpr int kBlockPoints = kLanes == 16 ? 128 : 96, kBlockVectors = kBlockPoints / kLanes;
 constexpr int kPointsPerTask = 16 * kBlockPoints;
 
 // One unit's values for a block of points.
@@ -81,20 +81,21 @@ void forward(const Network& net, int layers, Unit* units) {
 
 void add_weight_gradient(const Unit* d_to, int to_count, const Unit* from, int from_count,
                          float* d_weights) {
-  constexpr int kTile = kTileRows * kTileColumns, kAtOnce = std::min(kTile, kLanes);
+  constexpr int kColumns = kLanes == 16 ? 4 : 2;  // a divisor of every padded width
+  constexpr int kTile = kTileRows * kColumns, kAtOnce = std::min(kTile, kLanes);
   for (int j = 0; j < to_count; j += kTileRows)
-    for (int i = 0; i < from_count; i += kTileColumns) {
+    for (int i = 0; i < from_count; i += kColumns) {
       Vec sum[kTile] = {};
       for (int v = 0; v < kBlockVectors; ++v)
 #pragma GCC unroll 16
         for (int k = 0; k < kTile; ++k)
-          sum[k] += d_to[j + k / kTileColumns].at[v] * from[i + k % kTileColumns].at[v];
+          sum[k] += d_to[j + k / kColumns].at[v] * from[i + k % kColumns].at[v];
       float totals[kTile];
 #pragma GCC unroll 2
       for (int k = 0; k < kTile; k += kAtOnce) sum_each<kAtOnce>(sum + k).store(totals + k);
       for (int r = 0; r < kTileRows; ++r)
-        for (int c = 0; c < kTileColumns; ++c)
-          d_weights[(j + r) * from_count + i + c] += totals[r * kTileColumns + c];
+        for (int c = 0; c < kColumns; ++c)
+          d_weights[(j + r) * from_count + i + c] += totals[r * kColumns + c];
     }
 }
 
@@ -104,6 +105,9 @@ void read_block(const float* rows, int count, int64_t points, int64_t first, Uni
       const int64_t at = first + v * kLanes;
       to[i].at[v] =
           i < count && at < points ? load_some(rows + i * points + at, points - at) : 0.0f;
+      // Too many rows for the processor to fetch ahead by itself.
+      if (i < count && at + kBlockPoints < points)
+        __builtin_prefetch(rows + i * points + at + kBlockPoints, 0, 2);
     }
 }
 

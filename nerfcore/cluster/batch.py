@@ -62,7 +62,8 @@ class _Supervisor:
                 continue
             if self._terminated:
                 return 1
-            if failure := self._attempt(stage):
+            # A stage that is killed on its way out has still done its work.
+            if (failure := self._attempt(stage)) and not stage.is_done:
                 self._note(stage, f"error: {failure.message}")
                 if failure.exit_code == StoppedEarly.exit_code and self._requeue(stage):
                     return failure.exit_code

@@ -213,7 +213,11 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         if isinstance(job_info.job, _Submission):
             job_info = replace(job_info, job=job_info.job.job)
         job, parts = job_info.job, _parts(job_info.job)
-        log = _log(next((part for part in parts if not self._stage(part).is_done), parts[-1]))
+        unfinished = [part for part in parts if not self._stage(part).is_done]
+        if job_info.external_jobid and not unfinished:  # killed on its way out, or forgotten
+            self.report_job_success(job_info)
+            return
+        log = _log((unfinished or parts)[0])
         failure = self._failure(job_info, log, msg or "")
         try:
             failure.record(log)
@@ -257,8 +261,6 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         for job_info in [own for own in active_jobs if own.external_jobid not in self._settled]:
             if known is None or job_info.external_jobid in known:
                 yield job_info
-            elif all(self._stage(part).is_done for part in _parts(job_info.job)):
-                self.report_job_success(job_info)
             else:
                 self.report_job_error(job_info)
 

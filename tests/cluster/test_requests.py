@@ -1,9 +1,13 @@
 """Shaping requests and judging failures, from what SLURM prints."""
 
+import os
+from dataclasses import replace
+
 import pytest
 
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.staging import staged_shards
+from nerfcore.cluster.batch import Batch, Stage
 from nerfcore.cluster.request import fit_request
 from nerfcore.cluster.slurm import JobState, Nodes, exit_code
 from nerfcore.cluster.tickets import Ticket
@@ -11,6 +15,8 @@ from nerfcore.config.presets import parse_run
 from nerfcore.config.site import Site
 from nerfcore.study.estimates import Estimate
 from nerfcore.study.failures import Failure
+
+from support.commands import run
 
 CLUSTER = [
     Nodes.parse("batch*|up|2-12:00:00|100|48|190000|(null)"),
@@ -78,3 +84,12 @@ def test_ranks_share_copies_of_shards_and_the_last_removes_them(scene, tmp_path)
 
 def test_exit_codes_are_read_from_old_and_new_squeues():
     assert list(map(exit_code, ["512", "2:0", "0:9", ""])) == [2, 2, 0, 0]
+
+
+def test_a_stage_killed_after_its_last_output_counts_as_done(tmp_path):
+    stages = [Stage("touch a; kill -9 $$", "a.log", ["a"]), Stage("touch b", "b.log", ["b"])]
+    request = fit_request({"mem_mb": 100, "runtime": 1}, 1, Site(), CLUSTER, "")
+    batch = Batch("study", stages, replace(request, warning_seconds=None), False, None, ".")
+    run(["bash", "-c", batch.command()], cwd=tmp_path, env=os.environ | {"SLURM_JOB_ID": "1"})
+    assert (tmp_path / "b").exists()
+    assert Failure.read(tmp_path / "a.log") is None

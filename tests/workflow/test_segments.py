@@ -2,6 +2,8 @@
 
 import csv
 
+import pytest
+
 from nerfcore.config.folders import StudyFolder
 
 from support.captures import colmap_capture
@@ -10,6 +12,7 @@ from support.training import record, small
 from support.workflow import jobs, snakemake
 
 
+@pytest.mark.slow
 def test_a_failed_segment_reruns_alone(tmp_path):
     colmap_capture(tmp_path / "capture")
     tiled = {"strategy": "segments", "segments": 2, "steps": 20}
