@@ -11,8 +11,9 @@ import numpy as np
 from runs import prepare, real_capture, train
 
 from nerfcore.cache.reader import Cache
-from nerfcore.config.folders import RunFolder
+from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.store.ply import SplatArrays, read_ply, write_ply_parts
+from nerfcore.store.records import Record
 
 STEPS = 200
 IN_VIEW = 100_000
@@ -32,6 +33,23 @@ def unseen_places(cache: Cache, count: int) -> list[np.ndarray]:
     return [(10 + 5 * k) * cache.bounds.depth * directions[nearest.argmin()] for k in range(count)]
 
 
+def compare(scene: SceneFolder, models: list[Path], keys: Record, turns: int) -> None:
+    """The models take turns, as a shared machine's speed drifts."""
+    times, last = np.zeros((turns, len(models))), {}
+    for turn, number in np.ndindex(times.shape):
+        with tempfile.TemporaryDirectory() as run:
+            last[number] = record = train(scene, Path(run), keys | {"init_from": models[number]})
+        times[turn, number] = (record["seconds"] - record["phases"]["checkpoint"]) / STEPS
+    print(f"\nsparse_adam: {keys['sparse_adam']}\n| Splats | ms a step | Slower by | Peak MB |")
+    for number, record in last.items():
+        print(
+            f"| {record['counts']['splats']:,} | {1000 * np.median(times[:, number]):.1f} "
+            f"| {np.median(times[:, number] / times[:, 0]) - 1:.0%} "
+            f"| {record['peak_memory_bytes'] / 1e6:,.0f} |",
+            flush=True,
+        )
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -48,19 +66,8 @@ def main() -> None:
         ]
         keys |= {"steps": STEPS, "progressive_resolution": 0, "max_gaussians": 2_000_000}
 
-        print("\n| `sparse_adam` | Splats | ms a step | Slower by | Peak MB |")
-        for sparse in (True, False):
-            times = []
-            for model in models:
-                own = keys | {"init_from": model, "densify": "none", "sparse_adam": sparse}
-                record = train(scene, folder / "run", own)
-                times.append((record["seconds"] - record["phases"]["checkpoint"]) / STEPS)
-                peak = record["peak_memory_bytes"] / 1e6
-                print(
-                    f"| {sparse} | {record['counts']['splats']:,} | {1000 * times[-1]:.1f} "
-                    f"| {times[-1] / times[0] - 1:.0%} | {peak:,.0f} |",
-                    flush=True,
-                )
+        for sparse, turns in ((True, 5), (False, 1)):
+            compare(scene, models, keys | {"densify": "none", "sparse_adam": sparse}, turns)
 
         start = with_copies(splats, [np.zeros(3), *places[:8]], folder / "start.ply")
         own = keys | {"init_from": start, "max_gaussians": 1_000_000, "densify_threshold": 1e-6}

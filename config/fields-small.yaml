@@ -9,7 +9,7 @@ runs:
   dense: &dense
     model: hashgrid
     preset: quick
-    steps: 250
+    steps: 1500
     batch_size: 384
     march_steps: 128
     grid_resolution: 32
@@ -20,7 +20,9 @@ runs:
   grid: &grid {<<: *dense, sampler: grid}
   early-stop: &fast {<<: *grid, early_stop: 0.001, alpha_threshold: 0.005}
   proposal: {<<: *dense, sampler: proposal}
-  bf16: {<<: *fast, precision: bf16}
+  # Short, as many processors have no bf16 arithmetic.
+  short-fp32: {<<: *fast, steps: 100}
+  short-bf16: {<<: *fast, steps: 100, precision: bf16}
 columns: [steps_per_second]
 plots:
   - {x: train_seconds, y: psnr}

@@ -1,5 +1,7 @@
 """Finding the splats that a view may see without looking at the others."""
 
+import weakref
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,7 +20,7 @@ class Clusters:
     """Boxes around groups of nearby splats. They never hide a splat, so they change no result."""
 
     def __init__(self) -> None:
-        self._table: Tensor | None = None
+        self._table: weakref.ref[Tensor] | None = None  # weak, so that a replaced one is freed
         self._pause = 0
         self._members = self._boxes = self._touched = torch.empty(0)
 
@@ -29,13 +31,13 @@ class Clusters:
             return None
         # In float64, since a GPU may multiply float32 matrices with only 10 bits.
         planes = torch.from_numpy(np.stack(list(map(_planes, cameras)))).to(table.device)
-        if table is self._table:
+        if self._table and table is self._table():
             self._boxes[self._touched] = _boxes(table, self._members[self._touched])
         elif _seen(planes, _boxes(table, _sample(table)[:, None])).float().mean() > _WORTHWHILE:
             self._table, self._pause = None, _PAUSE  # without the cost of grouping
             return None
         else:
-            self._table, self._members = table, _grouped(table)
+            self._table, self._members = weakref.ref(table), _grouped(table)
             self._boxes = _boxes(table, self._members)
         seen = _seen(planes, self._boxes)
         self._touched = seen.nonzero()[:, 0]

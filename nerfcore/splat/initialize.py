@@ -70,6 +70,8 @@ def starting_splats(
 
 
 def at_degree(source: Splats, degree: int) -> Splats:
+    if source.degree == degree:
+        return source
     parts, missing = (
         source.parts(),
         layout.coefficients(degree) - layout.coefficients(source.degree),

@@ -1,5 +1,7 @@
 """Splats with their Adam state: the one place where rows are added or removed."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -19,7 +21,12 @@ class SplatOptimizer:
     def _hold(self, table: Tensor, first: Tensor, second: Tensor) -> None:
         self.splats = Splats(table, self._run.sh_degree)
         self.first, self.second = first, second
-        self.gradient = torch.zeros_like(table)
+        vars(self).pop("gradient", None)
+
+    @cached_property
+    def gradient(self) -> Tensor:
+        """Made on first use, by when the table that ours replaced has been freed."""
+        return torch.zeros_like(self.splats.table)
 
     def update(self, steps: range, rows: Tensor | None = None) -> None:
         """Apply the gradient, the mean over these steps' views, and clear it."""
@@ -53,7 +60,7 @@ class SplatOptimizer:
         Their first steps are therefore long, which is worth over 1 dB in a short run.
         """
         rows = torch.cat([kept, copied])
-        del self.gradient  # lowers the peak of memory
+        vars(self).pop("gradient", None)  # lowers the peak of memory
         self.first = self.first.index_select(0, rows)
         self.second = self.second.index_select(0, rows)
         self._hold(self.splats.table.index_select(0, rows), self.first, self.second)
