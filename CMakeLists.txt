@@ -7,6 +7,14 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
+# Conda's compiler, or a cluster's module, may be newer than the libstdc++ that torch loads.
+include(CheckLinkerFlag)
+set(own_runtime -static-libstdc++ -Wl,--exclude-libs,ALL)
+check_linker_flag(CXX "${own_runtime}" can_carry_runtime)
+if(can_carry_runtime)
+  add_link_options(${own_runtime})
+endif()
+
 # One module for each instruction set; nerfcore/kernels/cpu.py picks at run time. Separate modules
 # keep the linker from lending one's wide instructions to another through an inline function.
 function(add_cpu_kernels isa)

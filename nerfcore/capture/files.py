@@ -36,6 +36,8 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str
         return
     for entry in entries:
         name = prefix + entry.name
+        if entry.name == ".snakemake_timestamp":  # in a capture that the study made
+            continue
         if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
             yield name, "hidden"
         elif entry.is_symlink() and not os.path.exists(entry.path):  # noqa: PTH110 (never raises)

@@ -90,6 +90,7 @@ def _lines(axes: Any, plot: Plot, found: list[Summary], with_scene: bool) -> Non
             axes.errorbar(*(zip(*points, strict=True) if points else ([], [])), marker="o")
         )
     axes.set(xlabel=MEASURES[str(plot.x)].title, ylabel=MEASURES[plot.y].title)
+    axes.locator_params(axis="x", nbins=6, integer=True)
     axes.grid()
     if 0 < len(series) <= 12 and any(series):
         axes.legend([line[0] for line in lines], list(series))
@@ -110,7 +111,7 @@ def curves(rows: Sequence[Row]) -> Figure:
     for axis in (by_step.yaxis.set_major_formatter, by_step.yaxis.set_minor_formatter):
         axis(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "125" else "")
     by_time.set(xlabel="Seconds")
-    by_time.legend(list(lines.values()), list(lines))
+    figure.legend(list(lines.values()), list(lines), loc="outside right upper")
     for axes in (by_step, by_time):
         axes.grid(which="both")
     return figure
