@@ -6,9 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
-from nerfcore.kernels.interface import Color, Kernels
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +63,3 @@ class Splats:
         """(N, coefficients, 3)"""
         stored = self.table[:, layout.HARMONICS : layout.columns(self.degree)]
         return stored.view(len(self), layout.coefficients(self.degree), 3)
-
-    def render(self, kernels: Kernels, camera: Camera, background: Color) -> Tensor:
-        screen = kernels.project(self.table, camera, self.degree)
-        return kernels.rasterize(screen, camera.width, range(camera.height), background).image

@@ -27,6 +27,7 @@ from nerfcore.store.weights import weight_files
 from nerfcore.train.stage import train
 
 from support.captures import colmap_capture, imported, shots, true_model
+from support.drawing import rendered
 from support.formats import meganerf
 from support.training import trained
 
@@ -68,8 +69,8 @@ def test_another_renderer_draws_the_same_from_the_ply_and_sparse(request, tmp_pa
     pose = image.cam_from_world().matrix()
     camera = Camera(64, 48, *image.camera.params, pose[:, :3], pose[:, 3])
     splats = Splats.from_parts(*map(torch.tensor, vars(read_ply(folder.splats)).values()))
-    drawn = replace(splats, table=splats.table.double()).render(
-        ReferenceKernels(), camera, (shade,) * 3
+    drawn = rendered(
+        replace(splats, table=splats.table.double()), ReferenceKernels(), camera, (shade,) * 3
     )
     difference = picture(folder.renders / view["file"]) - 255 * drawn.clamp(0, 1).numpy()
     assert np.quantile(abs(difference), 0.999) < 0.51

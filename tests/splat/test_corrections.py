@@ -16,6 +16,7 @@ from nerfcore.splat.corrections import Corrections
 from nerfcore.splat.fit import SplatFit
 from nerfcore.splat.model import Splats
 
+from support.drawing import rendered
 from support.splats import random_splats
 
 NAMES = "left", "right"
@@ -35,7 +36,7 @@ def corrections_for(cameras, gains, alpha=False, **keys):
     splats.harmonics.clamp_(-1.5, 1)
     views = []
     for name, camera, gain in zip(NAMES, cameras, gains, strict=True):
-        photo, on_white = (splats.render(kernels, camera, (shade,) * 3) for shade in (0, 1))
+        photo, on_white = (rendered(splats, kernels, camera, (shade,) * 3) for shade in (0, 1))
         opacity, photo = 1 - (on_white - photo)[..., :1], photo * torch.tensor(gain)
         photo = torch.cat([photo / opacity.clamp(min=1e-3), opacity], 2) if alpha else photo
         views.append(View(name, CAMERA, (255 * photo).round().byte(), None, 96 * 72))

@@ -16,6 +16,7 @@ from nerfcore.splat.model import Splats
 from nerfcore.store.ply import read_ply
 from nerfcore.train.monitors import GpuLoad
 
+from support.drawing import rendered
 from support.splats import random_splats
 from support.training import crashed, record, scored, trained
 
@@ -68,7 +69,9 @@ def test_a_sampled_view_is_drawn_as_its_pixels_are_in_the_whole(scene, phase):
     assert sampled.valid.equal(view.valid[chosen])
     assert sampled.valid_count == view.valid_count / 16
     splats = Splats(random_splats(300, spread=0.5).double(), 3)
-    whole, part = (splats.render(ReferenceKernels(), v.camera, (0, 0, 0)) for v in (view, sampled))
+    whole, part = (
+        rendered(splats, ReferenceKernels(), v.camera, (0, 0, 0)) for v in (view, sampled)
+    )
     assert whole[chosen].std() > 0.1
     torch.testing.assert_close(part, whole[chosen])
 

@@ -1,0 +1,6 @@
+"""A picture of splats, from any back end."""
+
+
+def rendered(splats, kernels, camera, background):
+    screen = kernels.project(splats.table, camera, splats.degree)
+    return kernels.rasterize(screen, camera.width, range(camera.height), background).image
