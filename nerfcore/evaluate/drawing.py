@@ -61,14 +61,13 @@ class LargeSplatDrawing(SplatDrawing):
 
     def __init__(self, file: PlyFile, parts: int, kernels: Kernels) -> None:
         self._file, self._size, self._kernels = file, max(1, -(-file.count // parts)), kernels
+        self._antialiased = is_antialiased(file.path)
 
     def _screen(self, camera: Camera) -> Tensor:
         screens = []
         for first in range(0, max(self._file.count, 1), self._size):
             rows = self._file.read(slice(first, first + self._size))
-            screen = SplatDrawing(rows, self._kernels, is_antialiased(self._file.path))._screen(
-                camera
-            )
+            screen = SplatDrawing(rows, self._kernels, self._antialiased)._screen(camera)
             screens.append(screen[screen[:, layout.OPACITY] > 0])
         return torch.cat(screens)
 

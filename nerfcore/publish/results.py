@@ -61,9 +61,8 @@ class Results:
 def read_results(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> Results:
     """`pairs` are (scene, run). By default, those of the last study, or all that are scored."""
     plan: Record = STAMP.read(study.stamp("tables")) if study.stamp("tables").is_file() else {}
-    scored = sorted(study.root.glob(str(study.run("*", "*").metrics.relative_to(study.root))))
     planned = [(row.partition("/")[0], row.partition("/")[2]) for row in plan.get("rows", [])]
-    pairs = pairs or planned or [(path.parent.parent.name, path.parent.name) for path in scored]
+    pairs = pairs or planned or _scored(study)
     if not pairs:
         raise InputError(study.root, "holds no evaluated run", "Run `nerfcore evaluate` first")
     for scene, run in pairs:
@@ -72,6 +71,11 @@ def read_results(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> Result
     keys = {key: value for key, value in plan.items() if key in Publishing.model_fields}
     rows = [_row(study, scene, run, plan) for scene, run in pairs]
     return Results(rows, Publishing.parse(keys, str(study.stamp("tables"))))
+
+
+def _scored(study: StudyFolder) -> list[tuple[str, str]]:
+    paths = sorted(study.root.glob(str(study.run("*", "*").metrics.relative_to(study.root))))
+    return [(path.parent.parent.name, path.parent.name) for path in paths]
 
 
 def _row(study: StudyFolder, scene: str, run: str, plan: Record) -> Row:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.kernels.layout import LOG_SCALE, MEAN
 
 _SIZE = 128
 _REACH = 3.35  # standard deviations, beyond which even an opaque splat is too faint to draw
@@ -62,7 +63,7 @@ def _sample(table: Tensor) -> Tensor:
 
 def _grouped(table: Tensor) -> Tensor:
     """(clusters, _SIZE), along a Morton curve. The last cluster repeats its last row."""
-    means, sizes = table[:, :3], table[:, 3:6].amax(1)
+    means, sizes = table[:, MEAN], table[:, LOG_SCALE].amax(1)
     sample = _sample(table)
     middle = means[sample].median(0).values
     spread = (means[sample] - middle).abs().amax(1).median().clamp(min=1e-20)
@@ -86,11 +87,11 @@ def _boxes(table: Tensor, members: Tensor) -> Tensor:
     """(clusters, 8): the centre, the half sides, the largest scale, and 1."""
     rows = table.view(-1, 16).index_select(0, members.T.flatten() * (table.shape[1] // 16))
     rows = rows.view(*members.T.shape, 16)
-    low, high = rows.amin(0)[:, :3], rows.amax(0)
-    largest = high[:, 3:6].amax(1, keepdim=True).exp()
+    low, high = rows.amin(0)[:, MEAN], rows.amax(0)
+    largest = high[:, LOG_SCALE].amax(1, keepdim=True).exp()
     # A little wider, for the rounding of float32.
-    half = (high[:, :3] - low) / 2 + 1e-5 * (low.abs() + high[:, :3].abs())
-    return torch.cat([(low + high[:, :3]) / 2, half, largest, torch.ones_like(largest)], 1)
+    half = (high[:, MEAN] - low) / 2 + 1e-5 * (low.abs() + high[:, MEAN].abs())
+    return torch.cat([(low + high[:, MEAN]) / 2, half, largest, torch.ones_like(largest)], 1)
 
 
 def _planes(camera: Camera) -> Float64:
