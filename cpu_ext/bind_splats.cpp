@@ -38,6 +38,61 @@ Camera unpack(const PackedCamera& packed) {
   return camera;
 }
 
+using PackedStep = std::array<float, sizeof(AdamStep) / sizeof(float)>;
+
+AdamState adam_state(const Table<float>& values, const Table<float>& first,
+                     const Table<float>& second, const std::vector<float>& rates, PackedStep packed,
+                     bool sparse) {
+  AdamStep step;
+  std::memcpy(&step, packed.data(), sizeof step);
+  const size_t columns = step.shared_mean == 0.0f ? values.shape(1) : kSharedMomentColumns;
+  require(first.shape(0) == values.shape(0) && first.shape(1) == columns && same_size(first, second),
+          "the moments must match the values");
+  require(!rates.empty() && rates.size() % 16 == 0 && rates.size() <= values.shape(1),
+          "rates cover a multiple of 16 columns");
+  return {first.data(), second.data(), int64_t(columns), rates.data(), int64_t(rates.size()),
+          step, sparse};
+}
+
+using SphereArray = Array<float, 4, -1>;
+
+Spheres spheres_of(const SphereArray& spheres, size_t splats) {
+  require(spheres.shape(1) == splats, "one sphere is needed for each splat");
+  return {spheres.data(), int64_t(splats)};
+}
+
+void bind_visibility(nb::module_& module) {
+  define(
+      module, "bounding_spheres", +[](Table<const float> splats, Chosen rows, SphereArray spheres) {
+        nb::gil_scoped_release unlocked;
+        bounding_spheres(splats.data(), only(splat_shape(splats), rows),
+                         spheres_of(spheres, splats.shape(0)));
+      });
+  define(
+      module, "cull",
+      +[](SphereArray spheres, Array<const float, -1, 5, 5> planes, List<int64_t> visible) {
+        std::vector<Frustum> frustums(planes.shape(0));
+        std::memcpy(frustums.data(), planes.data(), frustums.size() * sizeof(Frustum));
+        nb::gil_scoped_release unlocked;
+        return cull(spheres_of(spheres, visible.shape(0)), frustums, visible.data());
+      });
+  define(
+      module, "tally_view",
+      +[](Screen<const float> screen, Screen<const float> d_screen, Chosen rows, int column,
+          std::array<float, 3> factors, List<float> gradient, List<float> views,
+          List<float> weight) {
+        const Shape shape = only({int64_t(views.shape(0)), 1}, rows);
+        require(int64_t(screen.shape(0)) == shape.rows && same_size(screen, d_screen) &&
+                    gradient.shape(0) == views.shape(0) && weight.shape(0) == views.shape(0),
+                "the sums must match the splats");
+        require(column >= 0 && column + 1 < screen::kColumns, "no such pair of columns");
+        nb::gil_scoped_release unlocked;
+        tally_view(screen.data(), d_screen.data(), shape,
+                   {gradient.data(), views.data(), weight.data(), column, factors[0], factors[1],
+                    factors[2]});
+      });
+}
+
 void bind_projection(nb::module_& module) {
   define(
       module, "project",
@@ -58,6 +113,20 @@ void bind_projection(nb::module_& module) {
         nb::gil_scoped_release unlocked;
         project_backward(splats.data(), shape, degree, unpack(camera), d_screen.data(),
                          d_splats.data());
+      });
+  define(
+      module, "project_update",
+      +[](Table<float> splats, Chosen rows, int degree, PackedCamera camera,
+          Screen<const float> d_screen, Table<float> first, Table<float> second,
+          std::vector<float> rates, PackedStep step, bool sparse,
+          std::optional<SphereArray> spheres) {
+        const Shape shape = only(splat_shape(splats, degree), rows);
+        require(int64_t(d_screen.shape(0)) == shape.rows, "the gradients must match the splats");
+        require(int(rates.size()) == splat::padded_columns(degree), "rates must match the degree");
+        nb::gil_scoped_release unlocked;
+        project_update(splats.data(), shape, degree, unpack(camera), d_screen.data(),
+                       adam_state(splats, first, second, rates, step, sparse),
+                       spheres ? spheres_of(*spheres, splats.shape(0)) : Spheres{});
       });
 }
 
@@ -110,16 +179,12 @@ void bind_optimizer(nb::module_& module) {
   define(
       module, "adam",
       +[](Table<float> values, Table<float> gradient, Table<float> first, Table<float> second,
-          Chosen rows, std::vector<float> rates, std::array<float, 5> step, bool sparse) {
-        require(
-            same_size(values, gradient) && same_size(values, first) && same_size(values, second),
-            "the gradient and moments must match the values");
-        require(rates.size() % 16 == 0 && rates.size() <= values.shape(1),
-                "rates cover a multiple of 16 columns");
+          Chosen rows, std::vector<float> rates, PackedStep step, bool sparse) {
+        require(same_size(values, gradient), "the gradient must match the values");
         nb::gil_scoped_release unlocked;
-        adam(values.data(), gradient.data(), first.data(), second.data(),
-             only({int64_t(values.shape(0)), int64_t(values.shape(1))}, rows), rates.data(),
-             int64_t(rates.size()), {step[0], step[1], step[2], step[3], step[4]}, sparse);
+        adam(values.data(), gradient.data(),
+             only({int64_t(values.shape(0)), int64_t(values.shape(1))}, rows),
+             adam_state(values, first, second, rates, step, sparse));
       });
   define(
       module, "shrink_backward",
@@ -140,6 +205,7 @@ void bind_optimizer(nb::module_& module) {
 }  // namespace
 
 void bind_splats(nb::module_& module) {
+  bind_visibility(module);
   bind_projection(module);
   bind_blend(module);
   bind_loss(module);

@@ -7,26 +7,43 @@
 namespace nc {
 namespace {
 
-// Calls visit(block, lane, the pixel's offset in the image) for a tile's pixels.
+constexpr size_t kItemsBetweenLooks = 4 * kBlocks;  // for blocks that have become opaque
+
+// Calls visit(block, the place in it of a row's first pixel, its offset in the image, the count)
+// for the rows of a tile's blocks.
 template <class Visit>
-NC_INLINE void for_each_pixel(const Tiles& tiles, int tile, const Visit& visit) {
+NC_INLINE void for_each_run(const Tiles& tiles, int tile, const Visit& visit) {
   const int left = tiles.left(tile), top = tiles.top(tile);
-  const unsigned width = std::min(kTileWidth, tiles.width - left);
-  const unsigned height = std::min(kTileHeight, tiles.end_row - top);
+  const unsigned width = std::min(kTileSide, tiles.width - left);
+  const unsigned height = std::min(kTileSide, tiles.end_row - top);
   for (unsigned y = 0; y < height; ++y) {
     const int64_t row = (int64_t(top - tiles.first_row + y) * tiles.width + left) * 3;
-    for (unsigned x = 0; x < width; ++x)
-      visit(y / kBlockHeight * kBlocksAcross + x / kBlockWidth,
-            y % kBlockHeight * kBlockWidth + x % kBlockWidth, row + 3 * x);
+    const auto run = [&](unsigned x, unsigned count) {
+      visit(y / kBlockSide * kBlocksAcross + x / kBlockSide, y % kBlockSide * kBlockSide,
+            row + 3 * x, count);
+    };
+    for (unsigned x = 0; x + kBlockSide <= width; x += kBlockSide) run(x, kBlockSide);
+    if (width % kBlockSide) run(width - width % kBlockSide, width % kBlockSide);
   }
 }
 
-// Pixels past the image's edge start out finished.
-NC_INLINE Vec initial_transmittance(const Tiles& tiles, const BlockCenters& centers,
-                                    unsigned block) {
-  const Mask inside =
-      (centers.x(block) < float(tiles.width)) & (centers.y(block) < float(tiles.end_row));
-  return select(inside, 1.0f, -1.0f);
+// A tile's rows lie too far apart for the processor to fetch them ahead by itself.
+NC_INLINE void prefetch_tile(const Tiles& tiles, int tile, const float* image) {
+  const int left = tiles.left(tile), top = tiles.top(tile);
+  const int floats = 3 * std::min(kTileSide, tiles.width - left);
+  for (int y = top; y < std::min(top + kTileSide, tiles.end_row); ++y)
+    for (int i = 0; i < floats; i += 16)
+      __builtin_prefetch(image + (int64_t(y - tiles.first_row) * tiles.width + left) * 3 + i);
+}
+
+NC_INLINE float* pixels_of(Block& block) { return reinterpret_cast<float*>(block); }
+
+// A splat's share of each pixel; moves the transmittance on. That of a finished pixel is zero.
+NC_INLINE Vec share_of(Vec alpha, Vec& transmittance, Mask& open) {
+  const Vec weight = transmittance * alpha, after = transmittance - weight;
+  open = after >= kMinTransmittance;
+  transmittance = select(open, after, 0.0f);
+  return select(open, weight, 0.0f);
 }
 
 // For a splat a lane, the blocks that hold a pixel centre of its ellipse: two halves of a mask.
@@ -41,24 +58,31 @@ NC_INLINE void covered_blocks(const Vec* row, float left, float top, Bits (&halv
 #pragma GCC unroll 8
   for (int band = 0; band < kBlocksAcross; ++band) {
     Vec from, to;
-    footprint.span(band * kBlockHeight + 0.5f, (band + 1) * kBlockHeight - 0.5f, from, to);
-    const Bits before = bit_at((from + 0.5f) * (1.0f / kBlockWidth)) - 1u;
-    const Bits through = bit_at((to - 0.5f) * (1.0f / kBlockWidth) + 1.0f) - 1u;
+    footprint.span(band * kBlockSide + 0.5f, (band + 1) * kBlockSide - 0.5f, from, to);
+    const Bits before = bit_at((from + 0.5f) * (1.0f / kBlockSide)) - 1u;
+    const Bits through = bit_at((to - 0.5f) * (1.0f / kBlockSide) + 1.0f) - 1u;
     halves[band / 4] |= (through & ~before) << (band % 4 * kBlocksAcross);
   }
 }
 
 void blend_tile(const float* screen, Tiles& tiles, int tile, Color background, float* image) {
+  // Colours are taken less the background's, so that the last transmittance need not be kept.
   struct {
-    Vec transmittance, color[3];
+    Block transmittance, color[3];
   } pixels[kBlocks];
   const BlockCenters centers(tiles, tile);
-  for (unsigned block = 0; block < kBlocks; ++block)
-    pixels[block] = {initial_transmittance(tiles, centers, block), {0.0f, 0.0f, 0.0f}};
-  const auto still_open = [&](uint64_t blocks) {
+  for (int block = 0; block < kBlocks; ++block)
+    for (int v = 0; v < kBlockVectors; ++v) {
+      pixels[block].transmittance[v] = select(centers.inside(tiles, block, v), 1.0f, 0.0f);
+      for (int c = 0; c < 3; ++c) pixels[block].color[c][v] = background[c];
+    }
+  const auto open_blocks = [&] {
     uint64_t open = 0;
-    for (; blocks; blocks &= blocks - 1)
-      if (any(pixels[__builtin_ctzll(blocks)].transmittance > 0.0f)) open |= blocks & -blocks;
+    for (int block = kBlocks - 1; block >= 0; --block) {
+      Vec most = pixels[block].transmittance[0];
+      for (int v = 1; v < kBlockVectors; ++v) most = max(most, pixels[block].transmittance[v]);
+      open = 2 * open + any(most > 0.0f);
+    }
     return open;
   };
 
@@ -66,33 +90,45 @@ void blend_tile(const float* screen, Tiles& tiles, int tile, Color background, f
   const float left = float(tiles.left(tile)), top = float(tiles.top(tile));
   const int64_t end = tiles.start[tile + 1];
   int64_t at = tiles.start[tile];
+  size_t since_look = 0;
   Batch batch;
-  for (uint64_t open = still_open(~uint64_t(0)); open && at < end; at += batch.splat_count) {
+  for (uint64_t open = open_blocks(); open && at < end; at += batch.splat_count) {
     batch.load(screen, tiles, at, end);
+    for (int c = 0; c < 3; ++c) batch.splats.color[c] -= background[c];
     Bits halves[2];
     covered_blocks(batch.row, left, top, halves);
-    uint64_t changed = 0, *masks = &tiles.blended_blocks[at];
+    uint64_t* masks = &tiles.blended_blocks[at];
     for (int lane = 0; lane < batch.splat_count; ++lane)
-      changed |= masks[lane] = (halves[0][lane] | uint64_t(halves[1][lane]) << 32) & open;
+      masks[lane] = (halves[0][lane] | uint64_t(halves[1][lane]) << 32) & open;
     batch.list_items(masks);
 
-    for (size_t item = 0, items = batch.item_count(); item < items;) {
-      batch.compute_alphas(centers);
-      for (const size_t ready = batch.computed(); item < ready; ++item) {
-        auto& pixel = pixels[batch.block(item)];
-        const BlendSplat<Vec> splat = batch.splat(batch.lane(item));
-        const Vec weight = blend_weight(batch.alpha(item), pixel.transmittance);
-        for (int c = 0; c < 3; ++c) pixel.color[c] += weight * splat.color[c];
+    for (size_t first = 0, count = batch.item_count(); first < count; first += Batch::kAhead) {
+      const size_t last = std::min(count, first + Batch::kAhead);
+      batch.compute_alphas(centers, first, last);
+      const Block* alphas = batch.alphas;
+      for (const Item* item = batch.items + first; item < batch.items + last; ++item, ++alphas) {
+        auto& pixel = pixels[item->block];
+        const size_t lane = item->lane;
+        const Vec* colors = batch.splats.color;
+        const Vec color[] = {colors[0].v[lane], colors[1].v[lane], colors[2].v[lane]};
+        for (int v = 0; v < kBlockVectors; ++v) {
+          Mask open;
+          const Vec weight = share_of((*alphas)[v], pixel.transmittance[v], open);
+          for (int c = 0; c < 3; ++c) pixel.color[c][v] += weight * color[c];
+        }
       }
     }
-    open = (open & ~changed) | still_open(changed);
+    if ((since_look += batch.item_count()) >= kItemsBetweenLooks) {
+      open = open_blocks();
+      since_look = 0;
+    }
   }
   tiles.blended_end[tile] = at;
 
-  for (auto& pixel : pixels)
-    for (int c = 0; c < 3; ++c) pixel.color[c] += abs(pixel.transmittance) * background[c];
-  for_each_pixel(tiles, tile, [&](unsigned block, unsigned lane, int64_t offset) {
-    for (int c = 0; c < 3; ++c) image[offset + c] = pixels[block].color[c].v[lane];
+  for_each_run(tiles, tile, [&](unsigned block, unsigned place, int64_t offset, unsigned count) {
+    for (unsigned i = 0; i < count; ++i)
+      for (int c = 0; c < 3; ++c)
+        image[offset + 3 * i + c] = pixels_of(pixels[block].color[c])[place + i];
   });
 }
 
@@ -109,46 +145,113 @@ struct PairSums {
   uint8_t* filled;
 };
 
-template <bool AbsolutePull>
+struct BackwardPixels {
+  // `behind` is the gradient . (the colour that the splats still to come add).
+  Block transmittance, behind, gradient[3];
+};
+
+// Replaces the items' alphas with their weights, and finds the gradients of their exponents.
+NC_INLINE void retrace_items(Batch& batch, size_t first, size_t end, BackwardPixels* pixels,
+                             Block* d_powers) {
+  Block* alphas = batch.alphas;
+  for (const Item* item = batch.items + first; item < batch.items + end; ++item) {
+    BackwardPixels& pixel = pixels[item->block];
+    const size_t lane = item->lane;
+    const Vec* colors = batch.splats.color;
+    const Vec color[] = {colors[0].v[lane], colors[1].v[lane], colors[2].v[lane]};
+    for (int v = 0; v < kBlockVectors; ++v) {
+      const Vec d_pixel[] = {pixel.gradient[0][v], pixel.gradient[1][v], pixel.gradient[2][v]};
+      const Vec alpha = (*alphas)[v], odds = alpha / (1.0f - alpha);
+      Mask open;
+      const Vec weight = (*alphas)[v] = share_of(alpha, pixel.transmittance[v], open);
+      const Vec own = weight * dot3(color, d_pixel), behind = pixel.behind[v] -= own;
+      // A clamped alpha has no gradient. The margin covers the rounding of exp2.
+      (*d_powers)[v] = select(open & (alpha < kMaxAlpha - 4e-6f), own - behind * odds, 0.0f);
+    }
+    ++alphas, ++d_powers;
+  }
+}
+
+// One splat's sums over its items, as BlendSums has them. A block's vectors share their x, so what
+// depends on that alone is applied to their sum.
+template <bool Absgrad>
+NC_INLINE void sum_items(const Batch& batch, int lane, const Block* weights, const Block* d_powers,
+                         const BlockCenters& centers, const BackwardPixels* pixels, float* to) {
+  using namespace screen;
+  const BlendSplat<Vec>& splats = batch.splats;
+  const Vec x = splats.x.v[lane], y = splats.y.v[lane];
+  const Vec xx = 2.0f * splats.xx.v[lane], xy = splats.xy.v[lane], yy = 2.0f * splats.yy.v[lane];
+  Vec sum[kColumns];
+  for (Vec& column : sum) column = 0.0f;
+  const Item* const end = batch.items + batch.first_item[lane + 1];
+  for (const Item* item = batch.items + batch.first_item[lane]; item < end; ++item) {
+    const BackwardPixels& pixel = pixels[item->block];
+    const Vec dx = x - centers.x(*item);
+    Vec powers, along_y, abs_x, abs_y;
+    for (int v = 0; v < kBlockVectors; ++v) {
+      const auto gather = [v](Vec& total, Vec term) { total = v ? total + term : term; };
+      const Vec weight = (*weights)[v], d_power = (*d_powers)[v];
+      for (int c = 0; c < 3; ++c) sum[kColor + c] += weight * pixel.gradient[c][v];
+      sum[kWeight] += weight;
+      const Vec dy = y - centers.y(*item, v), moment = d_power * dy;
+      sum[kConicYY] += moment * dy;
+      gather(powers, d_power), gather(along_y, moment);
+      if constexpr (Absgrad) {
+        gather(abs_x, abs(xx * dx * d_power + xy * moment));
+        gather(abs_y, abs(xy * dx * d_power + yy * moment));
+      }
+    }
+    const Vec along_x = powers * dx;
+    sum[kX] += along_x;
+    sum[kY] += along_y;
+    sum[kConicXX] += along_x * dx;
+    sum[kConicXY] += along_y * dx;
+    sum[kOpacity] += powers;
+    if constexpr (Absgrad) sum[kAbsX] += abs_x, sum[kAbsY] += abs_y;
+    ++weights, ++d_powers;
+  }
+  store_sums(sum, to);
+}
+
+template <bool Absgrad>
 void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, const float* image,
                          const float* d_image, PairSums out) {
   const int64_t begin = tiles.start[tile], end = tiles.blended_end[tile];
   if (begin == end) return;
-  struct {
-    Vec transmittance, behind, gradient[3];
-  } pixels[kBlocks];
-  const BlockCenters centers(tiles, tile);
-  for (unsigned block = 0; block < kBlocks; ++block)
-    pixels[block] = {initial_transmittance(tiles, centers, block), 0.0f, {0.0f, 0.0f, 0.0f}};
-  for_each_pixel(tiles, tile, [&](unsigned block, unsigned lane, int64_t offset) {
-    for (int c = 0; c < 3; ++c) pixels[block].gradient[c].v[lane] = d_image[offset + c];
-    pixels[block].behind.v[lane] = dot3(image + offset, d_image + offset);
-    if (!is_scored(d_image + offset)) pixels[block].transmittance.v[lane] = -1.0f;
+  prefetch_tile(tiles, tile, image), prefetch_tile(tiles, tile, d_image);
+  BackwardPixels pixels[kBlocks] = {};  // those past the image's edge stay finished
+  for_each_run(tiles, tile, [&](unsigned block, unsigned place, int64_t offset, unsigned count) {
+    for (unsigned i = 0; i < count; ++i) {
+      const float* d_pixel = d_image + offset + 3 * i;
+      for (int c = 0; c < 3; ++c) pixels_of(pixels[block].gradient[c])[place + i] = d_pixel[c];
+      pixels_of(pixels[block].behind)[place + i] = dot3(image + offset + 3 * i, d_pixel);
+      pixels_of(pixels[block].transmittance)[place + i] = is_scored(d_pixel);
+    }
   });
 
+  const BlockCenters centers(tiles, tile);
   Batch batch;
+  Block d_powers[Batch::kAhead];
   for (int64_t at = begin; at < end; at += kLanes) {
     batch.load(screen, tiles, at, end);
     batch.list_items(&tiles.blended_blocks[at]);
-    for (int lane = 0; lane < batch.splat_count; ++lane) {
-      const size_t first = batch.first_item[lane], last = batch.first_item[lane + 1];
-      if (first == last) continue;
-      if (int(last) > batch.computed()) batch.compute_alphas(centers);
-      const int64_t slot = tiles.pairs[at + lane].slot;
-      __builtin_prefetch(out.sums + slot * screen::kColumns, 1);
-      const BlendSplat<Vec> splat = batch.splat(lane);
-      BlendSums<Vec> sums;
-      for (size_t item = first; item < last; ++item) {
-        const size_t block = batch.block(item);
-        auto& pixel = pixels[block];
-        const Vec alpha = batch.alpha(item), weight = blend_weight(alpha, pixel.transmittance);
-        sums.add(splat, centers.x(block), centers.y(block), alpha, weight, pixel.gradient,
-                 pixel.behind);
+    const int* first_item = batch.first_item;
+    for (int lane = 0; lane < batch.splat_count; ++lane)
+      __builtin_prefetch(out.sums + int64_t(tiles.pairs[at + lane].slot) * screen::kColumns, 1);
+    // A round takes as many whole splats as its alphas have room for.
+    for (int lane = 0, last = 0; lane < batch.splat_count;) {
+      const int first = first_item[lane];
+      while (last < batch.splat_count && first_item[last + 1] - first <= Batch::kAhead) ++last;
+      batch.compute_alphas(centers, first, first_item[last]);
+      retrace_items(batch, first, first_item[last], pixels, d_powers);
+      for (; lane < last; ++lane) {
+        if (first_item[lane] == first_item[lane + 1]) continue;
+        const int64_t slot = tiles.pairs[at + lane].slot;
+        const int own = first_item[lane] - first;
+        sum_items<Absgrad>(batch, lane, batch.alphas + own, d_powers + own, centers, pixels,
+                           out.sums + slot * screen::kColumns);
+        out.filled[slot] = 1;
       }
-      // The compiler then drops the work for them, a sixth of this pass.
-      if constexpr (!AbsolutePull) sums.sum[screen::kAbsX] = sums.sum[screen::kAbsY] = 0.0f;
-      store_sums(sums.sum, out.sums + slot * screen::kColumns);
-      out.filled[slot] = 1;
     }
   }
 }

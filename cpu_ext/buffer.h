@@ -1,6 +1,8 @@
 // Working memory for kernels.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <memory>
 #include <new>
@@ -17,8 +19,13 @@ class Buffer {
       capacity_ = 0;
       data_.reset();
       const size_t roomy = count + count / 4;
-      data_.reset(static_cast<T*>(std::aligned_alloc(64, (roomy * sizeof(T) / 64 + 1) * 64)));
+      const size_t alignment = roomy * sizeof(T) >= kHugePage ? kHugePage : 64;
+      const size_t bytes = (roomy * sizeof(T) / alignment + 1) * alignment;
+      data_.reset(static_cast<T*>(std::aligned_alloc(alignment, bytes)));
       if (!data_) throw std::bad_alloc();
+#if defined(MADV_HUGEPAGE)  // scattered accesses would each miss the TLB
+      if (alignment == kHugePage) madvise(data(), bytes, MADV_HUGEPAGE);
+#endif
       capacity_ = roomy;
     }
     return data();
@@ -28,6 +35,8 @@ class Buffer {
   T& operator[](size_t i) const { return data_.get()[i]; }
 
  private:
+  static constexpr size_t kHugePage = 2 << 20;
+
   struct Free {
     void operator()(T* memory) const { std::free(memory); }
   };

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "maths.h"
 #include "tiles.h"
+#include "transpose.h"
 
 namespace nc {
 
@@ -18,9 +20,37 @@ struct Shape {
   int64_t operator[](int64_t i) const { return chosen ? chosen[i] : i; }
 };
 
+// An update, and the moments that it goes with. It changes the first `active` columns, a multiple
+// of 16.
+struct AdamState {
+  float *first, *second;
+  int64_t stride;  // of the moments
+  const float* rates;
+  int64_t active;
+  AdamStep step;
+  bool sparse;
+};
+
+struct Spheres {
+  float* data;  // (4, count), or null
+  int64_t count;
+};
+
+struct Tally {
+  float *gradient, *views, *weight;
+  int column;
+  float x_factor, y_factor, weight_factor;
+};
+
+void bounding_spheres(const float* splats, Shape shape, Spheres spheres);
+int64_t cull(Spheres spheres, const std::vector<Frustum>& frustums, int64_t* visible);
+void tally_view(const float* screen, const float* d_screen, Shape shape, const Tally& tally);
+
 void project(const float* splats, Shape shape, int degree, const Camera& camera, float* screen);
 void project_backward(const float* splats, Shape shape, int degree, const Camera& camera,
                       const float* d_screen, float* d_splats);
+void project_update(float* splats, Shape shape, int degree, const Camera& camera,
+                    const float* d_screen, const AdamState& state, Spheres spheres);
 
 void blend(const float* screen, Tiles& tiles, Color background, float* image);
 void blend_backward(const float* screen, const Tiles& tiles, const float* image,
@@ -37,9 +67,7 @@ struct LossInput {
 };
 double photometric_loss(const LossInput& input, float* d_image);
 
-// Updates the first `active` columns, a multiple of 16, and clears their gradient.
-void adam(float* values, float* gradient, float* first, float* second, Shape shape,
-          const float* rates, int64_t active, const AdamStep& step, bool sparse);
+void adam(float* values, float* gradient, Shape shape, const AdamState& state);
 
 void shrink_backward(const float* splats, Shape shape, float opacity_weight, float scale_weight,
                      float* d_splats);

@@ -1,4 +1,5 @@
 // The passes that change splats in place.
+#include "adam.h"
 #include "kernels.h"
 #include "threads.h"
 #include "transpose.h"
@@ -10,25 +11,17 @@ constexpr int kRowsPerTask = 1024;
 
 }  // namespace
 
-void adam(float* values, float* gradient, float* first, float* second, Shape shape,
-          const float* rates, int64_t active, const AdamStep& step, bool sparse) {
-  run_ranges(shape.rows, kRowsPerTask, [=](int64_t begin, int64_t end) {
-    const AdamStep constants = step;             // a local, which no store below can alias
-    const Vec idle_slope = sparse ? 0.0f : NAN;  // nothing equals NaN
-    for (int64_t row = begin; row < end; ++row) {
-      for (int64_t column = 0; column < active; column += kLanes) {
-        const int64_t i = shape[row] * shape.columns + column;
-        const Vec slope = Vec::load(gradient + i);
-        const Mask idle = slope == idle_slope;
-        if (!any(select(idle, 0.0f, 1.0f) > 0.0f)) continue;
-        const Vec before[] = {Vec::load(values + i), Vec::load(first + i), Vec::load(second + i)};
-        Vec value = before[0], m = before[1], v = before[2];
-        adam_update(constants, Vec::load(rates + column), slope, value, m, v);
-        select(idle, before[0], value).store(values + i);
-        select(idle, before[1], m).store(first + i);
-        select(idle, before[2], v).store(second + i);
-        Vec(0.0f).store(gradient + i);
-      }
+void adam(float* values, float* gradient, Shape shape, const AdamState& state) {
+  run_ranges(shape.rows, kRowsPerTask, [&](int64_t begin, int64_t end) {
+    const RowAdam adam(state);
+    const int64_t active = state.active, stride = shape.columns;
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row = shape[i];
+      float* slopes = gradient + row * stride;
+      adam.update(row, values + row * stride, slopes);
+      // Most of a hash table's gradient is zero already, and its cache lines then stay clean.
+      for (int64_t at = 0; at < active; at += kLanes)
+        if (!all(Vec::load(slopes + at) == 0.0f)) Vec(0.0f).store(slopes + at);
     }
   });
 }

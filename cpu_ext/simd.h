@@ -99,8 +99,9 @@ NC_INLINE Mask operator<(Vec a, Vec b) { return {_mm512_cmp_ps_mask(a.v, b.v, _C
 NC_INLINE Mask operator<=(Vec a, Vec b) { return {_mm512_cmp_ps_mask(a.v, b.v, _CMP_LE_OQ)}; }
 NC_INLINE Mask operator==(Vec a, Vec b) { return {_mm512_cmp_ps_mask(a.v, b.v, _CMP_EQ_OQ)}; }
 NC_INLINE Mask operator&(Mask a, Mask b) { return {__mmask16(a.m & b.m)}; }
+NC_INLINE Mask operator|(Mask a, Mask b) { return {__mmask16(a.m | b.m)}; }
 NC_INLINE Vec select(Mask m, Vec a, Vec b) { return Floats(_mm512_mask_blend_ps(m.m, b.v, a.v)); }
-NC_INLINE bool any(Mask m) { return m.m != 0; }
+NC_INLINE unsigned lane_bits(Mask m) { return m.m; }
 #else
 struct Mask {
   Ints m;
@@ -109,13 +110,16 @@ NC_INLINE Mask operator<(Vec a, Vec b) { return {a.v < b.v}; }
 NC_INLINE Mask operator<=(Vec a, Vec b) { return {a.v <= b.v}; }
 NC_INLINE Mask operator==(Vec a, Vec b) { return {a.v == b.v}; }
 NC_INLINE Mask operator&(Mask a, Mask b) { return {a.m & b.m}; }
+NC_INLINE Mask operator|(Mask a, Mask b) { return {a.m | b.m}; }
 NC_INLINE Vec select(Mask m, Vec a, Vec b) { return m.m ? a.v : b.v; }
 #if defined(NC_X86)
-NC_INLINE bool any(Mask m) { return NC_X86(movemask)(Floats(m.m)) != 0; }
+NC_INLINE unsigned lane_bits(Mask m) { return NC_X86(movemask)(Floats(m.m)); }
 #else
-NC_INLINE bool any(Mask m) { return vmaxvq_u32(uint32x4_t(m.m)) != 0; }
+NC_INLINE unsigned lane_bits(Mask m) { return vaddvq_u32(uint32x4_t(m.m & Ints{1, 2, 4, 8})); }
 #endif
 #endif
+NC_INLINE bool any(Mask m) { return lane_bits(m) != 0; }
+NC_INLINE bool all(Mask m) { return lane_bits(m) == (1u << kLanes) - 1; }
 NC_INLINE Mask operator>(Vec a, Vec b) { return b < a; }
 NC_INLINE Mask operator>=(Vec a, Vec b) { return b <= a; }
 
@@ -136,16 +140,28 @@ NC_INLINE Vec exp2_of_fraction(Vec f) {
   return 1.0f + f * (0.693151312f + f * (0.24016445f + f * tail));
 }
 
+constexpr float kRounder = 1.5f * (1 << 23);  // adding it leaves the nearest integer in the low bits
+
 // For |x| < 126.
 NC_INLINE Vec exp2(Vec x) {
 #if defined(__AVX512F__)
   const Vec fraction = Floats(_mm512_reduce_ps(x.v, _MM_FROUND_TO_NEG_INF));
   return Floats(_mm512_scalef_ps(exp2_of_fraction(fraction).v, x.v));
 #else
-  constexpr float kRounder =
-      1.5f * (1 << 23);  // adding it leaves the nearest integer in the low bits
   const Vec shifted = x - 0.5f + kRounder;
   return Floats(Bits(exp2_of_fraction(x - (shifted - kRounder)).v) + (Bits(shifted.v) << 23));
+#endif
+}
+
+// The same to 3e-6, in fewer operations.
+NC_INLINE Vec quick_exp2(Vec x) {
+#if defined(__AVX512F__)
+  return exp2(x);
+#else
+  const Vec shifted = x + kRounder, f = x - (shifted - kRounder);
+  const Vec tail = 0.240247449f + f * (0.0559178639f + f * 0.00957010188f);
+  const Vec power = 0.999999261f + f * (0.693121814f + f * tail);
+  return Floats(Bits(power.v) + (Bits(shifted.v) << 23));
 #endif
 }
 

@@ -16,8 +16,8 @@ NC_INLINE void for_each_tile(const Tiles& tiles, const float* row, const Visit& 
   using namespace screen;
   if (!(row[kReachX] > 0.0f)) return;
   const float x = row[kX], y = row[kY] - tiles.first_row;
-  const Cells across = cells_between(x - row[kReachX], x + row[kReachX], kTileWidth, tiles.across);
-  const Cells down = cells_between(y - row[kReachY], y + row[kReachY], kTileHeight, tiles.down);
+  const Cells across = cells_between(x - row[kReachX], x + row[kReachX], kTileSide, tiles.across);
+  const Cells down = cells_between(y - row[kReachY], y + row[kReachY], kTileSide, tiles.down);
   const int box_width = across.end - across.begin, box_height = down.end - down.begin;
   // Within 2 x 2 tiles, the blend's own test of blocks is the cheaper way to drop a corner.
   if (box_width < 2 || box_height < 2 || box_width + box_height == 4) {
@@ -27,10 +27,10 @@ NC_INLINE void for_each_tile(const Tiles& tiles, const float* row, const Visit& 
   }
   const Footprint<float> footprint(row);
   for (int ty = down.begin; ty < down.end; ++ty) {
-    const float top = float(tiles.first_row + ty * kTileHeight);
+    const float top = float(tiles.first_row + ty * kTileSide);
     float left, right;
-    footprint.span(top + 0.5f, top + (kTileHeight - 0.5f), left, right);
-    const Cells span = cells_between(left, right, kTileWidth, tiles.across);
+    footprint.span(top + 0.5f, top + (kTileSide - 0.5f), left, right);
+    const Cells span = cells_between(left, right, kTileSide, tiles.across);
     for (int tx = span.begin; tx < span.end; ++tx) visit(ty * tiles.across + tx);
   }
 }
@@ -46,8 +46,8 @@ Tiles::Tiles(const float* screen, int64_t splats, int width, int first_row, int 
     : width(width),
       first_row(first_row),
       end_row(end_row),
-      across(int(divide_up(width, kTileWidth))),
-      down(int(divide_up(end_row - first_row, kTileHeight))),
+      across(int(divide_up(width, kTileSide))),
+      down(int(divide_up(end_row - first_row, kTileSide))),
       splat_count(splats) {
   const int64_t chunk_size = std::max<int64_t>(1024, divide_up(splats, 64));
   const int64_t chunks = divide_up(splats, chunk_size);

@@ -1,7 +1,7 @@
 // Which splats touch which part of the image.
 //
-// A block is the pixels of one vector, as near to square as can be, which wastes far fewer lanes on
-// small splats than a row does. A tile is 8 x 8 blocks: a 64-bit mask names any set of them.
+// A block is 4 x 4 pixels, which wastes far fewer lanes on small splats than a row does. A tile is
+// 8 x 8 blocks: a 64-bit mask names any set of them.
 #pragma once
 
 #include <vector>
@@ -11,9 +11,9 @@
 
 namespace nc {
 
-constexpr int kBlockWidth = 4, kBlockHeight = kLanes / kBlockWidth;
+constexpr int kBlockSide = 4, kBlockVectors = kBlockSide * kBlockSide / kLanes;
 constexpr int kBlocksAcross = 8, kBlocks = kBlocksAcross * kBlocksAcross;
-constexpr int kTileWidth = kBlocksAcross * kBlockWidth, kTileHeight = kBlocksAcross * kBlockHeight;
+constexpr int kTileSide = kBlocksAcross * kBlockSide;
 
 // A splat in a tile.
 struct Pair {
@@ -39,8 +39,8 @@ struct Tiles {
   Tiles(const float* screen, int64_t splats, int width, int first_row, int end_row);
 
   int count() const { return across * down; }
-  int left(int tile) const { return tile % across * kTileWidth; }
-  int top(int tile) const { return first_row + tile / across * kTileHeight; }
+  int left(int tile) const { return tile % across * kTileSide; }
+  int top(int tile) const { return first_row + tile / across * kTileSide; }
 
   // Splats at one depth stay in the order of their rows.
   void sort_by_depth(int tile);

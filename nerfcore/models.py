@@ -43,7 +43,8 @@ def load_splats(path: Path, device: torch.device) -> Splats:
 def save_field(path: Path, model: FieldModel) -> None:
     # Without what does not decide the model, so that equal models are equal files.
     settings = {key: value for key, value in model.run.identity().items() if key not in _UNSAVED}
-    record = {"settings": settings | {"model": model.run.model}, "space": asdict(model.space)}
+    space = {key: value for key, value in asdict(model.space).items() if value is not None}
+    record = {"settings": settings | {"model": model.run.model}, "space": space}
     write_field(path, model.state_dict(), record)
 
 
@@ -63,4 +64,5 @@ def field_from(tensors: dict[str, Tensor], record: Record, path: Path) -> FieldM
 def field_settings(record: Record, path: Path) -> tuple[FieldRun, Space]:
     run = MODELS[record["settings"]["model"]].parse(record["settings"], str(path))
     assert isinstance(run, FieldRun)
-    return run, Space(**record["space"] | {"center": tuple(record["space"]["center"])})
+    triples = {key: tuple(own) for key, own in record["space"].items() if isinstance(own, list)}
+    return run, Space(**record["space"] | triples)

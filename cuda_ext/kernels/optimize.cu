@@ -1,13 +1,7 @@
 // The passes that change tables in place. `stride` is a row's length in float4s.
-#include "device.cuh"
+#include "adam.cuh"
 
 namespace nc {
-
-constexpr int kMostRates = 64;
-
-struct Rates {
-  float of_column[kMostRates];
-};
 
 // A thread takes one float4 of the first `active` of each row.
 NC_KERNEL(256)
@@ -21,17 +15,41 @@ adam(float4* values, float4* gradient, float4* first, float4* second, const i64*
   if (row >= count) return;
   const int quad = int(number - row * active);
   const i64 at = (rows ? rows[row] : row) * stride + quad;
-  float slope[4], value[4], m[4], v[4];
+  float slope[4];
   load_row<4>(gradient + at, slope);
   const bool idle = slope[0] == 0.0f && slope[1] == 0.0f && slope[2] == 0.0f && slope[3] == 0.0f;
   if (sparse && idle) return;
-  load_row<4>(values + at, value), load_row<4>(first + at, m), load_row<4>(second + at, v);
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    if (!sparse || slope[i] != 0.0f)
-      adam_update(step, shared_rates.of_column[4 * quad + i], slope[i], value[i], m[i], v[i]);
-  store_row<4>(value, values + at), store_row<4>(m, first + at), store_row<4>(v, second + at);
+  float value[4];
+  load_row<4>(values + at, value);
+  adam_quad<4>(step, sparse, shared_rates.of_column + 4 * quad, slope, value, first + at,
+               second + at);
+  store_row<4>(value, values + at);
   if (!idle) gradient[at] = {0.0f, 0.0f, 0.0f, 0.0f};
+}
+
+template <int Columns>
+NC_INLINE void adam_shared_row(float4* values, float4* gradient, float4* first, float4* second,
+                               const Rates& rates, const AdamStep& step, bool sparse) {
+  float slope[Columns];
+  load_row<Columns>(gradient, slope);
+  adam_row<Columns>(step, sparse, rates, slope, values, first, second);
+#pragma unroll
+  for (int i = 0; i < Columns / 4; ++i) gradient[i] = {0.0f, 0.0f, 0.0f, 0.0f};
+}
+
+// With shared moments, a thread takes a row.
+NC_KERNEL(128)
+adam_shared(float4* values, float4* gradient, float4* first, float4* second, const i64* rows,
+            i64 count, int stride, int active, Rates rates, AdamStep step, int sparse) {
+  const i64 i = thread_number();
+  if (i >= count) return;
+  const i64 row = rows ? rows[i] : i;
+  values += row * stride, gradient += row * stride;
+  first += row * (kSharedMomentColumns / 4), second += row * (kSharedMomentColumns / 4);
+  if (active == 4) adam_shared_row<16>(values, gradient, first, second, rates, step, sparse);
+  if (active == 8) adam_shared_row<32>(values, gradient, first, second, rates, step, sparse);
+  if (active == 12) adam_shared_row<48>(values, gradient, first, second, rates, step, sparse);
+  if (active == 16) adam_shared_row<64>(values, gradient, first, second, rates, step, sparse);
 }
 
 NC_KERNEL(256)

@@ -1,6 +1,6 @@
 // Projection with harmonics, a splat a thread. Rows are whole cache lines, and a splat outside the
 // view reads only its first. `stride` is a row's length in float4s.
-#include "device.cuh"
+#include "adam.cuh"
 
 namespace nc {
 
@@ -23,15 +23,38 @@ NC_INLINE void project_one(const float4* source, const Camera& camera, float4* t
   store_row<screen::kColumns>(out, target);
 }
 
+NC_INLINE bool load_gradient(const float4* d_screen, i64 i, float* d_out) {
+  load_row<screen::kColumns>(d_screen + i * kScreenStride, d_out);
+  bool moves = false;
+  for (int column = 0; column < screen::kWeight; ++column) moves |= d_out[column] != 0.0f;
+  return moves;
+}
+
 template <int Degree>
-NC_INLINE void project_one_backward(const float4* source, const Camera& camera, const float* d_out,
-                                    float4* target) {
-  float row[kActive<Degree>], d_row[kActive<Degree>] = {};
+NC_INLINE void gradient_of(const float4* source, const Camera& camera, const float* d_out,
+                           float* d_row) {
+  float row[kActive<Degree>];
   load_row<splat::kGeometry>(source, row);
   Projection<float>(row, camera).backward(camera, d_out, d_row);
   load_row<kActive<Degree>, splat::kGeometry>(source, row);
   ViewColor<Degree, float>(row, camera).backward(row, d_out + screen::kColor, d_row);
+}
+
+template <int Degree>
+NC_INLINE void project_one_backward(const float4* source, const Camera& camera, const float* d_out,
+                                    float4* target) {
+  float d_row[kActive<Degree>] = {};
+  gradient_of<Degree>(source, camera, d_out, d_row);
   add_to_row<kActive<Degree>>(d_row, target);
+}
+
+template <int Degree>
+NC_INLINE void update_one(float4* values, const Camera& camera, const float* d_out, bool moves,
+                          float4* first, float4* second, const Rates& rates, const AdamStep& step,
+                          bool sparse) {
+  float d_row[kActive<Degree>] = {};
+  if (moves) gradient_of<Degree>(values, camera, d_out, d_row);
+  adam_row<kActive<Degree>>(step, sparse, rates, d_row, values, first, second);
 }
 
 NC_KERNEL(128)
@@ -53,16 +76,35 @@ project_backward(const float4* splats, const i64* rows, i64 count, int stride, i
   const i64 i = thread_number();
   if (i >= count) return;
   float d_out[screen::kColumns];
-  load_row<screen::kColumns>(d_screen + i * kScreenStride, d_out);
-  bool moves = false;
-  for (int column = 0; column < screen::kWeight; ++column) moves |= d_out[column] != 0.0f;
-  if (!moves) return;
+  if (!load_gradient(d_screen, i, d_out)) return;
   const float4* source = splats + (rows ? rows[i] : i) * stride;
   float4* target = d_splats + (rows ? rows[i] : i) * stride;
   if (degree == 0) project_one_backward<0>(source, camera, d_out, target);
   if (degree == 1) project_one_backward<1>(source, camera, d_out, target);
   if (degree == 2) project_one_backward<2>(source, camera, d_out, target);
   if (degree == 3) project_one_backward<3>(source, camera, d_out, target);
+}
+
+NC_KERNEL(128)
+project_update(float4* splats, const i64* rows, i64 count, int stride, int degree, Camera camera,
+               const float4* d_screen, float4* first, float4* second, Rates rates, AdamStep step,
+               int sparse, float* spheres, i64 total) {
+  const i64 i = thread_number();
+  if (i >= count) return;
+  float d_out[screen::kColumns];
+  const bool moves = load_gradient(d_screen, i, d_out);
+  if (sparse && !moves) return;
+  const i64 row = rows ? rows[i] : i;
+  const i64 moment = row * (step.shared_mean != 0.0f ? kSharedMomentColumns / 4 : stride);
+  float4 *values = splats + row * stride, *m = first + moment, *v = second + moment;
+  if (degree == 0) update_one<0>(values, camera, d_out, moves, m, v, rates, step, sparse);
+  if (degree == 1) update_one<1>(values, camera, d_out, moves, m, v, rates, step, sparse);
+  if (degree == 2) update_one<2>(values, camera, d_out, moves, m, v, rates, step, sparse);
+  if (degree == 3) update_one<3>(values, camera, d_out, moves, m, v, rates, step, sparse);
+  if (!spheres) return;
+  float updated[8];
+  load_row<8>(values, updated);
+  store_sphere(updated, spheres, total, row);
 }
 
 }  // namespace nc

@@ -7,6 +7,7 @@
 #include "harmonics.h"
 #include "footprint.h"
 #include "projection.h"
+#include "frustum.h"
 #include "blend.h"
 #include "ssim.h"
 #include "adam.h"

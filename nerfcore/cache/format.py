@@ -5,9 +5,6 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from nerfcore.store.records import Format
-
-CACHE = Format("cache", 1, "cache")
 INDEX_NAME = "index.h5"
 
 # Pictures are chunked and checksummed in bands of this many rows, so that a reader of some rows

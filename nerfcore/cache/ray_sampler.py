@@ -1,5 +1,6 @@
 """Drawing each step's rays, ahead of the training or in step with it."""
 
+import math
 from collections.abc import Generator, Iterable
 from contextlib import closing
 
@@ -10,6 +11,7 @@ from nerfcore.cache.pool import PixelPool
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.transfer import Parcel, Transfer
+from nerfcore.geometry.depth_maps import DepthRanges
 from nerfcore.geometry.rays import Indices, RayBlock, RayCaster
 from nerfcore.geometry.space import Space
 from nerfcore.schedule import Draw, generator
@@ -29,11 +31,12 @@ class RaySampler:
         rays: int,
         budget_bytes: int,
         own: slice = slice(None),
+        depths: DepthRanges | None = None,
     ) -> None:
         """It makes only the rays `own` of each block, so the whole is the same for any ranks."""
         self.pool = PixelPool(cache, seed, rays, budget_bytes)
         self._caster, self._seed, self._rays = RayCaster(cache.cameras, space), seed, rays
-        self._own = own
+        self._own, self._depths, self._log_radius = own, depths, math.log(space.radius)
 
     def blocks(
         self, steps: Iterable[int], device: torch.device, pipelined: bool
@@ -61,9 +64,12 @@ class RaySampler:
         colors = np.stack(rgb_and_alpha[:3])
         for alpha in rgb_and_alpha[3:]:
             colors = colors * alpha + noise[:3] * (1 - alpha)
-        rays = self._caster.columns(*pool.locate(places))
+        located = pool.locate(places)
+        columns = [self._caster.columns(*located), colors, noise]
+        if self._depths:
+            columns.append(self._depths.at(*located) - self._log_radius)
         share = range(self._own.start or 0, len(everyones), self._own.step or 1)
-        return RayBlock(torch.from_numpy(np.concatenate([rays, colors, noise])).T, share)
+        return RayBlock(torch.from_numpy(np.concatenate(columns)).T, share)
 
     def _valid_places(self, random: np.random.Generator) -> Indices:
         valid = self.pool.pixels.reshape(-1, self.pool.pixels.shape[3])[:, -1]

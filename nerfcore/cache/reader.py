@@ -13,7 +13,6 @@ import torch
 
 from nerfcore.cache.format import (
     BAND_ROWS,
-    CACHE,
     INDEX_NAME,
     Bytes,
     band_checksums,
@@ -27,6 +26,7 @@ from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.region import Region
 from nerfcore.geometry.view import View
 from nerfcore.store.records import Record, file_digest
+from nerfcore.store.results import CACHE
 
 _OPEN_FILES = 128
 

@@ -5,7 +5,7 @@ import io
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import h5py
@@ -13,7 +13,6 @@ import numpy as np
 
 from nerfcore.cache.format import (
     BAND_ROWS,
-    CACHE,
     INDEX_NAME,
     Bytes,
     band_checksums,
@@ -22,9 +21,13 @@ from nerfcore.cache.format import (
 )
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
+from nerfcore.geometry.bounds import scene_bounds
 from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.geometry.coverage import measure_coverage
+from nerfcore.geometry.region import Region
 from nerfcore.store.atomic import atomic_path
 from nerfcore.store.records import Format, Record, digest, file_digest
+from nerfcore.store.results import CACHE
 
 SHARD_BYTES = 128 << 20
 _PART = Format("cache part", 1, "cache")
@@ -130,7 +133,21 @@ def _write_index(
         "held_out": [row["name"] for row in rows if row["held_out"]],
         "protocol": protocol,
     }
+    if training := [row for row in rows if not row["held_out"]]:
+        manifest["coverage"] = _coverage(training, points, 4 in columns["channels"])
     CACHE.write(folder / SceneFolder(folder).manifest.name, manifest)
+
+
+def _coverage(rows: list[Record], points: Float64, cut_out: bool) -> Record:
+    """For the estimates of a study, which is planned without opening the index."""
+    cameras = []
+    for row in rows:
+        (width, height), (fx, fy, cx, cy) = row["size"], row["intrinsics"]
+        pose = np.array(row["rotation"]), np.array(row["translation"])
+        cameras.append(Camera(width, height, fx, fy, cx, cy, *pose))
+    bounds = scene_bounds(cameras, points)
+    cameras = [replace(camera, near=bounds.near) for camera in cameras]
+    return asdict(measure_coverage(cameras, points, bounds, cut_out, Region()))
 
 
 @contextmanager

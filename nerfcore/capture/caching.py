@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nerfcore.cache import writer
-from nerfcore.cache.format import CACHE
+from nerfcore.store.results import CACHE
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.capture.colmap import point_cloud, posed_images, read_model
 from nerfcore.capture.ingest import Inventory

@@ -6,6 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from nerfcore.config.editions import run_edition
+from nerfcore.config.folders import RunFolder
+from nerfcore.config.presets import PRESETS, parse_run
+from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 
 Capture = Annotated[Path, typer.Argument(help="The folder of photos, or a video.", readable=False)]
@@ -34,6 +38,15 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
             raise InputError(f"--set {assignment}", "has no value", "Write it as KEY=VALUE")
         settings[key] = None if value == "null" else value
     return settings
+
+
+def run_settings(folder: RunFolder, keys: dict[str, Any]) -> tuple[Run, int]:
+    """And the edition of the presets, which is the folder's unless the keys name one."""
+    edition = str(keys.get("edition") or run_edition(folder)).strip()
+    if edition not in (known := [*map(str, PRESETS)]):
+        raise InputError("--set", f"`edition` cannot be {edition!r}", f"Use {' or '.join(known)}")
+    own = {key: value for key, value in keys.items() if key != "edition"}
+    return parse_run(own, "--set", int(edition)), int(edition)
 
 
 def allotted_threads() -> int:

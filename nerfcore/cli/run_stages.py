@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from nerfcore.cli.job import job
-from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments
+from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments, run_settings
 from nerfcore.cli.train import train
+from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
-from nerfcore.config.presets import parse_run
 from nerfcore.config.publishing import Publishing
 from nerfcore.errors import InputError
 
@@ -25,16 +25,17 @@ Rows = Annotated[
 
 def partition(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
     """Cut a scene into the cells of `strategy: segments`, and draw the plan."""
-    settings = parse_run({"strategy": "segments"} | parse_assignments(keys), "--set")
+    settings, edition = run_settings(RunFolder(run), {"strategy": "segments"} | parse_assignments(keys))
     from nerfcore.parallel.segments.partition import partition
 
     with job(run, log):
+        record_run(RunFolder(run), edition)
         partition(SceneFolder(scene), RunFolder(run), settings)
 
 
 def fuse(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
     """Join a run's trained segments into one model. Give it the keys that they trained with."""
-    settings = parse_run({"strategy": "segments"} | parse_assignments(keys), "--set")
+    settings, _ = run_settings(RunFolder(run), {"strategy": "segments"} | parse_assignments(keys))
     from nerfcore.parallel.segments.fuse import fuse
 
     with job(run, log):
@@ -51,7 +52,7 @@ def evaluate(
     log: Log = None,
 ) -> None:
     """Render the held-out views from the saved model, and score them."""
-    settings = parse_run(parse_assignments(keys), "--set")
+    settings, _ = run_settings(RunFolder(run), parse_assignments(keys))
     networks = Publishing.parse({"lpips": lpips}, "--lpips").lpips
     from nerfcore.evaluate.stage import evaluate
 

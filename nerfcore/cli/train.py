@@ -11,10 +11,10 @@ from typing import Annotated
 import typer
 
 from nerfcore.cli.job import job
-from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments
+from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments, run_settings
 from nerfcore.config import variables
+from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder
-from nerfcore.config.presets import parse_run
 from nerfcore.parallel.launch import find_place, reported_to_launcher, run_ranks
 from nerfcore.study.lifeline import stop_with_parent
 
@@ -30,8 +30,8 @@ def train(
     log: Log = None,
 ) -> None:
     """Train a model on a scene's cache, going on from its last checkpoint."""
-    given = parse_assignments(keys)
-    settings = parse_run(given if segment is None else {"strategy": "segments"} | given, "--set")
+    folder, implied = RunFolder(run), {} if segment is None else {"strategy": "segments"}
+    settings, edition = run_settings(folder, implied | parse_assignments(keys))
     place = find_place(settings.world_size)
     if place is None:
         _start_ranks(settings.world_size, threads, log)
@@ -43,10 +43,11 @@ def train(
     if place.rank:
         logging.getLogger("nerfcore").setLevel(logging.ERROR)  # the first rank speaks for all
 
+    # Torch then asks for huge pages. Without them, most reads of a large model miss the TLB.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     from nerfcore.cli.progress import progress_display
     from nerfcore.train.stage import train
 
-    folder = RunFolder(run)
     own = run if segment is None else folder.segment(segment).root
     title = f"{scene.name}/{run.name}" + ("" if segment is None else f"/{segment}")
     with reported_to_launcher(place), ExitStack() as stack:
@@ -54,6 +55,8 @@ def train(
         show = (
             (lambda _: None) if place.rank else stack.enter_context(progress_display(title, this))
         )
+        if not place.rank and segment is None:  # a segment's was recorded with its partition
+            record_run(folder, edition)
         train(SceneFolder(scene), folder, settings, this.threads, show, place, segment)
 
 

@@ -1,9 +1,10 @@
-"""The keys of radiance fields. The defaults are the `full` preset: the published recipes."""
+"""The keys of radiance fields. The defaults are the published recipes."""
 
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from nerfcore.config.auto import AUTO, OrAuto
 from nerfcore.config.base import Settings
 from nerfcore.config.run import Run
 
@@ -12,7 +13,7 @@ class FieldRun(Run):
     # A model to start from must agree in these, since they decide the shapes of its parts.
     SHAPING: ClassVar = frozenset({"model", "sampler", "grid_resolution"})
 
-    steps: int = Field(20_000, ge=1, description="Batches. Schedules stretch to fit")
+    steps: Annotated[int, OrAuto(1)] = Field(20_000, description="Batches. Schedules stretch to fit")
     segment_overlap: float = Field(0.1, ge=0, le=1, description="Wider, to blend over")
     target_samples: int = Field(
         1 << 18, ge=256, description="The batch's rays adapt to give this many samples"
@@ -23,7 +24,7 @@ class FieldRun(Run):
         "grid", description="How samples are placed. `dense` marches without skipping"
     )
     grid_resolution: int = Field(128, ge=4, le=512, description="Occupancy cells a side and level")
-    march_steps: int = Field(1024, ge=8, le=65536, description="Along the main cube's diagonal")
+    march_steps: Annotated[int, OrAuto(8, 65536)] = Field(1024, description="Along the main cube's diagonal")
     early_stop: float = Field(
         1e-4, ge=0, lt=1, description="The transmittance at which a marched ray ends"
     )
@@ -35,6 +36,9 @@ class FieldRun(Run):
     )
     distortion_weight: float = Field(
         2e-3, ge=0, description="Of the loss that compacts each ray, from half-way on"
+    )
+    depth_weight: float = Field(
+        0, ge=0, description="Of the loss that keeps each ray near the depth of the scene's points"
     )
     input_sampling: Literal["pipelined", "synchronous"] = Field(
         "pipelined", description="Whether batches are drawn ahead. Both give the same ones"
@@ -56,7 +60,9 @@ class FieldRun(Run):
     def unlike(self, source: "FieldRun") -> str | None:
         """The keys of a model that keep this run from starting from it."""
         keys = ["model"] if source.model != self.model else sorted(self.SHAPING)
-        differing = [key for key in keys if getattr(source, key) != getattr(self, key)]
+        # An `auto` key takes the source's number. One of the source's is checked when it has one.
+        pairs = {key: (getattr(source, key), getattr(self, key)) for key in keys}
+        differing = [key for key, pair in pairs.items() if pair[0] != pair[1] and AUTO not in pair]
         return ", ".join(f"`{key}: {getattr(source, key)}`" for key in differing) or None
 
     @property
@@ -68,8 +74,8 @@ class FieldRun(Run):
 
 class HashGridKeys(Settings):
     hash_levels: int = Field(16, ge=1, le=64, description="Of two features each")
-    hash_log2_size: int = Field(19, ge=8, le=24, description="Entries a level, as a power of two")
-    hash_resolution: int = Field(4096, ge=16, le=65536, description="Of the finest level")
+    hash_log2_size: Annotated[int, OrAuto(8, 24)] = Field(19, description="Entries a level, as a power of two")
+    hash_resolution: Annotated[int, OrAuto(16, 65536)] = Field(4096, description="Of the finest level")
 
 
 class MlpKeys(Settings):

@@ -42,6 +42,7 @@ class RunFolder:
         self.metrics = root / "metrics.json"
         self.fly_through = root / "fly-through.mp4"
         self.finished = root / ".finished"  # how the run that made the last checkpoint was timed
+        self.edition = root / ".edition.json"
         self.partition = root / "partition.json"
         self.partition_picture = root / "partition.png"
 
@@ -56,6 +57,7 @@ class StudyFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.logs = root / "logs"
+        self.runs = root / "runs"
         self.tables = root / "tables"
         self.table_files = {kind: self.tables / f"results.{kind}" for kind in ("csv", "md", "tex")}
         self.summary_files = {kind: self.tables / f"summary.{kind}" for kind in self.table_files}
@@ -64,16 +66,18 @@ class StudyFolder:
         # Also tells a survey of a capture that this folder's pictures are not photos.
         self.internal = root / ".nerfcore"
         self.invocation = self.internal / "invocation.json"
+        self.edition = self.internal / "edition.json"
+        self.stamps = self.internal / "stamps"
         self.ended_jobs = self.internal / "ended"
 
     def scene(self, scene: str) -> SceneFolder:
         return SceneFolder(self.root / "scenes" / scene)
 
     def run(self, scene: str, run: str) -> RunFolder:
-        return RunFolder(self.root / "runs" / scene / run)
+        return RunFolder(self.runs / scene / run)
 
     def log(self, stage: str, *names: str) -> Path:
         return self.logs.joinpath(*names, f"{stage}.log")
 
     def stamp(self, stage: str, *names: str) -> Path:
-        return self.internal.joinpath("stamps", *names, f"{stage}.json")
+        return self.stamps.joinpath(*names, f"{stage}.json")

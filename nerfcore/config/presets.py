@@ -61,7 +61,9 @@ _PAPER: dict[str, Keys] = {
     "dynamic": {"steps": 30_000, "progressive_resolution": 5},
 }
 
-PRESETS: dict[str, dict[str, Keys]] = {
+Presets = dict[str, dict[str, Keys]]  # by name and model
+
+_FIRST: Presets = {
     "paper": _PAPER,
     "full": _PAPER,
     "quick": {
@@ -77,15 +79,63 @@ PRESETS: dict[str, dict[str, Keys]] = {
         | {"target_samples": 1 << 15, "progressive_resolution": 5},
     },
 }
+
+_SIZED_SPLAT: Keys = _QUICK_SPLAT | {
+    **dict.fromkeys(("steps", "max_gaussians", "random_points", "seed_points"), "auto"),
+    "densify": "error",
+    "densify_every": "auto",
+    "shared_sh_moment": True,
+    "morton_order": True,
+    "prune_weight": 0.1,
+    "position_lr": 6e-4,
+    "scale_lr": 0.02,
+    "rotation_lr": 0.006,
+    "opacity_lr": 0.05,
+}
+_FULL_SPLAT: Keys = _SIZED_SPLAT | {
+    "progressive_until": 0.5,
+    "position_lr": 4e-4,
+    "position_lr_final": 4e-6,
+    "scale_lr": 0.012,
+    "rotation_lr": 0.004,
+    "opacity_lr": 0.04,
+    "color_lr": 0.006,
+    "sh_lr": 6e-4,
+}
+_SIZED_FIELD: Keys = {"steps": "auto", "depth_weight": 0.02}
+_SIZED_HASH: Keys = dict.fromkeys(("march_steps", "hash_log2_size", "hash_resolution"), "auto")
+_SIZED_FIELDS = {
+    "hashgrid": _SIZED_FIELD | _SIZED_HASH,
+    "voxels": _SIZED_FIELD,
+    "mlp": _SIZED_FIELD,
+    "dynamic": {"steps": "auto"},
+}
+_CHANGES: Presets = {
+    "paper": {},
+    "full": {"splat": _FULL_SPLAT, **_SIZED_FIELDS},
+    "quick": {"splat": _SIZED_SPLAT, **_SIZED_FIELDS},
+}
+_SECOND: Presets = {
+    name: {
+        model: _FIRST[name].get(model, {}) | changes.get(model, {}) | {"checkpoint_every": "auto"}
+        for model in MODELS
+    }
+    for name, changes in _CHANGES.items()
+}
+
+# By edition. One that has been released never changes, as folders that began with it keep it.
+PRESETS = {1: _FIRST, 2: _SECOND}
+NEWEST_EDITION = max(PRESETS)
+_CLASSIC_KEYS = {"densify_gradient", "densify_threshold", "densify_paced", "opacity_resets"}
 # The rate that suits a hash table breaks a deep network.
 _CANONICAL_MLP = ("lr", "target_samples", "march_steps")
 
 
-def preset(name: str, model: str) -> Keys:
-    return PRESETS.get(name, {}).get(model, {})
+def preset(name: str, model: str, edition: int = NEWEST_EDITION) -> Keys:
+    return PRESETS[edition].get(name, {}).get(model, {})
 
 
-def parse_run(given: object, where: str) -> Run:
+def parse_run(given: object, where: str, edition: int = NEWEST_EDITION) -> Run:
     keys = as_mapping(given, where)
     model, name = str(keys.get("model", "splat")), str(keys.get("preset", "full"))
     if model not in MODELS:
@@ -97,9 +147,12 @@ def parse_run(given: object, where: str) -> Run:
                 f"`{key}` does not apply to `model: {model}`",
                 f"Remove it, or use one of {', '.join(takers)}",
             )
-    defaults = preset(name, model)
+    defaults = preset(name, model, edition)
     if keys.get("canonical") == "mlp":
-        defaults = defaults | {k: v for k, v in preset(name, "mlp").items() if k in _CANONICAL_MLP}
+        of_mlp = preset(name, "mlp", edition)
+        defaults = defaults | {k: v for k, v in of_mlp.items() if k in _CANONICAL_MLP}
+    if "densify" in defaults and keys.keys() & _CLASSIC_KEYS:  # or they would have no effect
+        defaults = defaults | {"densify": "classic"}
     if keys.get("init_from") and model != "voxels":  # it would throw the source's detail away
         defaults = defaults | {"progressive_resolution": 0}
     if keys.get("strategy") == "segments":

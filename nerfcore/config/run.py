@@ -1,9 +1,10 @@
 """The keys of every run, and those of splats. The defaults are the published recipe."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from nerfcore.config.auto import OrAuto
 from nerfcore.config.base import Settings
 
 _SEGMENT_KEYS = "segments", "segment_overlap", "segment_strategy"
@@ -47,12 +48,11 @@ class Run(Settings):
     )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to compute")
     seed: int = Field(0, ge=0, description="Decides every random draw")
-    steps: int = Field(
+    steps: Annotated[int, OrAuto(1)] = Field(
         30_000,
-        ge=1,
         description="Views for splats, and batches for fields. Schedules stretch to fit",
     )
-    checkpoint_every: int = Field(1000, ge=1, description="Steps between checkpoints")
+    checkpoint_every: Annotated[int, OrAuto(1)] = Field(1000, description="Steps between checkpoints. `auto` goes by the clock")
     cache_memory_mb: int = Field(2048, ge=1, description="Most MiB of pixels held in memory")
     progressive_resolution: int = Field(
         0, ge=0, le=8, description="Start this many halvings coarser, and double evenly"
@@ -116,23 +116,23 @@ class SplatRun(Run):
     balance_pixels: bool = Field(True, description="Grendel: cut the pixels by measured times")
     redistribute: bool = Field(True, description="Grendel: even out the shards after densifying")
     sh_degree: int = Field(3, ge=0, le=3, description="Highest degree of the harmonics")
-    max_gaussians: int = Field(
-        3_000_000, ge=1, description="A hard cap, the starting cloud included"
+    max_gaussians: Annotated[int, OrAuto(1)] = Field(
+        3_000_000, description="A hard cap, the starting cloud included"
     )
-    random_points: int = Field(
-        100_000, ge=1, description="Size of the starting cloud where the scene has no points"
+    random_points: Annotated[int, OrAuto(1)] = Field(
+        100_000, description="Size of the starting cloud where the scene has no points"
     )
-    seed_points: int = Field(
-        0, ge=0, description="Add up to so many to the start, where the photos show something"
+    seed_points: Annotated[int, OrAuto(0)] = Field(
+        0, description="Add up to so many to the start, where the photos show something"
     )
-    densify: Literal["classic", "mcmc", "none"] = Field(
-        "classic", description="`classic` clones, splits and prunes; `none` keeps the start"
+    densify: Literal["classic", "error", "mcmc", "none"] = Field(
+        "classic", description="`classic` clones and splits by a threshold, `error` splits up to the cap, `none` keeps the start"
     )
-    densify_every: int = Field(
-        100, ge=1, description="Steps between densifications; fewer in runs under 2,000 steps"
+    densify_every: Annotated[int, OrAuto(1)] = Field(
+        100, description="Steps between densifications; fewer in runs under 2,000 steps"
     )
     densify_until: float | None = Field(
-        None, gt=0, le=1, description="As a share of `steps`. Unset: 1/2 (classic), 5/6 (mcmc)"
+        None, gt=0, le=1, description="As a share of `steps`. Unset: 1/2, or 5/6 for `mcmc`"
     )
     densify_gradient: Literal["signed", "absolute"] = Field(
         "signed", description="Classic: how the pixels' pulls on a splat are summed"
@@ -145,10 +145,16 @@ class SplatRun(Run):
     )
     opacity_resets: int = Field(4, ge=0, description="Classic: resets while densifying")
     prune_weight: float = Field(
-        0, ge=0, description="Classic: drop a splat that gives fewer pixels than this, where seen"
+        0, ge=0, description="Drop a splat that gives fewer pixels than this, where seen. Not `mcmc`"
     )
     sparse_adam: bool = Field(
         False, description="Step only what a view touched, which allows culling"
+    )
+    shared_sh_moment: bool = Field(
+        False, description="A splat's higher harmonics share one Adam moment: half the memory"
+    )
+    morton_order: bool = Field(
+        False, description="Sort the start in space, so that a step reads less memory"
     )
     exposure: bool = Field(
         False, description="Fit each training photo's exposure and white balance"

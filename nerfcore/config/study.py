@@ -5,14 +5,17 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from pydantic import Field
 
 from nerfcore.config.base import as_mapping, unknown
+from nerfcore.config.editions import study_edition
 from nerfcore.config.fields import FieldRun
-from nerfcore.config.presets import parse_run
+from nerfcore.config.folders import StudyFolder
+from nerfcore.config.presets import NEWEST_EDITION, parse_run
 from nerfcore.config.publishing import Publishing
 from nerfcore.config.run import Run
 from nerfcore.config.scene import Scene
@@ -25,6 +28,12 @@ T = TypeVar("T")
 class TopLevel(Publishing):
     output: str = Field("results", min_length=1, description="The folder of all results")
     downloads: str | None = Field(None, description="Where scenes' URLs go. Unset: in `output`")
+    edition: int | None = Field(
+        None,
+        ge=1,
+        le=NEWEST_EDITION,
+        description="Of the presets. Unset: the one that `output` began with, or else the newest",
+    )
     scenes: Any = Field(description="Their keys by name, or the path of a sheet")
     runs: Any = Field(description="Their keys by name")
 
@@ -36,6 +45,7 @@ class Study:
     runs: dict[str, Run]
     publishing: Publishing
     downloads: Path
+    edition: int
 
     def families(self) -> dict[str, str]:
         """For each run that differs from others in its seed alone, the name that they share."""
@@ -69,20 +79,21 @@ def parse_study(given: object, source: str) -> Study:
         raise InputError(
             source, "Snakemake would read the braces in `output` as a wildcard", "Remove them"
         )
-    scenes = _scenes(top.scenes, source)
-    runs = _named(_with_seeds(top.runs, f"{source}, runs"), f"{source}, runs", parse_run)
+    output = as_argument(top.output)
+    if blocking := next((p for p in (output, *output.parents) if os.path.isfile(p)), None):  # noqa: PTH113
+        raise InputError(blocking, "is a file, where the outputs need a folder", "Choose another")
+    edition = top.edition or study_edition(StudyFolder(output))
+    scenes, where = _scenes(top.scenes, source), f"{source}, runs"
+    runs = _named(_with_seeds(top.runs, where), where, partial(parse_run, edition=edition))
     for name, run in runs.items():
         for scene in run.scenes or ():
             if scene not in scenes:
                 raise unknown(f"{source}, runs.{name}", "scene", scene, scenes)
     for name in runs:
         _check_ancestry(name, runs, list(scenes), f"{source}, runs.{name}")
-    output = as_argument(top.output)
-    if blocking := next((p for p in (output, *output.parents) if os.path.isfile(p)), None):  # noqa: PTH113
-        raise InputError(blocking, "is a file, where the outputs need a folder", "Choose another")
     publishing = Publishing.parse(top.model_dump(include=set(Publishing.model_fields)), source)
     downloads = as_argument(top.downloads) if top.downloads else output / "downloads"
-    return Study(output, scenes, runs, publishing, downloads)
+    return Study(output, scenes, runs, publishing, downloads, edition)
 
 
 def _with_seeds(given: object, where: str) -> dict[Any, Any]:

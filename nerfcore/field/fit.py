@@ -14,6 +14,7 @@ from nerfcore.kernels.timing import Stopwatch
 from nerfcore.schedule import Draw, generator, halvings
 
 _GRID_PERIOD = 16
+_WELL_OUTSIDE = 0.3  # as the log of a ratio of distances
 _PUBLISHED_STEPS = 20_000  # the length of the run for which the schedules' constants are given
 _QUERIES_PER_SAMPLE = 4  # a density without gradient costs about this much less than a sample
 
@@ -21,6 +22,13 @@ _QUERIES_PER_SAMPLE = 4  # a density without gradient costs about this much less
 def learning_rate(run: FieldRun, step: int) -> float:
     warm = min(1.0, (step + 1) / min(100, 1 + run.steps // 50))
     return float(run.lr * warm * 0.33 ** sum(step >= at * run.steps for at in (0.5, 0.75, 0.9)))
+
+
+def _astray(samples: volume.Samples, log_ranges: Tensor) -> Tensor:
+    """From 0 for a sample within its ray's range, up to 1 for one that is well outside it."""
+    near, far = log_ranges.index_select(0, samples.ray_indices).unbind(1)
+    distance = ((samples.t_starts + samples.t_ends) / 2).log()
+    return (torch.maximum(near - distance, distance - far) / _WELL_OUTSIDE).clamp_(0, 1)
 
 
 class FieldFit:
@@ -58,6 +66,11 @@ class FieldFit:
         # Distortion comes in slowly, or it would fix each ray to its first guess at a surface.
         compacting = run.distortion_weight * min(1, 2 * step / run.steps)
         loss = (error + compacting * rendering.distortion).sum() / rays
+        if batch.log_ranges.shape[1]:
+            astray = _astray(sampling.samples, batch.log_ranges)
+            # It fades, so that the photos have the last word where the points mislead.
+            guidance = run.depth_weight * 0.1 ** (step / run.steps)
+            loss = loss + guidance * (rendering.weights * astray).sum() / rays
         if teaching and sampling.histograms:
             lesson = volume.proposal_loss(sampling.histograms, sampling.samples, rendering.weights)
             loss += lesson * (len(batch) / rays)

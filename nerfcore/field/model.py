@@ -150,7 +150,7 @@ class FieldModel(nn.Module):
         """(height, width, 3)"""
         rays = RayCaster([camera], self.space).whole_view(0).to(self.grid.thickness.device)
         color, opacity, _ = self.render_rays(rays)
-        color += (1 - opacity[:, None]) * color.new_tensor(background)
+        color += (1 - opacity[:, None]) * color.new_tensor(self.space.backdrop or background)
         return color.view(camera.height, camera.width, 3)
 
     @torch.no_grad()

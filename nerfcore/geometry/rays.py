@@ -82,6 +82,11 @@ class RayBlock(_Rows):
     def jitter(self) -> Tensor:
         return self.table[:, 13]
 
+    @property
+    def log_ranges(self) -> Tensor:
+        """(R, 2): the surface lies between these distances. (R, 0) if nothing is known."""
+        return self.table[:, 14:16]
+
 
 class RayCaster:
     def __init__(self, cameras: Sequence[Camera], space: Space) -> None:

@@ -22,6 +22,7 @@ class Space:
     near: float  # in the field's units, as is the next
     depth: float  # at which cameras usually see the scene
     levels: int  # rays end at the cube ±2^(levels - 1)
+    backdrop: tuple[float, float, float] | None = None  # what shows where no photo has looked
 
     @property
     def bounded(self) -> bool:

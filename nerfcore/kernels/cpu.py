@@ -2,16 +2,19 @@
 
 import importlib
 import os
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.cpu_fields import CpuFieldKernels
-from nerfcore.kernels.interface import AdamStep, Color, Raster, Target, packed_camera
+from nerfcore.kernels.frustum import frustum_planes
+from nerfcore.kernels.interface import AdamStep, Color, Raster, Tally, Target, packed_camera
 from nerfcore.kernels.layout import SCREEN_COLUMNS
 
 ISA_VARIABLE = "NERFCORE_CPU_ISA"
@@ -29,8 +32,8 @@ def _module(isa: str) -> ModuleType:
     return importlib.import_module(f"nerfcore.kernels._cpu_{isa}")
 
 
-def _listed(rows: Tensor | None) -> Any:
-    return None if rows is None else rows.numpy()
+def _listed(tensor: Tensor | None) -> Any:
+    return None if tensor is None else tensor.numpy()
 
 
 class CpuKernels(CpuFieldKernels):
@@ -60,6 +63,14 @@ class CpuKernels(CpuFieldKernels):
     def accumulation(self) -> str | None:
         return None
 
+    def bounding_spheres(self, splats: Tensor, spheres: Tensor, rows: Tensor | None = None) -> None:
+        self._native.bounding_spheres(splats.numpy(), _listed(rows), spheres.numpy())
+
+    def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
+        planes = np.array(list(map(frustum_planes, cameras)), np.float32).reshape(-1, 5, 5)
+        visible = torch.empty(spheres.shape[1], dtype=torch.int64)
+        return visible[: self._native.cull(spheres.numpy(), planes, visible.numpy())]
+
     def project(
         self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
     ) -> Tensor:
@@ -86,6 +97,34 @@ class CpuKernels(CpuFieldKernels):
             d_screen.numpy(),
             d_splats.numpy(),
         )
+
+    def project_update(
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        d_screen: Tensor,
+        moments: tuple[Tensor, Tensor],
+        step: AdamStep,
+        rows: Tensor | None = None,
+        spheres: Tensor | None = None,
+    ) -> None:
+        view = _listed(rows), degree, packed_camera(camera), d_screen.numpy()
+        adam = moments[0].numpy(), moments[1].numpy(), step.rates, step.constants, step.sparse
+        self._native.project_update(splats.numpy(), *view, *adam, _listed(spheres))
+
+    def tally_view(
+        self,
+        tally: Tally,
+        screen: Tensor,
+        d_screen: Tensor,
+        columns: slice,
+        factors: tuple[float, float, float],
+        rows: Tensor | None = None,
+    ) -> None:
+        sums = tally.gradient.numpy(), tally.views.numpy(), tally.weight.numpy()
+        view = screen.numpy(), d_screen.numpy(), _listed(rows)
+        self._native.tally_view(*view, columns.start, factors, *sums)
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
         image = screen.new_empty(len(rows), width, 3)

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize, pad
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.fields import HashLevel, MarchGrid, MarchRays, Samples
-from nerfcore.kernels.interface import AdamStep, Kernels, Target
+from nerfcore.kernels.interface import AdamStep, Kernels, Tally, Target
 from nerfcore.kernels.reference import ReferenceKernels
 
 Results = dict[str, Tensor]
@@ -104,6 +104,36 @@ def adam(kernels: Kernels) -> Results:
     return results
 
 
+def fused_update(kernels: Kernels) -> Results:
+    draw, results = _Draws(kernels), {}
+    for degree, shared in ((1, 0), (3, 0), (2, 24), (3, 45)):
+        splats, moments, spheres = draw.splats(300), draw(2, 300, 16 if shared else 64), draw(4, 300)
+        if not shared:
+            moments[..., layout.columns(degree) :] = 0
+        splats[:, layout.columns(3) :] = 0
+        rows = torch.arange(1, 300, 2).to(kernels.device)
+        seen = ReferenceKernels().project(splats.cpu(), _CAMERA, 0, rows.cpu()).to(kernels.device)
+        d_screen = draw.signed(*seen.shape) * (seen[:, layout.OPACITY, None] > 0)
+        step = AdamStep(3, [0.1] * layout.padded_columns(degree), sparse=True, shared=shared)
+        kernels.bounding_spheres(splats, spheres)
+        view = _CAMERA, degree, d_screen
+        kernels.project_update(splats, *view, (moments[0], moments[1]), step, rows, spheres)
+        kernels.adam(splats, draw.signed(300, 64), moments[0], moments[1], step)
+        results[f"degree {degree}, {shared} shared"] = torch.cat([splats, *moments, spheres.T], 1)
+    return results
+
+
+def visibility(kernels: Kernels) -> Results:
+    draw = _Draws(kernels)
+    splats, spheres, sums = draw.splats(500), draw(4, 500), draw(3, 500)
+    splats[:, layout.MEAN] *= 3
+    kernels.bounding_spheres(splats, spheres)
+    rows = kernels.cull(spheres, [_CAMERA, replace(_CAMERA, cx=0)])
+    view = draw.signed(2, len(rows), layout.SCREEN_COLUMNS).relu()
+    kernels.tally_view(Tally(*sums), view[0], view[1], layout.ABSOLUTE_PULL, (2, 3, 4), rows)
+    return {"spheres": spheres.T, "tally": sums.T}
+
+
 def mcmc(kernels: Kernels) -> Results:
     splats = _Draws(kernels).splats(300)
     d_splats = torch.zeros_like(splats)
@@ -184,6 +214,6 @@ def network(kernels: Kernels) -> Results:
 
 
 EXAMPLES: list[Callable[[Kernels], Results]] = [
-    *(projection, blending, loss, adam, mcmc),
+    *(projection, blending, loss, adam, fused_update, visibility, mcmc),
     *(marching, compositing, resampling, hash_encoding, voxels, network),
 ]

@@ -40,12 +40,26 @@ class AdamStep:
     beta2: float = 0.999
     epsilon: float = 1e-15
     sparse: bool = False  # leaves a number whose gradient is zero, and its moments, as they are
+    # How many of a splat's harmonics, those after the constant one, have no momentum and share one
+    # second moment, that of their mean square. If any do, the moments have only 16 columns, and
+    # that one lies in the first of theirs.
+    shared: int = 0
 
     @property
     def constants(self) -> tuple[float, ...]:
         """The fields of AdamStep in cuda_ext/math/adam.h."""
         corrections = 1 / (1 - self.beta1**self.count), (1 - self.beta2**self.count) ** -0.5
-        return self.beta1, self.beta2, self.epsilon, *corrections
+        shared_mean = 1 / self.shared if self.shared else 0.0
+        return self.beta1, self.beta2, self.epsilon, *corrections, shared_mean
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over views, (N,) each, that densification goes by."""
+
+    gradient: Tensor  # of the length of a view-space gradient
+    views: Tensor  # that the splat was in
+    weight: Tensor
 
 
 def packed_camera(camera: Camera) -> list[float]:
@@ -70,6 +84,12 @@ class Kernels(FieldKernels, Protocol):
     def accumulation(self) -> str | None:
         """How gradients were last added up, where there is a choice."""
 
+    def bounding_spheres(self, splats: Tensor, spheres: Tensor, rows: Tensor | None = None) -> None:
+        """Set the columns of `spheres` (4, N): a splat's mean, and its largest log scale."""
+
+    def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
+        """The indices, ascending, of all splats that any of the cameras sees, and of few others."""
+
     def project(
         self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
     ) -> Tensor:
@@ -89,6 +109,30 @@ class Kernels(FieldKernels, Protocol):
         rows: Tensor | None = None,
     ) -> None:
         """Add to `d_splats`. The rows of `d_screen` are zero for splats outside the view."""
+
+    def project_update(
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        d_screen: Tensor,
+        moments: tuple[Tensor, Tensor],
+        step: AdamStep,
+        rows: Tensor | None = None,
+        spheres: Tensor | None = None,
+    ) -> None:
+        """`project_backward`, `adam` and `bounding_spheres` in one pass, with no gradient table."""
+
+    def tally_view(
+        self,
+        tally: Tally,
+        screen: Tensor,
+        d_screen: Tensor,
+        columns: slice,
+        factors: tuple[float, float, float],
+        rows: Tensor | None = None,
+    ) -> None:
+        """Add a view. `factors` scale the gradient's two `columns`, and the weight."""
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
         """Blend these rows of the image. A pixel's value does not depend on the range."""

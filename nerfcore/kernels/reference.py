@@ -4,6 +4,7 @@ It follows the dtype of its inputs, so float64 in gives a float64 reference.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from torch.nn.functional import conv2d
 
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
-from nerfcore.kernels.interface import AdamStep, Color, Raster, Target
+from nerfcore.kernels.frustum import frustum_planes
+from nerfcore.kernels.interface import AdamStep, Color, Raster, Tally, Target
 from nerfcore.kernels.reference_fields import ReferenceFieldKernels
 from nerfcore.kernels.torch_maths import harmonic_basis, rotation_matrices
 
@@ -27,6 +29,18 @@ class ReferenceKernels(ReferenceFieldKernels):
 
     def accumulation(self) -> str | None:
         return None
+
+    def bounding_spheres(self, splats: Tensor, spheres: Tensor, rows: Tensor | None = None) -> None:
+        own = slice(None) if rows is None else rows
+        largest = splats[own, layout.LOG_SCALE].amax(1, keepdim=True)
+        spheres[:, own] = torch.cat([splats[own, layout.MEAN], largest], 1).T
+
+    def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
+        terms = torch.cat([spheres[:3], spheres[3:].exp(), torch.ones_like(spheres[3:])]).double()
+        seen = torch.zeros(spheres.shape[1], dtype=torch.bool)
+        for camera in cameras:
+            seen |= ~(torch.from_numpy(frustum_planes(camera)) @ terms < 0).any(0)
+        return seen.nonzero()[:, 0]
 
     def project(
         self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
@@ -69,6 +83,37 @@ class ReferenceKernels(ReferenceFieldKernels):
     ) -> None:
         leaf = splats.detach().requires_grad_()
         d_splats += torch.autograd.grad(self.project(leaf, camera, degree, rows), leaf, d_screen)[0]
+
+    def project_update(
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        d_screen: Tensor,
+        moments: tuple[Tensor, Tensor],
+        step: AdamStep,
+        rows: Tensor | None = None,
+        spheres: Tensor | None = None,
+    ) -> None:
+        gradient = torch.zeros_like(splats)
+        self.project_backward(splats, camera, degree, d_screen, gradient, rows)
+        self.adam(splats, gradient, *moments, step, rows)
+        if spheres is not None:
+            self.bounding_spheres(splats, spheres, rows)
+
+    def tally_view(
+        self,
+        tally: Tally,
+        screen: Tensor,
+        d_screen: Tensor,
+        columns: slice,
+        factors: tuple[float, float, float],
+        rows: Tensor | None = None,
+    ) -> None:
+        own = slice(None) if rows is None else rows
+        tally.gradient[own] += (d_screen[:, columns] * screen.new_tensor(factors[:2])).norm(dim=1)
+        tally.views[own] += screen[:, layout.OPACITY] > 0
+        tally.weight[own] += factors[2] * d_screen[:, layout.WEIGHT]
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
         image = screen.new_empty(len(rows), width, 3)
@@ -121,15 +166,16 @@ class ReferenceKernels(ReferenceFieldKernels):
             for table, part in zip(tables, parts, strict=True):
                 table[rows] = part
             return
-        values, gradient, first, second = (
-            table[:, : len(step.rates)] for table in (values, gradient, first, second)
-        )
+        own = layout.columns(0) if step.shared else len(step.rates)
+        if step.shared:
+            _shared_update(values, gradient, second[:, own], step)
+        values, gradient, first, second = (t[:, :own] for t in (values, gradient, first, second))
         moving = ((gradient != 0) | (not step.sparse)).to(values.dtype)
         first.lerp_(gradient, moving * (1 - step.beta1))
         second.lerp_(gradient.square(), moving * (1 - step.beta2))
         mean = first / (1 - step.beta1**step.count)
         deviation = (second / (1 - step.beta2**step.count)).sqrt()
-        values -= moving * values.new_tensor(step.rates) * mean / (deviation + step.epsilon)
+        values -= moving * values.new_tensor(step.rates[:own]) * mean / (deviation + step.epsilon)
         gradient.zero_()
 
     def shrink_backward(
@@ -148,6 +194,17 @@ class ReferenceKernels(ReferenceFieldKernels):
         splats[:, layout.MEAN] += (
             strength * gate * (_covariances(splats) @ noise[..., None])[..., 0]
         )
+
+
+def _shared_update(values: Tensor, gradient: Tensor, second: Tensor, step: AdamStep) -> None:
+    columns = slice(layout.columns(0), len(step.rates))
+    slopes = gradient[:, columns]
+    moving = (slopes.any(1) | (not step.sparse)).to(values.dtype)
+    second.lerp_(slopes.square().sum(1) / step.shared, moving * (1 - step.beta2))
+    deviation = (second[:, None] / (1 - step.beta2**step.count)).sqrt()
+    rates = values.new_tensor(step.rates[columns])
+    values[:, columns] -= rates * slopes / (deviation + step.epsilon)
+    slopes.zero_()
 
 
 def _covariances(splats: Tensor) -> Tensor:

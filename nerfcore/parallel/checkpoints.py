@@ -1,5 +1,7 @@
 """Checkpoints of many ranks, which any other number of ranks can resume."""
 
+import copy
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -17,19 +19,57 @@ class RankCheckpoints(Checkpoints):
     def __init__(self, folder: Path, identity: Record, ranks: Ranks, sharded: bool) -> None:
         super().__init__(folder, identity)
         self._ranks, self._sharded = ranks, sharded
+        self._pending: tuple[Checkpoint, Future[Record | None]] | None = None
 
     def save(self, checkpoint: Checkpoint) -> None:
+        self.finish()
+        self._complete(checkpoint, self._write_own(checkpoint))
+
+    def begin(self, checkpoint: Checkpoint) -> None:
+        """Write a copy on another thread. All ranks must `finish` it together."""
+        self.finish()
+        own = checkpoint.tensors if self._sharded or self._ranks.leads else {}
+        tensors = {name: tensor.detach().to("cpu", copy=True) for name, tensor in own.items()}
+        record = copy.deepcopy(checkpoint.record)
+        writer = ThreadPoolExecutor(1)
+        written = writer.submit(self._write_own, Checkpoint(checkpoint.step, tensors, record))
+        writer.shutdown(wait=False)
+        self._pending = Checkpoint(checkpoint.step, {}, record), written
+
+    @property
+    def writing(self) -> bool:
+        """Whether this rank's `finish` would have to wait."""
+        return self._pending is not None and not self._pending[1].done()
+
+    def finish(self) -> None:
+        if self._pending:
+            (checkpoint, written), self._pending = self._pending, None
+            self._complete(checkpoint, written.result())
+
+    def close(self) -> None:
+        """After a failure, wait for our own thread, but for no other rank."""
+        if self._pending:
+            wait([self._pending[1]])
+
+    def _write_own(self, checkpoint: Checkpoint) -> Record | None:
+        """Calls no collective. Returns a shard's entry in the list of parts."""
         path, ranks = self.path(checkpoint.step), self._ranks
+        if not self._sharded:
+            if ranks.leads:
+                super().save(checkpoint)
+            return None
+        part = path.with_name(f"part-{ranks.rank}-of-{ranks.size}.{path.name}")
+        checksum = write_tensors(part, checkpoint.tensors, CHECKPOINT.tagged({}))
+        rows = len(next(iter(checkpoint.tensors.values())))
+        return {"file": part.name, "sha256": checksum, "rows": rows}
+
+    def _complete(self, checkpoint: Checkpoint, part: Record | None) -> None:
         if self._sharded:
-            part = path.with_name(f"part-{ranks.rank}-of-{ranks.size}.{path.name}")
-            checksum = write_tensors(part, checkpoint.tensors, CHECKPOINT.tagged({}))
-            rows = len(next(iter(checkpoint.tensors.values())))
-            parts = ranks.gather_records({"file": part.name, "sha256": checksum, "rows": rows})
-            checkpoint = Checkpoint(checkpoint.step, {}, checkpoint.record | {"parts": parts})
-        if ranks.leads:
-            super().save(checkpoint)
-        self.newest = path
-        ranks.gather([0])  # so that no rank reports a checkpoint that is not yet there
+            record = checkpoint.record | {"parts": self._ranks.gather_records(part)}
+            if self._ranks.leads:
+                super().save(Checkpoint(checkpoint.step, {}, record))
+        self.newest = self.path(checkpoint.step)
+        self._ranks.gather([0])  # so that no rank reports a checkpoint that is not yet there
 
     def _paths(self) -> list[Path]:
         """As the first rank sees them, since a network filesystem may show others an older list."""

@@ -42,7 +42,8 @@ class DdpSplatFit(SplatFit):
         self, start: Splats, run: SplatRun, extent: float, kernels: Kernels, ranks: Ranks
     ) -> None:
         super().__init__(start, run, extent, kernels, ranks.clock, RankShares(ranks))
-        self._ranks, self._clusters = ranks, None  # the others' views move other splats
+        self._ranks = ranks
+        self._culler, self._fused = None, False  # the others' views move other splats
         if run.batch_size % ranks.size:
             log.warning(
                 "`batch_size: %d` leaves ranks idle, as `ddp` shares out whole views: "

@@ -14,16 +14,17 @@ from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Color, Kernels, Target
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.schedule import Draw, generator, passes
-from nerfcore.splat.clusters import Clusters
 from nerfcore.splat.corrections import Corrections
+from nerfcore.splat.culling import Culler
 from nerfcore.splat.densify.base import Densifier, Shares
 from nerfcore.splat.densify.classic import ClassicDensifier
+from nerfcore.splat.densify.error import ErrorDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier
 from nerfcore.splat.model import Splats
 from nerfcore.splat.optimizer import SplatOptimizer
 from nerfcore.splat.schedule import active_degree
 
-_DENSIFIERS = {"none": Densifier, "classic": ClassicDensifier, "mcmc": McmcDensifier}
+_DENSIFIERS = {"none": Densifier, "classic": ClassicDensifier, "error": ErrorDensifier, "mcmc": McmcDensifier}
 _SSIM_RADIUS = 5
 _STEPS_BETWEEN_LIMITS = 8
 
@@ -49,7 +50,9 @@ class SplatFit:
         self._shares.recount(len(start))
         self.corrections: Corrections | None = None
         # MCMC moves splats that no view sees.
-        self._clusters = Clusters() if run.sparse_adam and run.densify != "mcmc" else None
+        self._culler = Culler(kernels) if run.sparse_adam and run.densify != "mcmc" else None
+        # Whether one view's backward pass is the whole gradient, so that Adam can be part of it.
+        self._fused = run.batch_size == 1 and run.densify != "mcmc"
         self._rows: Tensor | None = None  # that this update works on, if not all
         self._densifier = _DENSIFIERS[run.densify](
             self._optimizer, run, extent, kernels, self._shares
@@ -74,8 +77,11 @@ class SplatFit:
     def update(self, steps: range, views: Any) -> Tensor:
         """One update on a view for each of `steps`. Returns our share of their mean loss."""
         loss = self._backpropagate(steps, views)
-        self._densifier.before_update()
-        self._optimizer.update(steps, self._rows)
+        if not self._fused:
+            self._densifier.before_update()
+            self._optimizer.update(steps, self._rows)
+            if self._spheres is not None:
+                self._kernels.bounding_spheres(self.splats.table, self._spheres, self._rows)
         if self.corrections:
             self.corrections.update(steps.start, self._shares.added(self.corrections.gradient))
         if passes(steps, _STEPS_BETWEEN_LIMITS):
@@ -94,9 +100,7 @@ class SplatFit:
     def _backpropagate(self, steps: range, views: Any) -> Tensor:
         table, degree, losses = self.splats.table, active_degree(self._run, steps.start), []
         views = [replace(view, camera=self._as_fitted(view.name, view.camera)) for view in views]
-        if self._clusters:
-            self._rows = self._clusters.in_view(table, [view.camera for view in views])
-            self._clock.lap("cull")
+        self._cull([view.camera for view in views])
         for step, view in zip(self.own_steps(steps), views, strict=True):
             screen = self._kernels.project(table, view.camera, degree, self._rows)
             self._clock.lap("project")
@@ -104,6 +108,15 @@ class SplatFit:
             self._project_backward(steps, view.name, view.camera, screen, d_screen)
             losses.append(loss)
         return sum(losses[1:], losses[0]) if losses else table.new_zeros(())
+
+    def _cull(self, cameras: list[Camera]) -> None:
+        if self._culler:
+            self._rows = self._culler.in_view(self.splats.table, cameras)
+            self._clock.lap("cull")
+
+    @property
+    def _spheres(self) -> Tensor | None:
+        return self._culler.spheres if self._culler else None
 
     def _as_fitted(self, name: str, camera: Camera) -> Camera:
         camera = self.corrections.camera(name, camera) if self.corrections else camera
@@ -153,7 +166,7 @@ class SplatFit:
             exposure.observe_image(view, image, background, d_image)
             d_image *= gains
         lap("loss")
-        absolute = self._run.densify_gradient == "absolute" and self._densifier.observes(steps)
+        absolute = self._densifier.wants_absgrad and self._densifier.observes(steps)
         d_screen = kernels.rasterize_backward(raster, d_image, absolute)
         lap("rasterize_backward")
         return loss, d_screen
@@ -162,8 +175,12 @@ class SplatFit:
         self, steps: range, name: str, camera: Camera, screen: Tensor, d_screen: Tensor
     ) -> None:
         table, degree = self.splats.table, active_degree(self._run, steps.start)
-        gradient = self._optimizer.gradient
-        self._kernels.project_backward(table, camera, degree, d_screen, gradient, self._rows)
+        optimizer, view = self._optimizer, (table, camera, degree, d_screen)
+        if self._fused:
+            moments, step = (optimizer.first, optimizer.second), optimizer.adam_step(steps)
+            self._kernels.project_update(*view, moments, step, self._rows, self._spheres)
+        else:
+            self._kernels.project_backward(*view, optimizer.gradient, self._rows)
         if self.corrections:
             self.corrections.observe_screen(name, steps.start, camera, screen, d_screen)
         self._clock.lap("project_backward")

@@ -1,5 +1,6 @@
 """The starting cloud."""
 
+import logging
 import math
 from collections.abc import Sequence
 
@@ -17,6 +18,8 @@ from nerfcore.kernels import layout
 from nerfcore.schedule import Draw, generator
 from nerfcore.splat.model import Splats
 from nerfcore.splat.seeds import Cloud, seeds_between, seeds_in_outline
+
+log = logging.getLogger(__name__)
 
 
 def starting_cloud(
@@ -42,9 +45,15 @@ def starting_cloud(
         count = min(run.random_points, run.max_gaussians)
         points, colors = random.uniform(*box, (count, 3)), np.full((count, 3), 128, np.uint8)
     elif len(points) > run.max_gaussians:
+        warn_of_thinning(f"the scene's {len(points):,} points", run)
         kept = np.sort(random.choice(len(points), run.max_gaussians, replace=False))
         points, colors = points[kept], colors[kept]
     return points, colors
+
+
+def warn_of_thinning(what: str, run: SplatRun) -> None:
+    cap = f"{run.max_gaussians:,}"
+    log.warning("%s are thinned to `max_gaussians`, %s: raise it to keep them all", what, cap)
 
 
 def starting_splats(

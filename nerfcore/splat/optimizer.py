@@ -16,7 +16,13 @@ class SplatOptimizer:
     def __init__(self, splats: Splats, run: SplatRun, extent: float, kernels: Kernels) -> None:
         self._run, self._extent, self._kernels = run, extent, kernels
         table = splats.table
-        self._hold(table, torch.zeros_like(table), torch.zeros_like(table))
+        columns = layout.padded_columns(0) if self._shared(run.sh_degree) else table.shape[1]
+        self._hold(table, *(table.new_zeros(len(table), columns) for _ in range(2)))
+
+    def _shared(self, degree: int) -> int:
+        higher = layout.columns(degree) - layout.columns(0)
+        # Before the harmonics come in, their columns only have to be told from the others.
+        return max(higher, 1) if self._run.shared_sh_moment and self._run.sh_degree else 0
 
     def _hold(self, table: Tensor, first: Tensor, second: Tensor) -> None:
         self.splats = Splats(table, self._run.sh_degree)
@@ -30,6 +36,10 @@ class SplatOptimizer:
 
     def update(self, steps: range, rows: Tensor | None = None) -> None:
         """Apply the gradient, the mean over these steps' views, and clear it."""
+        table, step = self.splats.table, self.adam_step(steps)
+        self._kernels.adam(table, self.gradient, self.first, self.second, step, rows)
+
+    def adam_step(self, steps: range) -> AdamStep:
         run, batch = self._run, self._run.batch_size
         degree = active_degree(run, steps.start)
         others = [
@@ -44,27 +54,30 @@ class SplatOptimizer:
         # With `sqrt`, one update on a batch goes about as far as one update on each of its views.
         speed = batch ** {"sqrt": 0.5, "linear": 1, "none": 0}[run.batch_scaling]
         views = batch if run.batch_scaling == "sqrt" else 1
-        step = AdamStep(
+        return AdamStep(
             count=steps.start // batch + 1,
             rates=[rate * speed for rate in rates],
             beta1=run.momentum**views,
             beta2=0.999**views,
             epsilon=1e-15 / views**0.5,
             sparse=run.sparse_adam,
+            shared=self._shared(degree),
         )
-        self._kernels.adam(self.splats.table, self.gradient, self.first, self.second, step, rows)
 
     def rearrange(self, kept: Tensor, copied: Tensor) -> None:
         """Keep the rows `kept`, followed by copies of the rows `copied` with no Adam history.
 
         Their first steps are therefore long, which is worth over 1 dB in a short run.
         """
-        rows = torch.cat([kept, copied])
+        self.take(torch.cat([kept, copied]))
+        self.forget(slice(len(kept), None))
+
+    def take(self, rows: Tensor) -> None:
+        """Keep these rows, in this order, with their history."""
         vars(self).pop("gradient", None)  # lowers the peak of memory
         self.first = self.first.index_select(0, rows)
         self.second = self.second.index_select(0, rows)
         self._hold(self.splats.table.index_select(0, rows), self.first, self.second)
-        self.forget(slice(len(kept), None))
 
     def forget(self, rows: Tensor | slice, columns: int | slice = slice(None)) -> None:
         """Clear Adam's history of values that were changed by other means."""

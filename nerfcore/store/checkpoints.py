@@ -2,8 +2,10 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 
@@ -21,6 +23,18 @@ class Checkpoint:
     step: int
     tensors: dict[str, torch.Tensor]
     record: Record
+
+
+def saved_budget(folder: Path, identity: Record) -> Record | None:
+    """That of the newest sound checkpoint whose identity includes this one."""
+    wanted = json.loads(json.dumps(identity))
+    for path in sorted(folder.glob("step-*.safetensors"), reverse=True):
+        with suppress(ValueError):  # loading it will say so
+            header = TensorFile(path).record
+            CHECKPOINT.check_version(path, header["version"])
+            if all(header["identity"].get(key) == value for key, value in wanted.items()):
+                return cast(Record | None, header["identity"].get("budget"))
+    return None
 
 
 class Checkpoints:

@@ -2,6 +2,7 @@
 
 from nerfcore.store.records import Format
 
+CACHE = Format("cache", 1, "cache")
 TRAINING = Format("training", 1, "train")
 METRICS = Format("metrics", 1, "evaluate")
 FRAME = Format("frame", 1, "map")

@@ -1,7 +1,9 @@
 """The memory and time that a run will need. They err upwards, and a retry raises them further."""
 
 from dataclasses import dataclass
+from typing import Self
 
+from nerfcore.config.budget import Coverage, budget, splat_bytes
 from nerfcore.config.fields import FieldRun, HashGridKeys, MlpKeys, VoxelRun
 from nerfcore.config.run import Run, SplatRun
 
@@ -21,6 +23,12 @@ class Estimate:
     views: int
     max_size: int
     on_gpu: bool
+
+    @classmethod
+    def of(cls, run: Run, coverage: Coverage, on_gpu: bool) -> Self:
+        """With the numbers that its `auto` keys will get."""
+        sized = run.model_copy(update=budget(run, coverage.share(run.segments)))
+        return cls(sized, coverage.views, coverage.longest_side, on_gpu)
 
     @property
     def _megapixels(self) -> float:
@@ -63,7 +71,7 @@ class Estimate:
 def model_mb(run: Run) -> int:
     size = 0
     if isinstance(run, SplatRun):
-        size += _COPIES * 256 * run.max_gaussians
+        size += splat_bytes(run) * run.max_gaussians * 3 // 2  # training budgets with 3/4 of it
     if isinstance(run, FieldRun):
         size += 2000 * run.target_samples + 50 * run.grid_resolution**3
     if isinstance(run, HashGridKeys):

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from nerfcore.capture.survey import Survey, survey_capture
+from nerfcore.config.budget import Coverage
+from nerfcore.config.editions import begin_study
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import STAGE_KEYS
 from nerfcore.config.study import Study, as_argument, parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
-from nerfcore.store.results import METRICS
+from nerfcore.store.results import CACHE, METRICS
 from nerfcore.store.weights import OFFLINE_VARIABLE, fetch_weights, has_weights
 from nerfcore.study.braces import as_pattern
 from nerfcore.study.invocation import Invocation
@@ -94,6 +96,12 @@ class Plan:
         if not (survey := self._surveys[scene]):
             return _BUILTIN_PHOTOS
         return len(survey.photos) + len(survey.videos) * self.study.scenes[scene].max_frames
+
+    def coverage(self, scene: str) -> Coverage:
+        """As the cache found it. Snakemake asks again when a job's inputs are there."""
+        with suppress(InputError, KeyError):
+            return Coverage(**CACHE.read(self.folder.scene(scene).manifest)["coverage"])
+        return Coverage.guessed(self.photo_count(scene), self.study.scenes[scene].likely_size)
 
     def parts(self, scene: str) -> list[Part]:
         """Of each stage that is split. None if the scene is small."""
@@ -216,11 +224,12 @@ class Plan:
         settings = self.study.runs[run].model_dump(exclude_unset=True, exclude={"scenes"})
         for path in self.start_model(scene, run):
             settings["init_from"] = str(path)
-        return _flags(settings)
+        return _flags(settings | {"edition": self.study.edition})
 
     def start(self, workflow: Any) -> None:
         """Called once, when the output folder is ours and before the first job."""
         with one_message():
+            begin_study(self.folder, self.study.edition)
             self._stamps.write_changed()
             Invocation.of(workflow, self._config).write(self.folder)
         # Here, since a cluster's nodes often cannot reach the internet.

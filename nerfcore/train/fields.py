@@ -1,6 +1,7 @@
 """Fields as the loop sees them."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -13,7 +14,11 @@ from nerfcore.errors import InputError
 from nerfcore.field.fit import FieldFit
 from nerfcore.field.model import FieldModel
 from nerfcore.field.voxels import VoxelField
+from nerfcore.geometry.bounds import FEWEST_POINTS
+from nerfcore.geometry.camera import Float64
+from nerfcore.geometry.depth_maps import DepthRanges
 from nerfcore.geometry.rays import RayBlock
+from nerfcore.geometry.region import Chosen
 from nerfcore.geometry.space import field_space, seen_by_any
 from nerfcore.kernels.interface import Kernels
 from nerfcore.models import load_field, save_field
@@ -21,6 +26,8 @@ from nerfcore.parallel.ddp import DdpFieldFit
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.store.records import Record
 from nerfcore.train.trainer import Trainer
+
+_MANY_VIEWS = 300  # each of which looks at every block of the grid
 
 
 class FieldTrainer(Trainer):
@@ -33,10 +40,13 @@ class FieldTrainer(Trainer):
                 "this scene's photos have no times",
                 "Give each frame of its transforms_*.json a `time`, or choose a still model",
             )
-        model = _continued(run, Path(run.init_from)) if run.init_from else _fresh(run, cache)
+        cameras = {view: cache.cameras[view] for view in cache.training}
+        guided = run.depth_weight and len(cache.points) >= FEWEST_POINTS and not cache.has_times
+        depths = DepthRanges(cameras, cache.points) if guided else None
+        model = _continued(run, Path(run.init_from)) if run.init_from else _fresh(run, cache, depths)
         self._run, self._kernels, self._ranks = run, kernels, ranks
         budget, own = run.cache_memory_mb << 20, slice(ranks.rank, None, ranks.size)
-        self._sampler = RaySampler(cache, model.space, run.seed, run.max_rays, budget, own)
+        self._sampler = RaySampler(cache, model.space, run.seed, run.max_rays, budget, own, depths)
         model, shared = model.to(kernels.device), run.rank_strategy == "ddp"
         self.fit = (
             DdpFieldFit(model, kernels, ranks) if shared else FieldFit(model, kernels, ranks.clock)
@@ -66,25 +76,31 @@ class FieldTrainer(Trainer):
             save_field(path, self.fit.model)
 
 
-def _fresh(run: FieldRun, cache: Cache) -> FieldModel:
+def _fresh(run: FieldRun, cache: Cache, depths: DepthRanges | None) -> FieldModel:
     cameras = [cache.cameras[view] for view in cache.training]
     # An object's rays end at the main cube, so that must hold all that they see.
     focus = None if cache.has_alpha else cache.points[cache.region.surrounds(cache.points)]
-    model = FieldModel(
-        run, field_space(cameras, cache.points, cache.bounds, cache.has_alpha, focus)
-    )
+    space = field_space(cameras, cache.points, cache.bounds, cache.has_alpha, focus)
+    if depths and not cache.has_alpha:
+        red, green, blue = (cache.colors.mean(axis=0) / 255).tolist()
+        space = replace(space, backdrop=(red, green, blue))
+    model = FieldModel(run, space)
 
     def seen(centers: Tensor, radii: Tensor) -> Tensor:
         return torch.from_numpy(seen_by_any(cameras, model.space, centers.numpy(), radii.numpy()))
 
-    def solid(centers: Tensor, radii: Tensor) -> Tensor:
-        radius, center = model.space.radius, model.space.center
-        balls = centers.double().numpy() * radius + center, radii.numpy() * radius
-        return torch.from_numpy(cache.region.may_hold(*balls))
+    def keep_only(may_hold: Callable[[Float64, Float64], Chosen], across: int) -> None:
+        def solid(centers: Tensor, radii: Tensor) -> Tensor:
+            places = centers.double().numpy() * space.radius + space.center
+            return torch.from_numpy(may_hold(places, radii.numpy() * space.radius))
+
+        model.grid.keep_only(solid, across)
 
     if run.sampler == "grid":
         model.grid.keep_only(seen)
-        model.grid.keep_only(solid, across=64)
+        keep_only(cache.region.may_hold, across=64)
+        if depths:
+            keep_only(depths.may_hold, across=64 if len(cameras) <= _MANY_VIEWS else 32)
     return model
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,11 +13,13 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from nerfcore.config.auto import AUTO
 from nerfcore.config.run import Run
 from nerfcore.errors import StoppedEarly, TrainingError
+from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.schedule import passes
-from nerfcore.store.checkpoints import Checkpoint, Checkpoints
+from nerfcore.store.checkpoints import Checkpoint
 from nerfcore.store.records import Record
 from nerfcore.train.ledger import Ledger
 from nerfcore.train.process import StopRequest
@@ -27,6 +30,10 @@ log = logging.getLogger(__name__)
 # Losses are looked at together, since looking at one makes a GPU wait, and the ranks meet.
 _UPDATES_PER_CHECK = 10
 _CURVE_POINTS = 100
+# With `checkpoint_every: auto`, the next one waits for so long, and for so many times as long as
+# the last one took to write.
+_CHECKPOINT_SECONDS, _CHECKPOINT_SPACING = 60.0, 50
+_LONGEST_PAUSE = 900.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class Loop:
         self,
         trainer: Trainer,
         run: Run,
-        checkpoints: Checkpoints,
+        checkpoints: RankCheckpoints,
         ranks: Ranks,
         checkpoint: Checkpoint | None,
     ) -> None:
@@ -55,6 +62,7 @@ class Loop:
         self.ledger = Ledger(trainer, ranks, checkpoint.record if checkpoint else None)
         self.curve: list[Record] = checkpoint.record.get("curve", []) if checkpoint else []
         self._losses: list[float] = []  # since its last point
+        self._checkpoint_due, self._writing_since = math.inf, math.nan  # by time.monotonic
         if checkpoint:
             log.info("resuming from step %d", checkpoint.step)
             trainer.fit.restore(checkpoint.tensors)
@@ -64,29 +72,34 @@ class Loop:
         trainer, clock, first = self._trainer, self._ranks.clock, self.resumed_from or 0
         total, size, every = self._run.steps, trainer.steps_per_update, self._run.checkpoint_every
         self.ledger.start()
+        if every == AUTO:
+            self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
 
         def schedule() -> Iterator[range]:
             return (range(at, min(at + size, total)) for at in range(first, total, size))
 
         unchecked: dict[range, Tensor] = {}
-        with closing(trainer.batches(schedule())) as batches:
+        with closing(self._checkpoints), closing(trainer.batches(schedule())) as batches:
             for steps, batch in zip(schedule(), batches, strict=True):
                 clock.lap("input")
                 unchecked[steps] = trainer.fit.update(steps, batch)
                 done, last = steps.stop, steps.stop == total
-                saving = last or passes(steps, every)
+                saving = last or (every != AUTO and passes(steps, every))
                 # With other ranks, a signal waits for a check at which all will learn of it.
                 hurried = stop.signal and self._ranks.size == 1
                 if not (saving or hurried or len(unchecked) == _UPDATES_PER_CHECK):
                     continue
-                loss, stopping = self._check(unchecked, 0 if last else stop.signal)
+                loss, stopping, due = self._check(unchecked, 0 if last else stop.signal)
                 progress = Progress(done, total, loss, trainer.counts(), clock.phases)
                 for watch in (self._trace, *watchers):
                     watch(progress)
                 unchecked.clear()
                 clock.lap("progress")
                 if saving or stopping:
-                    self._save(done)
+                    self._save(done, self._checkpoints.save)
+                elif due:
+                    self._checkpoint_due, self._writing_since = math.inf, time.monotonic()
+                    self._save(done, self._checkpoints.begin)
                 if stopping:
                     raise StoppedEarly(
                         f"Stopped by {signal.Signals(stopping).name} after step {done} of {total}, "
@@ -105,25 +118,32 @@ class Loop:
             self.curve.append(point | {"loss": fmean(self._losses), **progress.counts})
             self._losses.clear()
 
-    def _check(self, losses: dict[range, Tensor], asked_to_stop: int) -> tuple[float, int]:
-        """The mean loss, if all are finite; and a signal that any rank has had, or 0."""
-        shared = self._ranks.gather([asked_to_stop, *torch.stack(list(losses.values())).tolist()])
+    def _check(self, losses: dict[range, Tensor], asked_to_stop: int) -> tuple[float, int, bool]:
+        """The mean loss; a signal that any rank has had, or 0; and whether a checkpoint is due."""
+        flags = asked_to_stop, time.monotonic() >= self._checkpoint_due, self._checkpoints.writing
+        shared = self._ranks.gather([*flags, *torch.stack(list(losses.values())).tolist()])
         self._ranks.settle()
-        values: list[float] = shared[:, 1:].sum(axis=0).tolist()
+        stopping, due, writing = shared[:, : len(flags)].max(axis=0)
+        if not (writing or math.isnan(self._writing_since)):
+            self._checkpoints.finish()
+            now = time.monotonic()
+            pause = max(_CHECKPOINT_SECONDS, _CHECKPOINT_SPACING * (now - self._writing_since))
+            self._checkpoint_due, self._writing_since = now + min(pause, _LONGEST_PAUSE), math.nan
+        values: list[float] = shared[:, len(flags) :].sum(axis=0).tolist()
         for steps, value in zip(losses, values, strict=True):
             if not math.isfinite(value):
                 what = self._trainer.describe(steps)
                 self._diagnose(f"The loss became {value} at step {steps.stop}, on {what}")
-        return sum(values) / len(values), int(shared[:, 0].max())
+        return sum(values) / len(values), int(stopping), bool(due)
 
-    def _save(self, done: int) -> None:
+    def _save(self, done: int, write: Callable[[Checkpoint], None]) -> None:
         if self._faults():
             self._diagnose(f"The model is no longer finite after step {done}")
         record = {
             "ranks": self.ledger.entries(),
             "curve": self.curve,
         } | self._trainer.shared_state()
-        self._checkpoints.save(Checkpoint(done, self._trainer.fit.state(), record))
+        write(Checkpoint(done, self._trainer.fit.state(), record))
         self._ranks.clock.lap("checkpoint")
 
     def _faults(self) -> list[str]:
@@ -131,6 +151,7 @@ class Loop:
         return list(dict.fromkeys(fault for faults in everyones for fault in faults))
 
     def _diagnose(self, event: str) -> NoReturn:
+        self._checkpoints.finish()
         faults, good = self._faults(), self._checkpoints.newest
         raise TrainingError(
             f"{event}. "

@@ -25,8 +25,9 @@ from nerfcore.parallel.grendel.fit import Division, GrendelFit
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.schedule import halvings
 from nerfcore.splat.corrections import Corrections
+from nerfcore.splat.culling import morton_order
 from nerfcore.splat.fit import SplatFit, with_halo
-from nerfcore.splat.initialize import at_degree, starting_cloud, starting_splats
+from nerfcore.splat.initialize import at_degree, starting_cloud, starting_splats, warn_of_thinning
 from nerfcore.splat.model import Splats
 from nerfcore.store.ply import PlyFile, is_antialiased
 from nerfcore.store.records import Record
@@ -52,7 +53,8 @@ class SplatTrainer(Trainer):
         at_once = -(-run.batch_size // ranks.size) + self.sharded
         self._sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
         start = self._start()
-        self.fit = self._new_fit(Splats(start.table.to(kernels.device), start.degree))
+        table = start.table[morton_order(start.means)] if run.morton_order else start.table
+        self.fit = self._new_fit(Splats(table.to(kernels.device), start.degree))
         self.fit.keep_to(cache.region)
         if run.exposure or run.refine_cameras:
             cameras = {cache.names[view]: cache.cameras[view] for view in cache.training}
@@ -100,6 +102,8 @@ class SplatTrainer(Trainer):
                 "has no splat in this part of the scene",
                 "Name a model in the scene's frame",
             )
+        if len(rows) > run.max_gaussians:
+            warn_of_thinning(f"the {len(rows):,} splats of {run.init_from}", run)
         most_opaque = np.argsort(-file.opacity_logits[rows], kind="stable")[: run.max_gaussians]
         rows = np.sort(rows[most_opaque])
         own = file.read(rows[self._own_rows(len(rows))])

@@ -3,12 +3,14 @@
 import logging
 import os
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 
 import nerfcore
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.staging import staged_shards
 from nerfcore.config import variables
+from nerfcore.config.budget import auto_keys
 from nerfcore.config.fields import FieldRun
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run, SplatRun
@@ -22,9 +24,10 @@ from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
 from nerfcore.parallel.segments.segment import SegmentCache
 from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import remove, write_text
-from nerfcore.store.checkpoints import Checkpoint
+from nerfcore.store.checkpoints import Checkpoint, saved_budget
 from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.results import TRAINING
+from nerfcore.train.budget import Budget, budget_for, report_budget
 from nerfcore.train.fields import FieldTrainer
 from nerfcore.train.loop import Loop, Watcher
 from nerfcore.train.monitors import GpuLoad, profiler_trace, tensorboard_log
@@ -69,10 +72,11 @@ def train(
             TRAINING.write(
                 own.training, record | {"model_sha256": file_digest(own.model(run.model))}
             )
-            log.info("trained for %d steps in %.1f s", run.steps, record["seconds"])
+            log.info("trained for %d steps in %.1f s", record["steps"], record["seconds"])
 
 
 def new_trainer(cache: Cache, run: Run, kernels: Kernels, ranks: Ranks) -> Trainer:
+    assert not auto_keys(run), "the budget comes first"
     if isinstance(run, SplatRun):
         kind = GrendelTrainer if run.rank_strategy == "grendel" else SplatTrainer
         return kind(cache, run, kernels, ranks)
@@ -83,11 +87,17 @@ def new_trainer(cache: Cache, run: Run, kernels: Kernels, ranks: Ranks) -> Train
 def _train(
     cache: Cache, folder: RunFolder, run: Run, kernels: Kernels, ranks: Ranks, report: Watcher
 ) -> Record:
-    trainer, settings = new_trainer(cache, run, kernels, ranks), run.identity()
+    settings = run.identity()
     if run.init_from:
         settings["init_from"] = file_digest(Path(run.init_from))
     part = {"segment": cache.segment} if isinstance(cache, SegmentCache) else {}
-    identity = {"run": settings, "cache": cache.digest, **part, **trainer.identity()}
+    identity: Record = {"run": settings, "cache": cache.digest, **part}
+    budget = _budget(cache, folder, run, identity, kernels, ranks)
+    if budget.numbers:
+        identity["budget"] = asdict(budget)
+    run = run.model_copy(update=budget.numbers)
+    trainer = new_trainer(cache, run, kernels, ranks)
+    identity |= trainer.identity()
     checkpoints = RankCheckpoints(folder.checkpoints, identity, ranks, trainer.sharded)
     checkpoint = checkpoints.load_newest()
     if reason := ranks.gather_records(checkpoint and _why_again(checkpoint, run, folder, kernels))[
@@ -134,11 +144,25 @@ def _train(
         "ranks": entries,
         "curve": loop.curve,
         "settings": run.model_dump(mode="json", exclude={"scenes"}),
+        "budget": asdict(budget),
         "identity": settings,
         **part,
         "cache_digest": cache.digest,
         "nerfcore": nerfcore.__version__,
     }
+
+
+def _budget(
+    cache: Cache, folder: RunFolder, run: Run, identity: Record, kernels: Kernels, ranks: Ranks
+) -> Budget:
+    """The one that the run began with, or else that of the rank with the least memory."""
+    asked = ranks.leads and auto_keys(run)
+    saved = ranks.gather_records(saved_budget(folder.checkpoints, identity) if asked else None)[0]
+    if not saved:
+        offers = ranks.gather_records(asdict(budget_for(cache, run, kernels.device)))
+    budget = Budget(**saved or min(offers, key=lambda offer: offer["memory_bytes"]))
+    report_budget(budget, run, resumed=bool(saved))
+    return budget
 
 
 def _why_again(checkpoint: Checkpoint, run: Run, folder: RunFolder, kernels: Kernels) -> str | None:

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from scipy.stats import kstest
@@ -6,11 +9,11 @@ from nerfcore.errors import InputError
 from nerfcore.kernels import layout
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.cpu import ISA_VARIABLE, CpuKernels
-from nerfcore.kernels.interface import AdamStep
+from nerfcore.kernels.interface import AdamStep, Tally
 from nerfcore.kernels.reference import ReferenceKernels
 
 from support.compare import assert_close_by_column
-from support.splats import random_splats
+from support.splats import degenerate_splats, random_splats, tilted_camera
 
 REFERENCE = ReferenceKernels()
 
@@ -50,6 +53,74 @@ def test_sparse_adam_leaves_numbers_without_a_gradient(kernels):
     torch.testing.assert_close(state, expected.float())
     assert torch.equal(state[:, idle], before[:, idle])
     assert (state[0] != before[0])[~idle].all()
+
+
+@pytest.mark.parametrize("degree", [1, 3])
+def test_shared_moments_follow_their_formula(kernels, degree):
+    start, end = random_splats(40, degree), layout.columns(degree)
+    rates, values = np.linspace(0.01, 0.1, start.shape[1]), start.clone()
+    moments, plain = torch.zeros(2, 40, 16), [start.clone(), *torch.zeros(3, *start.shape)]
+    expected, second = start.double().numpy(), 0
+    for count in range(1, 4):
+        gradient = random_splats(40, degree, seed=count)
+        slopes = gradient.double().numpy()[:, 14:end]
+        second = 0.99 * second + 0.01 * np.square(slopes).mean(1, keepdims=True)
+        expected[:, 14:end] -= rates[14:end] * slopes / np.sqrt(second / (1 - 0.99**count))
+        step = AdamStep(count, rates.tolist(), 0.8, 0.99)
+        plain[1].copy_(gradient)
+        kernels.adam(*plain, step)
+        kernels.adam(values, gradient, *moments, replace(step, shared=end - 14))
+        assert not gradient.any()
+    np.testing.assert_allclose(values[:, 14:], expected[:, 14:], atol=1e-5)
+    torch.testing.assert_close(values[:, :14], plain[0][:, :14])
+
+
+@pytest.mark.parametrize("degree", [0, 2, 3])
+@pytest.mark.parametrize(("sparse", "shared"), [(False, False), (True, False), (True, True), (False, True)])
+def test_the_fused_update_matches_float64(kernels, degree, sparse, shared):
+    camera, start = tilted_camera(), random_splats(300)
+    rows = torch.arange(1, 300, 2) if sparse else None
+    screen = REFERENCE.project(start, camera, degree, rows)
+    d_screen = random_splats(len(screen), 0, seed=1)[:, :12] * (screen[:, layout.OPACITY, None] > 0)
+    d_screen[::5] = 0
+    moments = torch.rand(2, 300, 16 if shared else 64, generator=torch.Generator().manual_seed(0))
+    if not shared:
+        moments[..., layout.columns(degree) :] = 0  # as no gradient has reached those yet
+    rates = np.linspace(0.01, 0.1, layout.padded_columns(degree)).tolist()
+    step = AdamStep(3, rates, sparse=sparse, shared=45 * shared)
+    results = []
+    for back_end, dtype in ((kernels, torch.float32), (REFERENCE, torch.float64)):
+        splats, own = start.to(dtype, copy=True), moments.to(dtype, copy=True)
+        spheres = splats.new_empty(4, 300)
+        back_end.bounding_spheres(splats, spheres)
+        view = camera, degree, d_screen.to(dtype)
+        back_end.project_update(splats, *view, tuple(own), step, rows, spheres)
+        results.append(torch.cat([splats - start, *own, spheres.T], 1))
+    assert results[1][:, :3].any(1).sum() > 50
+    assert_close_by_column(*results, 2e-4)
+
+
+def test_culling_keeps_what_is_visible_to_any_camera_and_what_is_not_finite(kernels):
+    cameras = [tilted_camera(), replace(tilted_camera(), cx=-40)]
+    splats = torch.cat([random_splats(20_003, spread=6), degenerate_splats(cameras[0])])
+    spheres = torch.empty(4, len(splats))
+    splats[7, layout.MEAN] = torch.nan
+    kernels.bounding_spheres(splats, spheres)
+    rows = kernels.cull(spheres, cameras)
+    screens = [REFERENCE.project(splats[8:].double(), camera, 0) for camera in cameras]
+    visible = 8 + sum(screen[:, layout.OPACITY] for screen in screens).nonzero()[:, 0]
+    assert torch.isin(visible, rows).all()
+    assert 7 in rows
+    assert (rows.diff() > 0).all()
+    assert len(rows) < 1.5 * len(visible)
+
+
+def test_a_view_is_tallied(kernels):
+    screen, d_screen = torch.zeros(2, 2, layout.SCREEN_COLUMNS)
+    screen[0, layout.OPACITY], d_screen[0, layout.WEIGHT :] = 0.1, torch.tensor([7, 1.5, -1])
+    tally = Tally(*torch.ones(3, 4))
+    kernels.tally_view(tally, screen, d_screen, layout.ABSOLUTE_PULL, (2, 4, 3), torch.tensor([2, 0]))
+    assert [total.tolist() for total in vars(tally).values()] == [[1, 1, n, 1] for n in (6, 2, 22)]
 
 
 def test_adam_leaves_splats_that_never_had_a_gradient(kernels):

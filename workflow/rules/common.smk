@@ -79,9 +79,8 @@ def run_flags(wildcards):
 
 
 def estimate(wildcards):
-    run, scene = run_settings(wildcards), wildcards.scene
-    size = plan.study.scenes[scene].likely_size
-    return Estimate(run, plan.photo_count(scene), size, session.gives_gpu(run.device))
+    run = run_settings(wildcards)
+    return Estimate.of(run, plan.coverage(wildcards.scene), session.gives_gpu(run.device))
 
 
 def gpus_per_rank(wildcards):

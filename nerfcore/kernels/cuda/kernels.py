@@ -1,5 +1,8 @@
 """The CUDA back end's operations. A kernel cannot see its arrays' ends, so shapes are checked."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -10,7 +13,8 @@ from nerfcore.kernels.cuda.blend import Binned, Blended, blend, blend_backward
 from nerfcore.kernels.cuda.fields import CudaFieldKernels, require
 from nerfcore.kernels.cuda.launcher import WARP, Launcher
 from nerfcore.kernels.cuda.tiles import TILE, bin_splats
-from nerfcore.kernels.interface import AdamStep, Color, Raster, Target, packed_camera
+from nerfcore.kernels.frustum import frustum_planes
+from nerfcore.kernels.interface import AdamStep, Color, Raster, Tally, Target, packed_camera
 from nerfcore.kernels.timing import Timeline
 
 _MOST_RATES = 64
@@ -35,6 +39,19 @@ class CudaKernels(CudaFieldKernels):
         used = [tuner for tuner in (self._blend_tuner, self._hash_tuner) if tuner.passes]
         return str(used[0].choice) if used else None
 
+    def bounding_spheres(self, splats: Tensor, spheres: Tensor, rows: Tensor | None = None) -> None:
+        table = _chosen(splats, rows, 0)
+        require(spheres, 4, len(splats))
+        self.launch("bounding_spheres", table[2], *table, spheres, len(splats))
+
+    def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
+        count = spheres.shape[1]
+        require(spheres, 4, count)
+        seen = spheres.new_zeros(count, dtype=torch.uint8)
+        for camera in cameras:
+            self.launch("cull", count, spheres, count, frustum_planes(camera).ravel().tolist(), seen)
+        return seen.nonzero()[:, 0]
+
     def project(
         self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
     ) -> Tensor:
@@ -57,6 +74,43 @@ class CudaKernels(CudaFieldKernels):
         require(d_splats, *splats.shape)
         view = *table, degree, packed_camera(camera)
         self.launch("project_backward", len(d_screen), *view, d_screen, d_splats)
+
+    def project_update(
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        d_screen: Tensor,
+        moments: tuple[Tensor, Tensor],
+        step: AdamStep,
+        rows: Tensor | None = None,
+        spheres: Tensor | None = None,
+    ) -> None:
+        table = _chosen(splats, rows, degree)
+        require(d_screen, table[2], layout.SCREEN_COLUMNS)
+        require(spheres, 4, len(splats))
+        if len(step.rates) != layout.padded_columns(degree):
+            raise ValueError(f"{len(step.rates)} rates do not fit the degree {degree}")
+        view = *table, degree, packed_camera(camera), d_screen
+        adam = *moments, *_packed_step(splats, moments, step)
+        self.launch("project_update", len(d_screen), *view, *adam, spheres, len(splats))
+
+    def tally_view(
+        self,
+        tally: Tally,
+        screen: Tensor,
+        d_screen: Tensor,
+        columns: slice,
+        factors: tuple[float, float, float],
+        rows: Tensor | None = None,
+    ) -> None:
+        count = len(tally.views if rows is None else rows)
+        for table in (screen, d_screen):
+            require(table, count, layout.SCREEN_COLUMNS)
+        for total in (tally.gradient, tally.weight):
+            require(total, len(tally.views))
+        view = screen, d_screen, rows, count, columns.start, *factors
+        self.launch("tally_view", count, *view, tally.gradient, tally.views, tally.weight)
 
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
         require(screen, len(screen), layout.SCREEN_COLUMNS)
@@ -109,14 +163,14 @@ class CudaKernels(CudaFieldKernels):
         rows: Tensor | None = None,
     ) -> None:
         (count, columns), active = values.shape, len(step.rates)
-        for table in (gradient, first, second):
-            require(table, count, columns)
-        if columns % 16 or active % 16 or active > min(columns, _MOST_RATES):
-            raise ValueError(f"{active} rates do not fit a table of {columns} columns")
-        rates = [*step.rates, *[0.0] * (_MOST_RATES - active)]
+        require(gradient, count, columns)
+        packed = _packed_step(values, (first, second), step)
         count = count if rows is None else len(rows)
         tables = values, gradient, first, second, rows, count, columns // 4, active // 4
-        self.launch("adam", count * active // 4, *tables, rates, step.constants, step.sparse)
+        if step.shared:
+            self.launch("adam_shared", count, *tables, *packed)
+        else:
+            self.launch("adam", count * active // 4, *tables, *packed)
 
     def shrink_backward(
         self, splats: Tensor, opacity_weight: float, scale_weight: float, d_splats: Tensor
@@ -127,6 +181,15 @@ class CudaKernels(CudaFieldKernels):
 
     def perturb(self, splats: Tensor, strength: float, key: int) -> None:
         self.launch("perturb", len(splats), *_table(splats), strength, key)
+
+
+def _packed_step(values: Tensor, moments: tuple[Tensor, Tensor], step: AdamStep) -> tuple[Any, ...]:
+    (count, columns), active = values.shape, len(step.rates)
+    for moment in moments:
+        require(moment, count, layout.padded_columns(0) if step.shared else columns)
+    if columns % 16 or active % 16 or not 0 < active <= min(columns, _MOST_RATES):
+        raise ValueError(f"{active} rates do not fit a table of {columns} columns")
+    return [*step.rates, *[0.0] * (_MOST_RATES - active)], step.constants, step.sparse
 
 
 def _chosen(

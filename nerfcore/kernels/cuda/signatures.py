@@ -28,10 +28,11 @@ _POINTEES = {  # the tensor's type, and its alignment in bytes
 }
 _NUMBERS = {"float": "f", "int": "i", "unsigned": "I", "i64": "q"}
 _STRUCTS = {  # each is given as a flat sequence of its numbers
-    "AdamStep": "5f",
+    "AdamStep": "6f",
     "Camera": "24f",
     "Color": "3f",
     "Frame": "5i",
+    "Frustum": "25f",
     "Levels": "192I",
     "MarchGrid": "6f2i3f",
     "Rates": "64f",

@@ -60,9 +60,7 @@ class GrendelFit(SplatFit):
         (division, views), ranks, lap = batch, self._ranks, self._clock.lap
         table, degree = self.splats.table, active_degree(self._run, steps.start)
         cameras = list(map(self._as_fitted, division.names, division.cameras))
-        if self._clusters:
-            self._rows = self._clusters.in_view(table, cameras)
-            lap("cull")
+        self._cull(cameras)
         screens = [self._kernels.project(table, camera, degree, self._rows) for camera in cameras]
         lap("project")
         chosen = _chosen(screens, division)

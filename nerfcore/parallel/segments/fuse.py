@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from nerfcore.cache.reader import Cache
+from nerfcore.config.budget import auto_keys
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
@@ -54,13 +55,16 @@ def fuse(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
         "phases": dict(phases),
         "peak_memory_bytes": max(record["peak_memory_bytes"] for record in records),
         "counts": counts,
-        "settings": run.model_dump(mode="json", exclude={"scenes"}),
+        # Each segment found its own numbers for the `auto` keys. These are the largest.
+        "settings": run.model_dump(mode="json", exclude={"scenes"})
+        | {key: max(record["settings"][key] for record in records) for key in auto_keys(run)},
+        "steps": max(record["steps"] for record in records),
         "model_sha256": file_digest(folder.model(run.model)),
         "fusion_seconds": time.perf_counter() - start,
         "segments": records,
         "provenance": provenance(scene, [hardware()]),
     }
-    shared = "steps", "backend", "world_size", "threads", "cache_digest", "nerfcore"
+    shared = "backend", "world_size", "threads", "cache_digest", "nerfcore"
     TRAINING.write(folder.training, {key: records[0][key] for key in shared} | summary)
     log.info("fused %d segments: %s", len(parts), counts)
 

@@ -56,7 +56,7 @@ class FusedField:
     @torch.no_grad()
     def render(self, camera: Camera, background: Color) -> Tensor:
         """(height, width, 3). The plan's backdrop, if it has one, hides the background."""
-        background = self._plan.backdrop or background
+        background = self._plan.backdrop or self._settings[0][1].backdrop or background
         self.clock.restart(self.clock.phases)
         view, pixels = _View(camera, self._plan, self._device), camera.height * camera.width
         drawn = self._draw(view, np.arange(pixels), np.zeros(pixels))

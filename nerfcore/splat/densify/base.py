@@ -89,6 +89,10 @@ class Densifier:
     def random(self, draw: Draw, steps: range) -> np.random.Generator:
         return generator(self.run.seed, draw, steps.start, self.shares.number)
 
+    @property
+    def wants_absgrad(self) -> bool:
+        return False
+
     def observes(self, steps: range) -> bool:
         """Whether these steps add to the state, which is then a sum over views."""
         return False

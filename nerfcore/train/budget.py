@@ -1,0 +1,116 @@
+"""Settling a run's `auto` keys when its training starts."""
+
+import logging
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import psutil
+import torch
+
+from nerfcore.cache.reader import Cache
+from nerfcore.config.auto import AUTO
+from nerfcore.config.budget import Coverage, auto_keys, budget, wanted_splats
+from nerfcore.config.fields import FieldRun
+from nerfcore.config.run import Run, SplatRun
+from nerfcore.geometry.coverage import measure_coverage
+from nerfcore.models import load_field
+from nerfcore.store.ply import PlyFile
+from nerfcore.store.records import Record
+
+log = logging.getLogger(__name__)
+
+_MODEL_SHARE = 0.75  # of the memory that is left beside the process and its pixels
+_PROCESS_BYTES = 600 << 20
+_FAR_TOO_FEW = 1 / 4  # of the splats that `auto` would give
+_CGROUP_LIMITS = "memory.max", "memory/memory.limit_in_bytes"  # of a container: versions 2 and 1
+
+
+@dataclass(frozen=True)
+class Budget:
+    numbers: dict[str, int]  # of the `auto` keys
+    coverage: Record
+    memory_bytes: int  # that the model could take
+
+
+def budget_for(cache: Cache, run: Run, device: torch.device) -> Budget:
+    cameras = [cache.cameras[view] for view in cache.training]
+    coverage = measure_coverage(cameras, cache.points, cache.bounds, cache.has_alpha, cache.region)
+    inherited: dict[str, int] = {}
+    if run.init_from and isinstance(run, SplatRun):
+        own = cache.region.concerns(PlyFile(Path(run.init_from)).means)
+        coverage = replace(coverage, points=0, start=int(own.sum()))
+    elif run.init_from and isinstance(run, FieldRun):
+        source = load_field(Path(run.init_from), torch.device("cpu")).run
+        if source.model == run.model:
+            keys = {*run.SHAPING, "voxel_resolution"}.intersection(auto_keys(run))
+            inherited = {key: getattr(source, key) for key in keys}
+    memory = _model_memory(cache, run, device)
+    return Budget(budget(run, coverage, memory) | inherited, asdict(coverage), memory)
+
+
+def report_budget(found: Budget, run: Run, resumed: bool) -> None:
+    """`run` is as it was given."""
+    coverage, numbers = Coverage(**found.coverage), found.numbers
+    shown = dict.fromkeys(key for key in ("steps", "max_gaussians") if hasattr(run, key)) | numbers
+    log.info(
+        "budget%s: %s; for %d views with %.1f million pixels, a surface of %.2f million, "
+        "%s points, and %.1f GB for the model",
+        " that this run began with" * resumed,
+        ", ".join(
+            f"{key} {numbers[key]:,}" if key in numbers else f"{key} {getattr(run, key):,} (given)"
+            for key in shown
+        ),
+        coverage.views,
+        coverage.pixels / 1e6,
+        coverage.distinct_pixels / 1e6,
+        f"{coverage.start or coverage.points:,}",
+        found.memory_bytes / 1e9,
+    )
+    if not isinstance(run, SplatRun):
+        return
+    wanted = wanted_splats(run, coverage)
+    if run.max_gaussians == AUTO and numbers["max_gaussians"] < wanted:
+        log.warning(
+            "this capture calls for %s splats, and the memory holds %s: expect some blur. "
+            "Give the job more, or use `strategy: grendel` or `segments`",
+            *(f"{count:,}" for count in (wanted, numbers["max_gaussians"])),
+        )
+    elif 0 < run.max_gaussians < _FAR_TOO_FEW * wanted and _is_large(run, coverage):
+        log.warning(
+            "`max_gaussians` is %s, and this capture calls for %s: expect blur, or set it to `auto`",
+            *(f"{count:,}" for count in (run.max_gaussians, wanted)),
+        )
+
+
+def _is_large(run: SplatRun, coverage: Coverage) -> bool:
+    """Whether the capture decides the splats that it calls for, and not the preset's least."""
+    return wanted_splats(run, coverage) > wanted_splats(run, Coverage(1, 1, 1, 1, 0))
+
+
+def _model_memory(cache: Cache, run: Run, device: torch.device) -> int:
+    """Of the total and not of what is free, so that other work on the machine changes nothing."""
+    pixels = min(sum(map(cache.view_bytes, cache.training)), run.cache_memory_mb << 20)
+    room = _host_memory() // _local_ranks(run) - pixels - _PROCESS_BYTES
+    if device.type == "cuda":  # the host holds only the checkpoint's copy
+        room = min(2 * room, torch.cuda.get_device_properties(device).total_memory)
+    shards = run.world_size if run.rank_strategy == "grendel" else 1
+    return max(0, int(_MODEL_SHARE * room) * shards)
+
+
+def _local_ranks(run: Run) -> int:
+    """Without a cluster, one machine runs every node's ranks."""
+    return run.ranks_per_node if "SLURM_JOB_ID" in os.environ else run.world_size
+
+
+def _host_memory() -> int:
+    limits = [int(psutil.virtual_memory().total)]
+    for name in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    per_node, per_cpu, cpus = (
+        int(os.environ.get(f"SLURM_{name}") or 0)
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    return min([*limits, *(mib << 20 for mib in (per_node, per_cpu * cpus) if mib)])
