@@ -7,7 +7,7 @@ WORKFLOW := Snakefile workflow/Snakefile $(wildcard workflow/*.smk workflow/rule
 # More workers than cores, since many tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: setup demo test test-slow drill docs lint format bench bench-settings bench-captures bench-atomics bench-scaling gpu-check
+.PHONY: setup demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-atomics bench-scaling gpu-check
 
 setup: .venv/.built
 
@@ -62,7 +62,11 @@ bench: setup
 	$(BIN)/python benchmarks/planning.py
 	$(BIN)/python benchmarks/large_models.py
 	$(BIN)/python benchmarks/ceilings.py
-	$(BIN)/python benchmarks/time_to_quality.py --plot build/time-to-quality.png
+	$(BIN)/python benchmarks/time_to_quality.py
+
+# make bench-real-size GARDEN=/path/to/garden LEGO=/path/to/lego
+bench-real-size: setup
+	$(BIN)/python benchmarks/real_size.py '$(GARDEN)' '$(LEGO)'
 
 bench-settings: setup
 	$(BIN)/python benchmarks/settings.py

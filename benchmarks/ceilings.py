@@ -67,8 +67,11 @@ def report(scene: SceneFolder, run: RunFolder) -> None:
     kernels, cache = load_kernels("cpu", allotted_threads()), Cache(scene)
     table, view = load_splats(run.splats, kernels.device).table, cache.read(cache.training[0])
     camera, rows = view.camera, range(view.camera.height)
-    target, step = Target(view.pixels, view.valid, BLACK), AdamStep(1, [0.0] * 64)
-    gradient, first, second = (torch.zeros_like(table) for _ in range(3))
+    target, step = (
+        Target(view.pixels, view.valid, BLACK),
+        AdamStep(1, [0.0] * 64, sparse=True, shared=45),
+    )
+    moments = table.new_zeros(len(table), 16), table.new_zeros(len(table), 16)
     screen = kernels.project(table, camera, 3)
     raster = kernels.rasterize(screen, camera.width, rows, BLACK)
     d_image = kernels.photometric_loss(raster.image, target, rows, 0.8, 0.2)[1]
@@ -96,15 +99,10 @@ def report(scene: SceneFolder, run: RunFolder) -> None:
             79 * blends,
             2 * screen.nbytes + 8 * values,
         ),
-        "Projection, backward": (
-            lambda: kernels.project_backward(table, camera, 3, d_screen, gradient),
-            987 * moved,
-            screen.nbytes + 3 * 256 * moved,
-        ),
-        "Adam, dense": (
-            lambda: kernels.adam(table, gradient, first, second, step),
-            14 * table.numel(),
-            8 * table.nbytes,
+        "Projection, backward, with Adam": (
+            lambda: kernels.project_update(table, camera, 3, d_screen, moments, step),
+            (987 + 14 * 14 + 5 * 45) * moved,
+            screen.nbytes + 2 * (256 + 128) * moved,
         ),
     }
     times = {name: seconds(call) for name, (call, _, _) in work.items()}

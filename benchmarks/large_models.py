@@ -55,7 +55,7 @@ def main() -> None:
         folder = Path(name)
         scene = prepare(real_capture("fox-posed"), folder)
         keys = {"preset": "quick", "steps": 500, "max_gaussians": IN_VIEW}
-        train(scene, folder / "seen", keys | {"densify_threshold": 1e-6})
+        train(scene, folder / "seen", keys)
         splats, places = (
             read_ply(RunFolder(folder / "seen").splats),
             unseen_places(Cache(scene), 10),
@@ -70,7 +70,7 @@ def main() -> None:
             compare(scene, models, keys | {"densify": "none", "sparse_adam": sparse}, turns)
 
         start = with_copies(splats, [np.zeros(3), *places[:8]], folder / "start.ply")
-        own = keys | {"init_from": start, "max_gaussians": 1_000_000, "densify_threshold": 1e-6}
+        own = keys | {"init_from": start, "max_gaussians": 1_000_000}
         record = train(scene, folder / "run", own | {"steps": 60})
         print(
             f"Densifying up to {record['counts']['splats']:,} splats, with a checkpoint and the "

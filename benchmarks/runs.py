@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
@@ -32,10 +33,17 @@ def prepare(capture: Path | None, folder: Path, max_size: int = 100_000) -> Scen
 
 
 def train(
-    scene: SceneFolder, folder: Path, keys: Record, *options: str, **variables: str
+    scene: SceneFolder,
+    folder: Path,
+    keys: Record,
+    *options: str,
+    program: Sequence[str] = NERFCORE,
+    **variables: str,
 ) -> Record:
     """The run's train.json."""
-    _quietly("train", str(scene.root), str(folder), *_flags(keys), *options, **variables)
+    _quietly(
+        "train", str(scene.root), str(folder), *_flags(keys), *options, program=program, **variables
+    )
     return TRAINING.read(RunFolder(folder).training)
 
 
@@ -56,8 +64,8 @@ def _flags(keys: Record) -> list[str]:
     return [f"--set={key}={value}" for key, value in keys.items()]
 
 
-def _quietly(*arguments: str, **variables: str) -> None:
-    command, environment = [*NERFCORE, *arguments], os.environ | variables
+def _quietly(*arguments: str, program: Sequence[str] = NERFCORE, **variables: str) -> None:
+    command, environment = [*program, *arguments], os.environ | variables
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)

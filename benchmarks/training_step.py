@@ -27,7 +27,7 @@ from nerfcore.train.splats import SplatTrainer
 
 STEPS = 100
 REPEATS = 3
-SETTINGS = {"densify": "none", "sh_degree": 0, "steps": STEPS}
+SETTINGS = {"preset": "paper", "densify": "none", "sh_degree": 0, "steps": STEPS}
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ runs:
     model: splat
     scenes: [bicycle, bonsai, counter, garden, kitchen, room, stump,
              chair, drums, ficus, hotdog, lego, materials, mic, ship]
-  mcmc: {<<: *still, densify: mcmc, max_gaussians: 1000000}
+  paper: {<<: *still, preset: paper}
+  mcmc: {<<: *still, preset: paper, densify: mcmc, max_gaussians: 1000000}
   hashgrid: {<<: *still, model: hashgrid}
   dynamic:
     model: dynamic

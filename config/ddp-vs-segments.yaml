@@ -8,7 +8,7 @@ scenes:
     url: https://storage.cmusatyalab.org/mega-nerf-data/rubble-pixsfm.tgz
     protocol: meganerf
 runs:
-  single-pipelined: &base {model: hashgrid, steps: 100000, hash_log2_size: 22}
+  single-pipelined: &base {model: hashgrid, preset: paper, steps: 100000, hash_log2_size: 22}
   single-synchronous: {<<: *base, input_sampling: synchronous}
   ddp-pipelined: &ddp
     {<<: *base, strategy: ddp, nodes: 2, ranks_per_node: 4, target_samples: 2097152}

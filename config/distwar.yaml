@@ -8,7 +8,7 @@ scenes:
     path: garden
     protocol: mipnerf360
 runs:
-  atomic: &base {model: splat, device: cuda, steps: 7000, gradient_accumulation: atomic}
+  atomic: &base {model: splat, preset: paper, device: cuda, steps: 7000, gradient_accumulation: atomic}
   serialized-0: {<<: *base, gradient_accumulation: serialized, balancing_threshold: 0}
   serialized-8: {<<: *base, gradient_accumulation: serialized, balancing_threshold: 8}
   serialized-16: {<<: *base, gradient_accumulation: serialized, balancing_threshold: 16}

@@ -9,7 +9,8 @@ scenes:
     path: garden
     protocol: mipnerf360
 runs:
-  dense: &dense {model: hashgrid, batch_size: 4096, sampler: dense, early_stop: 0, alpha_threshold: 0}
+  dense: &dense
+    {model: hashgrid, preset: paper, batch_size: 4096, sampler: dense, early_stop: 0, alpha_threshold: 0}
   grid: &grid {<<: *dense, sampler: grid}
   early-stop: &fast {<<: *grid, early_stop: 0.0001, alpha_threshold: 0.001}
   proposal: {<<: *dense, sampler: proposal}

@@ -8,7 +8,8 @@ scenes:
     url: https://storage.cmusatyalab.org/mega-nerf-data/rubble-pixsfm.tgz
     protocol: meganerf
 runs:
-  ranks-1: &base {model: splat, strategy: grendel, steps: 200000, batch_size: 16, max_gaussians: 5000000}
+  ranks-1: &base
+    {model: splat, preset: paper, strategy: grendel, steps: 200000, batch_size: 16, max_gaussians: 5000000}
   ranks-4: &four {<<: *base, ranks_per_node: 4}
   ranks-8: {<<: *four, nodes: 2}
   ranks-16: &all {<<: *four, nodes: 4}

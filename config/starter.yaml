@@ -12,7 +12,7 @@ scenes:
 # scenes: scenes.csv
 
 runs:
-  # `quick` takes minutes on a laptop. The default, `full`, is for GPUs.
+  # `quick` takes minutes on a laptop. The default, `full`, scores best. Both size themselves.
   splat: {model: splat, preset: quick}
   # ngp: {model: hashgrid, preset: quick, seeds: [0, 1, 2]}
   # wide: {model: splat, strategy: grendel, nodes: 2, ranks_per_node: 4, batch_size: 8}

@@ -20,7 +20,8 @@ class RowAdam {
 
   // `values` and `gradient` point at the row.
   NC_INLINE void update(int64_t row, float* values, const float* gradient) const {
-    float *first = state_.first + row * state_.stride, *second = state_.second + row * state_.stride;
+    float *first = state_.first + row * state_.stride,
+          *second = state_.second + row * state_.stride;
     if (state_.step.shared_mean == 0.0f) {
       for (int64_t at = 0; at < state_.active; at += kLanes) {
         const Vec slope = Vec::load(gradient + at);

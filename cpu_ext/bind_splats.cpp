@@ -46,12 +46,13 @@ AdamState adam_state(const Table<float>& values, const Table<float>& first,
   AdamStep step;
   std::memcpy(&step, packed.data(), sizeof step);
   const size_t columns = step.shared_mean == 0.0f ? values.shape(1) : kSharedMomentColumns;
-  require(first.shape(0) == values.shape(0) && first.shape(1) == columns && same_size(first, second),
-          "the moments must match the values");
+  require(
+      first.shape(0) == values.shape(0) && first.shape(1) == columns && same_size(first, second),
+      "the moments must match the values");
   require(!rates.empty() && rates.size() % 16 == 0 && rates.size() <= values.shape(1),
           "rates cover a multiple of 16 columns");
   return {first.data(), second.data(), int64_t(columns), rates.data(), int64_t(rates.size()),
-          step, sparse};
+          step,         sparse};
 }
 
 using SphereArray = Array<float, 4, -1>;

@@ -140,7 +140,8 @@ NC_INLINE Vec exp2_of_fraction(Vec f) {
   return 1.0f + f * (0.693151312f + f * (0.24016445f + f * tail));
 }
 
-constexpr float kRounder = 1.5f * (1 << 23);  // adding it leaves the nearest integer in the low bits
+constexpr float kRounder =
+    1.5f * (1 << 23);  // adding it leaves the nearest integer in the low bits
 
 // For |x| < 126.
 NC_INLINE Vec exp2(Vec x) {

@@ -35,7 +35,8 @@ NC_INLINE void adam_row(const AdamStep& step, bool sparse, const Rates& rates, c
 #pragma unroll
     for (int i = kSharedColumn; i < Columns; ++i) squares += slope[i] * slope[i];
     load_row<4>(second + kMixed / 4, v);
-    if (!sparse || squares != 0.0f) factor = shared_update(step, squares, v[kSharedColumn - kMixed]);
+    if (!sparse || squares != 0.0f)
+      factor = shared_update(step, squares, v[kSharedColumn - kMixed]);
     store_row<4>(v, second + kMixed / 4);
   }
 #pragma unroll

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nerfcore.cache import writer
-from nerfcore.store.results import CACHE
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.capture.colmap import point_cloud, posed_images, read_model
 from nerfcore.capture.ingest import Inventory
@@ -27,6 +26,7 @@ from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
 from nerfcore.store.atomic import disk_full, remove, write_text
 from nerfcore.store.records import Record
+from nerfcore.store.results import CACHE
 
 if TYPE_CHECKING:
     from nerfcore.cache.reader import Cache

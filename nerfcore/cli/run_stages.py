@@ -7,7 +7,15 @@ from typing import Annotated
 import typer
 
 from nerfcore.cli.job import job
-from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments, run_settings
+from nerfcore.cli.options import (
+    Assignments,
+    Log,
+    RunDir,
+    SceneDir,
+    Threads,
+    parse_assignments,
+    run_settings,
+)
 from nerfcore.cli.train import train
 from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
@@ -25,7 +33,9 @@ Rows = Annotated[
 
 def partition(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
     """Cut a scene into the cells of `strategy: segments`, and draw the plan."""
-    settings, edition = run_settings(RunFolder(run), {"strategy": "segments"} | parse_assignments(keys))
+    settings, edition = run_settings(
+        RunFolder(run), {"strategy": "segments"} | parse_assignments(keys)
+    )
     from nerfcore.parallel.segments.partition import partition
 
     with job(run, log):

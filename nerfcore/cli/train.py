@@ -11,7 +11,15 @@ from typing import Annotated
 import typer
 
 from nerfcore.cli.job import job
-from nerfcore.cli.options import Assignments, Log, RunDir, SceneDir, Threads, parse_assignments, run_settings
+from nerfcore.cli.options import (
+    Assignments,
+    Log,
+    RunDir,
+    SceneDir,
+    Threads,
+    parse_assignments,
+    run_settings,
+)
 from nerfcore.config import variables
 from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder

@@ -54,7 +54,7 @@ class _Effort:
     fewest_march_steps: int
 
 
-_QUICK = _Effort(0.03, 90_000, 4500, 7, 20, 3000, (17, 20), 1024, 384)
+_QUICK = _Effort(0.026, 90_000, 4500, 7, 20, 3000, (17, 20), 1024, 384)
 _FULL = _Effort(0.07, 200_000, 12_000, 10, 60, 20_000, (19, 22), 4096, 1024)
 _SMALL_DETAIL = 8e6  # up to which a field takes the fewest steps
 
@@ -79,7 +79,9 @@ def wanted_splats(run: SplatRun, coverage: Coverage) -> int:
     """With room for the scene's own points, and for growth."""
     effort = _QUICK if run.preset == "quick" else _FULL
     by_detail = effort.splats_per_detail * coverage.detail
-    return max(_rounded(max(effort.fewest_splats, by_detail, 1.5 * coverage.points)), coverage.start)
+    return max(
+        _rounded(max(effort.fewest_splats, by_detail, 1.5 * coverage.points)), coverage.start
+    )
 
 
 def splat_bytes(run: SplatRun) -> int:

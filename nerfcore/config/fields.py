@@ -13,7 +13,9 @@ class FieldRun(Run):
     # A model to start from must agree in these, since they decide the shapes of its parts.
     SHAPING: ClassVar = frozenset({"model", "sampler", "grid_resolution"})
 
-    steps: Annotated[int, OrAuto(1)] = Field(20_000, description="Batches. Schedules stretch to fit")
+    steps: Annotated[int, OrAuto(1)] = Field(
+        20_000, description="Batches. Schedules stretch to fit"
+    )
     segment_overlap: float = Field(0.1, ge=0, le=1, description="Wider, to blend over")
     target_samples: int = Field(
         1 << 18, ge=256, description="The batch's rays adapt to give this many samples"
@@ -24,7 +26,9 @@ class FieldRun(Run):
         "grid", description="How samples are placed. `dense` marches without skipping"
     )
     grid_resolution: int = Field(128, ge=4, le=512, description="Occupancy cells a side and level")
-    march_steps: Annotated[int, OrAuto(8, 65536)] = Field(1024, description="Along the main cube's diagonal")
+    march_steps: Annotated[int, OrAuto(8, 65536)] = Field(
+        1024, description="Along the main cube's diagonal"
+    )
     early_stop: float = Field(
         1e-4, ge=0, lt=1, description="The transmittance at which a marched ray ends"
     )
@@ -74,8 +78,12 @@ class FieldRun(Run):
 
 class HashGridKeys(Settings):
     hash_levels: int = Field(16, ge=1, le=64, description="Of two features each")
-    hash_log2_size: Annotated[int, OrAuto(8, 24)] = Field(19, description="Entries a level, as a power of two")
-    hash_resolution: Annotated[int, OrAuto(16, 65536)] = Field(4096, description="Of the finest level")
+    hash_log2_size: Annotated[int, OrAuto(8, 24)] = Field(
+        19, description="Entries a level, as a power of two"
+    )
+    hash_resolution: Annotated[int, OrAuto(16, 65536)] = Field(
+        4096, description="Of the finest level"
+    )
 
 
 class MlpKeys(Settings):

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from nerfcore.config.auto import OrAuto
 from nerfcore.config.base import Settings
-from nerfcore.config.presets import MODELS, PRESETS, preset
+from nerfcore.config.presets import MODELS, NEWEST_EDITION, PRESETS, preset
 from nerfcore.config.publishing import Plot, Published
 from nerfcore.config.run import Run, SplatRun
 from nerfcore.config.scene import Scene
@@ -49,6 +50,7 @@ def _keys(kinds: Mapping[str, type[Settings]], base: type[Settings] = Settings) 
             ", ".join(f"`{choice}`" for choice in _choices(field.annotation)),
             field.description,
         ]
+        parts += ["May be `auto`"] * any(isinstance(note, OrAuto) for note in field.metadata)
         parts += [f"For {', '.join(takers)}"] * (len(takers) < len(kinds))
         default = "required" if field.is_required() else _shown(field.default)
         yield f"| `{key}` | {default} | {'. '.join(filter(None, parts))} |"
@@ -72,9 +74,10 @@ def _typed(value: object) -> str:
 
 def _presets() -> Iterator[str]:
     yield from ("| Preset | Model | Keys |", "|---|---|---|")
-    for name in PRESETS:
+    for name in PRESETS[NEWEST_EDITION]:
         for model in MODELS:
-            if keys := ", ".join(f"{k}: {_typed(v)}" for k, v in preset(name, model).items()):
+            own = {k: v for k, v in preset(name, model).items() if k != "checkpoint_every"}
+            if keys := ", ".join(f"{k}: {_typed(v)}" for k, v in own.items()):
                 yield f"| `{name}` | `{model}` | `{keys}` |"
 
 

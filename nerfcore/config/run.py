@@ -52,7 +52,9 @@ class Run(Settings):
         30_000,
         description="Views for splats, and batches for fields. Schedules stretch to fit",
     )
-    checkpoint_every: Annotated[int, OrAuto(1)] = Field(1000, description="Steps between checkpoints. `auto` goes by the clock")
+    checkpoint_every: Annotated[int, OrAuto(1)] = Field(
+        1000, description="Steps between checkpoints"
+    )
     cache_memory_mb: int = Field(2048, ge=1, description="Most MiB of pixels held in memory")
     progressive_resolution: int = Field(
         0, ge=0, le=8, description="Start this many halvings coarser, and double evenly"
@@ -126,7 +128,8 @@ class SplatRun(Run):
         0, description="Add up to so many to the start, where the photos show something"
     )
     densify: Literal["classic", "error", "mcmc", "none"] = Field(
-        "classic", description="`classic` clones and splits by a threshold, `error` splits up to the cap, `none` keeps the start"
+        "classic",
+        description="`classic` goes by a threshold, `error` fills the cap, `none` keeps the start",
     )
     densify_every: Annotated[int, OrAuto(1)] = Field(
         100, description="Steps between densifications; fewer in runs under 2,000 steps"
@@ -145,7 +148,9 @@ class SplatRun(Run):
     )
     opacity_resets: int = Field(4, ge=0, description="Classic: resets while densifying")
     prune_weight: float = Field(
-        0, ge=0, description="Drop a splat that gives fewer pixels than this, where seen. Not `mcmc`"
+        0,
+        ge=0,
+        description="Drop a splat that gives fewer pixels than this, where seen. Not `mcmc`",
     )
     sparse_adam: bool = Field(
         False, description="Step only what a view touched, which allows culling"

@@ -77,7 +77,9 @@ class DepthRanges:
         """Which balls some view puts a surface in, unless far more views see through them."""
         holding, through = np.zeros((2, len(centers)), np.int32)
         across = np.ascontiguousarray(centers.T)
-        for camera, (near, far) in zip(self._cameras.values(), self._ranges.swapaxes(0, 1), strict=True):
+        for camera, (near, far) in zip(
+            self._cameras.values(), self._ranges.swapaxes(0, 1), strict=True
+        ):
             x, y, z = camera.rotation @ across + camera.translation[:, None]
             x, y = camera.fx * x + camera.cx * z, camera.fy * y + camera.cy * z
             rim = radii * np.hypot(camera.fx, camera.width)

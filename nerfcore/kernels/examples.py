@@ -107,7 +107,11 @@ def adam(kernels: Kernels) -> Results:
 def fused_update(kernels: Kernels) -> Results:
     draw, results = _Draws(kernels), {}
     for degree, shared in ((1, 0), (3, 0), (2, 24), (3, 45)):
-        splats, moments, spheres = draw.splats(300), draw(2, 300, 16 if shared else 64), draw(4, 300)
+        splats, moments, spheres = (
+            draw.splats(300),
+            draw(2, 300, 16 if shared else 64),
+            draw(4, 300),
+        )
         if not shared:
             moments[..., layout.columns(degree) :] = 0
         splats[:, layout.columns(3) :] = 0

@@ -24,7 +24,12 @@ from nerfcore.splat.model import Splats
 from nerfcore.splat.optimizer import SplatOptimizer
 from nerfcore.splat.schedule import active_degree
 
-_DENSIFIERS = {"none": Densifier, "classic": ClassicDensifier, "error": ErrorDensifier, "mcmc": McmcDensifier}
+_DENSIFIERS = {
+    "none": Densifier,
+    "classic": ClassicDensifier,
+    "error": ErrorDensifier,
+    "mcmc": McmcDensifier,
+}
 _SSIM_RADIUS = 5
 _STEPS_BETWEEN_LIMITS = 8
 

@@ -79,7 +79,7 @@ def report_budget(found: Budget, run: Run, resumed: bool) -> None:
         )
     elif 0 < run.max_gaussians < _FAR_TOO_FEW * wanted and _is_large(run, coverage):
         log.warning(
-            "`max_gaussians` is %s, and this capture calls for %s: expect blur, or set it to `auto`",
+            "`max_gaussians` is %s, and this capture calls for %s: expect blur, or use `auto`",
             *(f"{count:,}" for count in (run.max_gaussians, wanted)),
         )
 

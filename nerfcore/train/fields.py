@@ -43,7 +43,9 @@ class FieldTrainer(Trainer):
         cameras = {view: cache.cameras[view] for view in cache.training}
         guided = run.depth_weight and len(cache.points) >= FEWEST_POINTS and not cache.has_times
         depths = DepthRanges(cameras, cache.points) if guided else None
-        model = _continued(run, Path(run.init_from)) if run.init_from else _fresh(run, cache, depths)
+        model = (
+            _continued(run, Path(run.init_from)) if run.init_from else _fresh(run, cache, depths)
+        )
         self._run, self._kernels, self._ranks = run, kernels, ranks
         budget, own = run.cache_memory_mb << 20, slice(ranks.rank, None, ranks.size)
         self._sampler = RaySampler(cache, model.space, run.seed, run.max_rays, budget, own, depths)

@@ -11,6 +11,7 @@ from nerfcore.cluster.batch import Batch, Stage
 from nerfcore.cluster.request import fit_request
 from nerfcore.cluster.slurm import JobState, Nodes, exit_code
 from nerfcore.cluster.tickets import Ticket
+from nerfcore.config.budget import Coverage
 from nerfcore.config.presets import parse_run
 from nerfcore.config.site import Site
 from nerfcore.study.estimates import Estimate
@@ -62,7 +63,7 @@ def test_what_ended_a_job_decides_what_grows(tmp_path, own, state, remark, cause
 
 def test_estimates_follow_the_scene_and_the_run():
     def needs(views=100, size=800, on_gpu=False, **keys):
-        estimate = Estimate(parse_run(keys, ""), views, size, on_gpu)
+        estimate = Estimate.of(parse_run(keys, ""), Coverage.guessed(views, size), on_gpu)
         return estimate.training_mb(), estimate.training_minutes()
 
     memory, minutes = needs()

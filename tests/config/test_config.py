@@ -25,8 +25,13 @@ def test_runs_cover_every_scene_unless_they_list_some():
 
 def test_keys_override_their_preset():
     run = study(run={"preset": "quick", "steps": 5}).runs["a"]
-    assert (run.steps, run.max_gaussians) == (5, preset("quick", "splat")["max_gaussians"])
-    assert study().runs["a"].steps == 30_000
+    assert (run.steps, run.ssim_weight) == (5, preset("quick", "splat")["ssim_weight"])
+    assert study(run={"preset": "paper"}).runs["a"].steps == 30_000
+
+
+def test_a_key_of_the_classic_densifier_brings_that_densifier():
+    assert study().runs["a"].densify == "error"
+    assert study(run={"densify_threshold": 4e-4}).runs["a"].densify == "classic"
 
 
 def test_only_what_decides_the_model_is_in_its_identity():

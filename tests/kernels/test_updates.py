@@ -76,7 +76,9 @@ def test_shared_moments_follow_their_formula(kernels, degree):
 
 
 @pytest.mark.parametrize("degree", [0, 2, 3])
-@pytest.mark.parametrize(("sparse", "shared"), [(False, False), (True, False), (True, True), (False, True)])
+@pytest.mark.parametrize(
+    ("sparse", "shared"), [(False, False), (True, False), (True, True), (False, True)]
+)
 def test_the_fused_update_matches_float64(kernels, degree, sparse, shared):
     camera, start = tilted_camera(), random_splats(300)
     rows = torch.arange(1, 300, 2) if sparse else None
@@ -119,7 +121,9 @@ def test_a_view_is_tallied(kernels):
     screen, d_screen = torch.zeros(2, 2, layout.SCREEN_COLUMNS)
     screen[0, layout.OPACITY], d_screen[0, layout.WEIGHT :] = 0.1, torch.tensor([7, 1.5, -1])
     tally = Tally(*torch.ones(3, 4))
-    kernels.tally_view(tally, screen, d_screen, layout.ABSOLUTE_PULL, (2, 4, 3), torch.tensor([2, 0]))
+    kernels.tally_view(
+        tally, screen, d_screen, layout.ABSOLUTE_PULL, (2, 4, 3), torch.tensor([2, 0])
+    )
     assert [total.tolist() for total in vars(tally).values()] == [[1, 1, n, 1] for n in (6, 2, 22)]
 
 

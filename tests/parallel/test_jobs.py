@@ -46,7 +46,7 @@ def test_grendel_writes_one_model_and_each_ranks_account(scene, whole, tmp_path)
         assert min(times) > 0
         assert 0.5 * facts["seconds"] < sum(times) < 1.1 * facts["seconds"]
         assert 0 < entry["exchange_bytes"] < min(entry["bytes_sent"], entry["all_gather_bytes"])
-        assert entry["state_bytes"] < 0.55 * facts["counts"]["splats"] * (3 * 256 + 8)
+        assert entry["state_bytes"] < 0.55 * facts["counts"]["splats"] * (256 + 2 * 64 + 12)
         assert entry["peak_memory_bytes"] > 1e8
     alone = trained(scene, tmp_path, steps=400, batch_size=2)
     assert scored(scene, whole) == pytest.approx(scored(scene, alone), abs=0.5)

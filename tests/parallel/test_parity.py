@@ -58,14 +58,14 @@ def test_one_rank_reads_a_checkpoint_of_many(outcome):
         assert tensor.equal(torch.cat([r["redistribution"]["before"][name] for r in results]))
 
 
-@pytest.mark.parametrize("kind", ["classic", "mcmc", "field"])
+@pytest.mark.parametrize("kind", ["classic", "error", "mcmc", "field"])
 def test_replicas_stay_identical(outcome, kind):
     first, *others = (result["ddp", kind] for result in outcome[1])
     assert all(other[name].equal(first[name]) for other in others for name in first)
     assert first["rays"] > 170 if kind == "field" else len(first["splats"]) > 700
 
 
-@pytest.mark.parametrize("densify", ["classic", "mcmc"])
+@pytest.mark.parametrize("densify", ["classic", "error", "mcmc"])
 def test_shards_grow_up_to_one_cap_for_all(outcome, densify):
     counts = [len(result["grendel", densify]["splats"]) for result in outcome[1]]
     assert 780 < sum(counts) <= 800

@@ -10,6 +10,7 @@ from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.schedule import passes
 from nerfcore.splat.densify.base import Shares
 from nerfcore.splat.densify.classic import ClassicDensifier
+from nerfcore.splat.densify.error import ErrorDensifier
 from nerfcore.splat.densify.mcmc import McmcDensifier, shared_among
 from nerfcore.splat.model import Splats
 from nerfcore.splat.optimizer import SplatOptimizer
@@ -43,7 +44,7 @@ def origins(optimizer):
 def pull(classic, strengths, steps=DUE):
     """In halves of the image, as the threshold is."""
     d_screen = torch.zeros(len(strengths), layout.SCREEN_COLUMNS)
-    d_screen[:, 1] = torch.tensor(strengths) / 25 / len(steps)
+    d_screen[:, 1] = d_screen[:, -1] = torch.tensor(strengths) / 25 / len(steps)
     screen = 0.3 * (d_screen[:, 1:2] > 0).expand_as(d_screen)
     classic.observe(steps, tilted_camera(200, 50), screen, d_screen)
 
@@ -94,7 +95,42 @@ def test_paced_growth_reaches_the_cap_evenly():
     assert counts == [*range(120, 301, 20), 300]
 
 
-def test_the_full_recipe_resets_opacity_when_the_paper_does():
+def test_error_splits_what_sums_to_most_over_the_views_and_prunes_the_faint():
+    error, optimizer = densifier(ErrorDensifier, 4, steps=1200, max_gaussians=4)
+    optimizer.splats.opacity_logits[0] = -6
+    pull(error, [9, 0.3, 0.5, 0.1])
+    pull(error, [9, 0.3, 0, 0.1])
+    error.after_update(DUE)
+    assert origins(optimizer) == [1, 1, 2, 3]
+    assert optimizer.first[:, 0].tolist() == [0, 0, 1, 1]
+
+
+def test_a_long_axis_split_keeps_the_centre_and_about_the_spread():
+    error, optimizer = densifier(ErrorDensifier, 2, steps=1200)
+    splats = optimizer.splats
+    splats.log_scales[:] = torch.tensor([0.03, 0.09, 0.01]).log()
+    splats.rotations[:] = torch.tensor([0.5, 0.5, 0.5, 0.5])  # x to y, y to z, z to x
+    center = splats.means[0].clone()
+    pull(error, [1.0, 0])
+    error.after_update(DUE)
+    halves = Splats(optimizer.splats.table[:2], 0)
+    np.testing.assert_allclose(halves.means - center, [[0, 0, 0.1215], [0, 0, -0.1215]], atol=1e-6)
+    np.testing.assert_allclose(halves.log_scales.exp(), [[0.02679, 0.0495, 0.00893]] * 2, rtol=1e-5)
+    np.testing.assert_allclose(halves.opacity_logits.sigmoid(), 0.3, rtol=1e-5)
+
+
+def test_error_reaches_the_cap_evenly():
+    error, optimizer = densifier(ErrorDensifier, 100, steps=2000, max_gaussians=300)
+    counts = []
+    for step in range(100, 1101, 100):
+        optimizer.splats.opacity_logits.fill_(0)
+        pull(error, [1.0] * len(optimizer.splats), range(step - 1, step))
+        error.after_update(range(step - 1, step))
+        counts.append(len(optimizer.splats))
+    assert counts == [*range(120, 301, 20), 300]
+
+
+def test_the_paper_recipe_resets_opacity_when_the_paper_does():
     classic, optimizer = densifier(ClassicDensifier, 2)
     resets = []
     for step in range(100, 30_001, 100):

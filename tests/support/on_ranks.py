@@ -17,11 +17,13 @@ from nerfcore.parallel.grendel.cuts import band_count
 from nerfcore.parallel.launch import find_place, run_ranks
 from nerfcore.parallel.ranks import Ranks, process_group
 from nerfcore.store.checkpoints import Checkpoint
+from nerfcore.train.budget import budget_for
 from nerfcore.train.stage import new_trainer
 
 from support.training import small
 
-SPLATS = {"sh_degree": 1, "densify_every": 100, "steps": 2000}
+# Each shard would sort its own splats, and they are compared in order.
+SPLATS = {"morton_order": False, "sh_degree": 1, "densify_every": 100, "steps": 2000}
 GRENDEL = SPLATS | {"strategy": "grendel"}
 FIELD = {"strategy": "ddp", "model": "hashgrid", "batch_size": 101}
 CASES = {
@@ -44,9 +46,9 @@ CASES = {
 def trainer_of(keys, scene, ranks):
     """With one rank, the plain trainer."""
     keys = keys | ({"strategy": "single"} if ranks.size == 1 else {})
-    return new_trainer(
-        Cache(scene), parse_run(small(**keys), "test"), load_kernels("cpu", 1), ranks
-    )
+    cache, run, kernels = Cache(scene), parse_run(small(**keys), "test"), load_kernels("cpu", 1)
+    run = run.model_copy(update=budget_for(cache, run, kernels.device).numbers)
+    return new_trainer(cache, run, kernels, ranks)
 
 
 def updates(trainer, count):
@@ -80,6 +82,7 @@ def one_step(name, scenes, ranks):
         pile_up(fit, ranks)
     if "streamed" in name:
         trainer._sampler.all_fit = False
+    fit._fused = False  # so that there is a gradient to compare
     fit._kernels.adam = lambda _, gradient, *__: gradients.append(gradient.clone())
     (loss,) = updates(trainer, 1)
     tallies = [t for key, t in fit.state().items() if key.startswith("densify.")]
@@ -93,8 +96,10 @@ def redistribution(scene, ranks, folder):
     pile_up(fit, ranks)
     found["before"] = fit.state()
     trainer.export(folder / "before.ply")
-    RankCheckpoints(folder / "checkpoints", {}, ranks, True).save(Checkpoint(3, fit.state(), {}))
+    checkpoints = RankCheckpoints(folder / "checkpoints", {}, ranks, True)
+    checkpoints.begin(Checkpoint(3, fit.state(), {}))
     fit._after_densification()
+    checkpoints.finish()
     trainer.export(folder / "after.ply")
     return found | {"after": fit.state()}
 
@@ -117,7 +122,7 @@ def main(*arguments):
         ranks = Ranks(Stopwatch(), grouped=True)
         results = {name: one_step(name, scenes, ranks) for name in CASES}
         results["redistribution"] = redistribution(scenes[0], ranks, folder)
-        for densify in ("classic", "mcmc"):
+        for densify in ("classic", "error", "mcmc"):
             for strategy in ("ddp", "grendel"):
                 keys = {"strategy": strategy, "densify": densify, "densify_paced": False}
                 results[strategy, densify] = growth(scenes[0], ranks, **keys)

@@ -20,7 +20,7 @@ from nerfcore.store import checkpoints
 from nerfcore.train import budget as settling
 from nerfcore.train import loop
 
-from support.training import crashed, record, segmented, trained
+from support.training import Crash, crashed, record, segmented, trained
 
 AUTO = {"max_gaussians": "auto", "steps": 60}
 coverages = st.builds(
@@ -47,14 +47,18 @@ def test_distinct_pixels_are_the_area_that_is_covered(spacing):
     assert coverage.distinct_pixels == pytest.approx((5 * spacing + 1) ** 2 * 100**2, rel=0.2)
 
 
-@given(coverage=coverages, preset=st.sampled_from(["quick", "full"]), model=st.sampled_from([*MODELS]))
+@given(
+    coverage=coverages, preset=st.sampled_from(["quick", "full"]), model=st.sampled_from([*MODELS])
+)
 def test_a_budget_is_a_valid_run_and_never_shrinks_for_a_larger_capture(coverage, preset, model):
     keys = {"preset": preset, "model": model}
     run = parse_run(keys, "")
     numbers = budget(run, coverage)
     assert "steps" in numbers
     assert not auto_keys(parse_run(keys | numbers, ""))
-    larger = replace(coverage, pixels=4 * coverage.pixels, distinct_pixels=4 * coverage.distinct_pixels)
+    larger = replace(
+        coverage, pixels=4 * coverage.pixels, distinct_pixels=4 * coverage.distinct_pixels
+    )
     assert budget(run, larger)["steps"] >= numbers["steps"]
     if model == "splat":
         assert budget(run, larger)["max_gaussians"] >= numbers["max_gaussians"] >= coverage.points
@@ -63,7 +67,10 @@ def test_a_budget_is_a_valid_run_and_never_shrinks_for_a_larger_capture(coverage
 @given(coverage=coverages, megabytes=st.integers(10, 10**5))
 def test_splats_fit_the_memory_unless_their_number_is_given(coverage, megabytes):
     run = parse_run({}, "")
-    assert budget(run, coverage, megabytes << 20)["max_gaussians"] * splat_bytes(run) <= megabytes << 20
+    assert (
+        budget(run, coverage, megabytes << 20)["max_gaussians"] * splat_bytes(run)
+        <= megabytes << 20
+    )
     given = parse_run({"max_gaussians": 1e8, "steps": 7}, "")
     assert not {"max_gaussians", "steps"} & budget(given, coverage, megabytes << 20).keys()
 
@@ -123,12 +130,13 @@ def test_checkpoints_by_the_clock_hold_the_step_that_they_name(scene, tmp_path, 
     def crash(progress):
         if progress.step >= 50:
             release.set()
-            raise KeyboardInterrupt
+            raise Crash
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
         patch.setattr(checkpoints, "write_tensors", held_up)
-        trained(scene, tmp_path / "run", report=crash, **keys)
+        with pytest.raises(Crash):
+            trained(scene, tmp_path / "run", report=crash, **keys)
     resumed = trained(scene, tmp_path / "run", **keys)
     assert record(resumed)["resumed_from"] == 10
     assert resumed.splats.read_bytes() == whole.splats.read_bytes()

@@ -49,7 +49,9 @@ class CudaKernels(CudaFieldKernels):
         require(spheres, 4, count)
         seen = spheres.new_zeros(count, dtype=torch.uint8)
         for camera in cameras:
-            self.launch("cull", count, spheres, count, frustum_planes(camera).ravel().tolist(), seen)
+            self.launch(
+                "cull", count, spheres, count, frustum_planes(camera).ravel().tolist(), seen
+            )
         return seen.nonzero()[:, 0]
 
     def project(

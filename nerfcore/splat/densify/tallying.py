@@ -52,7 +52,10 @@ class TallyingDensifier(Densifier):
 
     def _useful(self) -> Tensor:
         """Which splats escape pruning."""
-        useful, tally = self.optimizer.splats.opacity_logits.sigmoid() >= _PRUNE_OPACITY, self._tally
+        useful, tally = (
+            self.optimizer.splats.opacity_logits.sigmoid() >= _PRUNE_OPACITY,
+            self._tally,
+        )
         if least := self.run.prune_weight:
             useful &= (tally.weight >= least * tally.views) | (tally.views < _ENOUGH_VIEWS)
         return useful
