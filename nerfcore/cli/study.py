@@ -75,7 +75,8 @@ def run(
 def _capture_config(capture: Path, settings: dict[str, Any], options: list[str]) -> dict[str, Any]:
     scene: dict[str, Any] = {"path": str(capture)}
     run: dict[str, Any] = {"model": "splat"}
-    top = {key: settings.pop(key) for key in ("lpips", "title", "edition") if key in settings}
+    of_study = "lpips", "title", "edition"
+    top: dict[str, Any] = {key: settings.pop(key) for key in of_study if key in settings}
     known = [
         *SceneSettings.model_fields,
         *(k for kind in MODELS.values() for k in kind.model_fields),

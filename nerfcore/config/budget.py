@@ -33,7 +33,9 @@ class Coverage:
         """Of one of so many cells, whose views overlap its neighbours'."""
         views = min(self.views, math.ceil(2 * self.views / parts))
         amounts = (-(-n // parts) for n in (self.pixels, self.distinct_pixels, self.points))
-        return type(self)(views, self.longest_side, *amounts)
+        pixels, distinct_pixels, points = amounts
+        start = min(self.start, 2 * self.start // parts)
+        return type(self)(views, self.longest_side, pixels, distinct_pixels, points, start)
 
     @property
     def detail(self) -> float:
@@ -96,7 +98,7 @@ def _splats(
 ) -> dict[str, int]:
     splats = wanted_splats(run, coverage)
     if memory_bytes is not None:
-        splats = min(splats, max(1000, memory_bytes // splat_bytes(run) // 1000 * 1000))
+        splats = min(splats, memory_bytes // splat_bytes(run) // 1000 * 1000)
     splats = _given(run.max_gaussians, splats)
     by_splats = effort.steps_per_root_splat * math.sqrt(splats)
     steps = _rounded(max(effort.fewest_steps, by_splats, effort.epochs * coverage.views))

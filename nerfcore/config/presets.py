@@ -3,7 +3,7 @@
 from typing import Any
 
 from nerfcore.config.base import as_mapping, unknown
-from nerfcore.config.fields import DynamicRun, HashGridRun, MlpRun, VoxelRun
+from nerfcore.config.fields import DynamicRun, HashGridKeys, HashGridRun, MlpRun, VoxelRun
 from nerfcore.config.run import Run, SplatRun
 from nerfcore.errors import InputError
 
@@ -108,7 +108,7 @@ _SIZED_FIELDS = {
     "hashgrid": _SIZED_FIELD | _SIZED_HASH,
     "voxels": _SIZED_FIELD,
     "mlp": _SIZED_FIELD,
-    "dynamic": {"steps": "auto"},
+    "dynamic": {"steps": "auto"} | _SIZED_HASH,
 }
 _CHANGES: Presets = {
     "paper": {},
@@ -155,6 +155,9 @@ def parse_run(given: object, where: str, edition: int = NEWEST_EDITION) -> Run:
         defaults = defaults | {"densify": "classic"}
     if keys.get("init_from") and model != "voxels":  # it would throw the source's detail away
         defaults = defaults | {"progressive_resolution": 0}
+    if keys.get("init_from") and edition > 1 and issubclass(MODELS[model], HashGridKeys):
+        # They then take the source's numbers, which may have been `auto` too.
+        defaults = defaults | {"hash_log2_size": "auto", "hash_resolution": "auto"}
     if keys.get("strategy") == "segments":
         defaults = defaults | {"segments": 4}
     return MODELS[model].parse(defaults | keys, where)

@@ -16,6 +16,7 @@ _ROOM = 0.2  # that a surface gets beyond its range, as the log of a ratio of di
 _OUTVOTED = 4
 _HIDDEN_BEHIND = 0.1  # of the depth
 _NEIGHBOURS = 10  # many, since a plain surface has few points, and those behind it show through
+_BLANK = 0.1  # radians from any point, past which a pixel may show the sky
 _STEEPEST = 2  # change of log depth for each radian from the nearest point
 _FINEST_GRID, _MOST_CELLS = 128, 1_000_000  # a side of one view's; and of all views'
 
@@ -112,4 +113,5 @@ def _depth_range(camera: Camera, points: Float64, side: int) -> Float64:
     slopes = (centers - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
     along_ray = 0.5 * np.log1p(np.square(slopes).sum(2))
     slack = 0.01 + _STEEPEST * gaps[..., 0] / camera.fx
-    return np.stack([depths.min(2) - slack, depths.max(2) + slack]) + along_ray
+    far = np.where(gaps[..., 0] > _BLANK * camera.fx, np.inf, depths.max(2) + slack)
+    return np.asarray(np.stack([depths.min(2) - slack, far]) + along_ray)

@@ -54,6 +54,9 @@ class Corrections:
         """By how the splats' centres move. That their shapes change too is left out."""
         if not self._run.refine_cameras or step < _POSES_FROM * self._run.steps:
             return
+        # Rows of zeros would change how the sums round, and so culling the result.
+        moving = d_screen[:, layout.CENTER].any(1).nonzero()[:, 0]
+        screen, d_screen = screen.index_select(0, moving), d_screen.index_select(0, moving)
         x, y = (screen[:, 0] - camera.cx) / camera.fx, (screen[:, 1] - camera.cy) / camera.fy
         pull_x, pull_y = d_screen[:, 0] * camera.fx, d_screen[:, 1] * camera.fy
         outward = x * pull_x + y * pull_y

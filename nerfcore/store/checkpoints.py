@@ -5,7 +5,6 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import torch
 
@@ -25,15 +24,15 @@ class Checkpoint:
     record: Record
 
 
-def saved_budget(folder: Path, identity: Record) -> Record | None:
-    """That of the newest sound checkpoint whose identity includes this one."""
+def saved_budget(folder: Path, identity: Record) -> tuple[int, Record] | None:
+    """The step and the budget of the newest sound checkpoint whose identity includes this one."""
     wanted = json.loads(json.dumps(identity))
     for path in sorted(folder.glob("step-*.safetensors"), reverse=True):
         with suppress(ValueError):  # loading it will say so
             header = TensorFile(path).record
             CHECKPOINT.check_version(path, header["version"])
             if all(header["identity"].get(key) == value for key, value in wanted.items()):
-                return cast(Record | None, header["identity"].get("budget"))
+                return header["step"], header["identity"]["budget"]
     return None
 
 

@@ -1,6 +1,9 @@
 """The memory and time that a run will need. They err upwards, and a retry raises them further."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from nerfcore.config.budget import Coverage, budget, splat_bytes
@@ -66,6 +69,14 @@ class Estimate:
 
     def fusion_mb(self) -> int:
         return 1500 + self.run.segments * model_mb(self.run) // 6
+
+
+def splats_in(model: Path) -> int:
+    """By a PLY's header. 0 for any other file, and for one that is yet to be made."""
+    with suppress(OSError), model.open("rb") as file:
+        if found := re.search(rb"^element vertex (\d+)", file.read(4096), re.MULTILINE):
+            return int(found[1])
+    return 0
 
 
 def model_mb(run: Run) -> int:

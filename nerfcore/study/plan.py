@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from nerfcore.errors import InputError
 from nerfcore.store.results import CACHE, METRICS
 from nerfcore.store.weights import OFFLINE_VARIABLE, fetch_weights, has_weights
 from nerfcore.study.braces import as_pattern
+from nerfcore.study.estimates import splats_in
 from nerfcore.study.invocation import Invocation
 from nerfcore.study.launch import one_message, show_messages, will_run_jobs
 from nerfcore.study.remote import RemoteScene
@@ -97,11 +99,12 @@ class Plan:
             return _BUILTIN_PHOTOS
         return len(survey.photos) + len(survey.videos) * self.study.scenes[scene].max_frames
 
-    def coverage(self, scene: str) -> Coverage:
+    def coverage(self, scene: str, run: str) -> Coverage:
         """As the cache found it. Snakemake asks again when a job's inputs are there."""
+        coverage = Coverage.guessed(self.photo_count(scene), self.study.scenes[scene].likely_size)
         with suppress(InputError, KeyError):
-            return Coverage(**CACHE.read(self.folder.scene(scene).manifest)["coverage"])
-        return Coverage.guessed(self.photo_count(scene), self.study.scenes[scene].likely_size)
+            coverage = Coverage(**CACHE.read(self.folder.scene(scene).manifest)["coverage"])
+        return replace(coverage, start=sum(map(splats_in, self.start_model(scene, run))))
 
     def parts(self, scene: str) -> list[Part]:
         """Of each stage that is split. None if the scene is small."""
@@ -170,6 +173,8 @@ class Plan:
     def run_stamp(self, scene: str, run: str) -> str:
         settings = self.study.runs[run].changed()
         settings.pop("scenes", None)
+        if settings.get("checkpoint_every") == "auto":  # so that `paper` is alike in all editions
+            del settings["checkpoint_every"]
         content: dict[str, Any] = {"settings": settings}
         if settings.get("init_from") not in (None, *self.study.runs):
             # A file that is replaced by an older one has changed too.

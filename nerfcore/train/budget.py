@@ -14,6 +14,7 @@ from nerfcore.config.auto import AUTO
 from nerfcore.config.budget import Coverage, auto_keys, budget, wanted_splats
 from nerfcore.config.fields import FieldRun
 from nerfcore.config.run import Run, SplatRun
+from nerfcore.errors import InputError
 from nerfcore.geometry.coverage import measure_coverage
 from nerfcore.models import load_field
 from nerfcore.store.ply import PlyFile
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _MODEL_SHARE = 0.75  # of the memory that is left beside the process and its pixels
 _PROCESS_BYTES = 600 << 20
-_FAR_TOO_FEW = 1 / 4  # of the splats that `auto` would give
+_FAR_TOO_FEW, _USELESSLY_FEW = 1 / 4, 1 / 50  # of the splats that `auto` would give
 _CGROUP_LIMITS = "memory.max", "memory/memory.limit_in_bytes"  # of a container: versions 2 and 1
 
 
@@ -44,20 +45,20 @@ def budget_for(cache: Cache, run: Run, device: torch.device) -> Budget:
     elif run.init_from and isinstance(run, FieldRun):
         source = load_field(Path(run.init_from), torch.device("cpu")).run
         if source.model == run.model:
-            keys = {*run.SHAPING, "voxel_resolution"}.intersection(auto_keys(run))
+            keys = run.SHAPING.intersection(auto_keys(run))
             inherited = {key: getattr(source, key) for key in keys}
     memory = _model_memory(cache, run, device)
     return Budget(budget(run, coverage, memory) | inherited, asdict(coverage), memory)
 
 
-def report_budget(found: Budget, run: Run, resumed: bool) -> None:
-    """`run` is as it was given."""
+def report_budget(found: Budget, run: Run, checkpoints: Path | None) -> None:
+    """`run` is as it was given. `checkpoints` is their folder, if the budget comes from one."""
     coverage, numbers = Coverage(**found.coverage), found.numbers
     shown = dict.fromkeys(key for key in ("steps", "max_gaussians") if hasattr(run, key)) | numbers
     log.info(
         "budget%s: %s; for %d views with %.1f million pixels, a surface of %.2f million, "
         "%s points, and %.1f GB for the model",
-        " that this run began with" * resumed,
+        " that this run began with" * bool(checkpoints),
         ", ".join(
             f"{key} {numbers[key]:,}" if key in numbers else f"{key} {getattr(run, key):,} (given)"
             for key in shown
@@ -71,12 +72,15 @@ def report_budget(found: Budget, run: Run, resumed: bool) -> None:
     if not isinstance(run, SplatRun):
         return
     wanted = wanted_splats(run, coverage)
-    if run.max_gaussians == AUTO and numbers["max_gaussians"] < wanted:
-        log.warning(
-            "this capture calls for %s splats, and the memory holds %s: expect some blur. "
-            "Give the job more, or use `strategy: grendel` or `segments`",
-            *(f"{count:,}" for count in (wanted, numbers["max_gaussians"])),
+    if run.max_gaussians == AUTO and (held := numbers["max_gaussians"]) < wanted:
+        cause = f"this capture calls for {wanted:,} splats, and the memory holds {held:,}"
+        cure = (
+            "Give the job more, lower `cache_memory_mb` or the ranks on a node, or use `segments`"
         )
+        if held < _USELESSLY_FEW * wanted:
+            raise InputError("`max_gaussians: auto`", cause, f"{cure}; or set a number")
+        afresh = f", and delete {checkpoints}" if checkpoints else ""
+        log.warning("%s: expect some blur. %s%s", cause, cure, afresh)
     elif 0 < run.max_gaussians < _FAR_TOO_FEW * wanted and _is_large(run, coverage):
         log.warning(
             "`max_gaussians` is %s, and this capture calls for %s: expect blur, or use `auto`",

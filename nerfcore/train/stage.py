@@ -24,7 +24,7 @@ from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
 from nerfcore.parallel.segments.segment import SegmentCache
 from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import remove, write_text
-from nerfcore.store.checkpoints import Checkpoint, saved_budget
+from nerfcore.store.checkpoints import saved_budget
 from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.results import TRAINING
 from nerfcore.train.budget import Budget, budget_for, report_budget
@@ -100,9 +100,8 @@ def _train(
     identity |= trainer.identity()
     checkpoints = RankCheckpoints(folder.checkpoints, identity, ranks, trainer.sharded)
     checkpoint = checkpoints.load_newest()
-    if reason := ranks.gather_records(checkpoint and _why_again(checkpoint, run, folder, kernels))[
-        0
-    ]:
+    again = checkpoint and _why_again(checkpoint.step, run, folder, kernels)
+    if reason := ranks.gather_records(again)[0]:
         log.info("training again, as the finished run %s", reason)
         checkpoint = checkpoints.newest = None
         if ranks.leads:
@@ -156,18 +155,22 @@ def _budget(
     cache: Cache, folder: RunFolder, run: Run, identity: Record, kernels: Kernels, ranks: Ranks
 ) -> Budget:
     """The one that the run began with, or else that of the rank with the least memory."""
-    asked = ranks.leads and auto_keys(run)
-    saved = ranks.gather_records(saved_budget(folder.checkpoints, identity) if asked else None)[0]
+    saved = None
+    if ranks.leads and auto_keys(run) and (found := saved_budget(folder.checkpoints, identity)):
+        step, saved = found
+        if _why_again(step, run.model_copy(update=saved["numbers"]), folder, kernels):
+            saved = None
+    saved = ranks.gather_records(saved)[0]
     if not saved:
         offers = ranks.gather_records(asdict(budget_for(cache, run, kernels.device)))
     budget = Budget(**saved or min(offers, key=lambda offer: offer["memory_bytes"]))
-    report_budget(budget, run, resumed=bool(saved))
+    report_budget(budget, run, folder.checkpoints if saved else None)
     return budget
 
 
-def _why_again(checkpoint: Checkpoint, run: Run, folder: RunFolder, kernels: Kernels) -> str | None:
+def _why_again(step: int, run: Run, folder: RunFolder, kernels: Kernels) -> str | None:
     """Why a finished run's model will not do, though it is the same."""
-    if checkpoint.step < run.steps:
+    if step < run.steps:
         return None
     wanted = {folder.tensorboard: run.tensorboard, folder.trace: run.profile}
     if any(asked and not path.exists() for path, asked in wanted.items()):

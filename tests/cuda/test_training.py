@@ -205,7 +205,7 @@ def test_doctor_shows_the_machine_and_checks_its_kernels(monkeypatch):
     output = run([*NERFCORE, "doctor", "--device=cpu"])
     assert f"CPU            {instruction_sets()[-1]}" in output
     assert "back end       cpu" in output
-    assert output.count("  ok\n") == 11
+    assert output.count("  ok\n") == 13
     monkeypatch.setenv(backends.EMULATOR_VARIABLE, "1")
     output = run([*NERFCORE, "doctor", "--device=cuda"])
     assert "back end       cuda-emulator" in output

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import nerfcore
-from nerfcore.cache.reader import Cache
+from nerfcore.cache.writer import Picture, write_cache
+from nerfcore.config.folders import SceneFolder
 from nerfcore.geometry.camera import Camera
-from nerfcore.geometry.depth_maps import DepthRanges, Projected
+from nerfcore.geometry.depth_maps import DepthRanges
 
 from support.training import trained
 
@@ -37,21 +38,30 @@ def test_only_the_space_near_a_surface_may_hold_anything():
     assert allowed.tolist() == [True, True, False, False, False]
 
 
+def test_the_sky_may_lie_at_any_distance():
+    level = {0: Camera.looking_at((0, -4, 1), (0, 0, 1), size=(90, 60))}
+    far_up, near_up = [0, 400, 120], [0, -3.9, 1.02]
+    allowed = DepthRanges(level, plane(0)).may_hold(np.array([far_up, near_up]), np.zeros(2))
+    assert allowed.tolist() == [True, False]
+
+
 def test_a_view_without_points_rules_nothing_out():
     ranges = DepthRanges(CAMERAS, plane(100))
     assert ranges.at(*np.array([[4], [3], [3]])).ravel().tolist() == [-np.inf, np.inf]
     assert ranges.may_hold(np.array([[0, -1.2, 1.8]]), np.array([0.05])).all()
 
 
-def test_the_points_clear_a_young_fields_fog(scene, tmp_path):
-    cache = Cache(scene)
-    camera = cache.cameras[cache.held_out[0]]
-    seen, errors = Projected.of(cache.points, camera), []
-    fronts = seen.front_points(camera, 6)
-    (x, y), true = seen.pixels[fronts].astype(int).T, seen.depths[fronts]
+def test_the_points_place_a_floor_of_which_the_photos_show_nothing(tmp_path):
+    scene, grey = SceneFolder(tmp_path / "scene"), np.full((60, 90, 3), 90, np.uint8)
+    photos = [Picture(str(view), camera, False, grey, None) for view, camera in CAMERAS.items()]
+    write_cache(scene, photos, plane(0), np.full((20_000, 3), 90, np.uint8), {})
+    true, errors = -3 / (CAMERAS[4].pixel_rays() @ CAMERAS[4].rotation)[..., 2], []
     for weight in (0, 0.02):
         folder = trained(scene, tmp_path / str(weight), model="hashgrid", depth_weight=weight)
-        depth = nerfcore.load(folder.root, scene=scene.root).render(camera, depth=True).depth
-        errors.append(np.median(abs(np.log(np.asarray(depth)[y, x] / true))))
-    assert errors[1] < 0.6 * errors[0]
-    assert errors[1] == pytest.approx(0, abs=0.15)
+        model = nerfcore.load(folder.root, scene=scene.root)
+        errors.append(np.median(abs(np.log(model.render(CAMERAS[4], depth=True).depth / true))))
+    assert errors[1] < 0.05 < 0.15 < errors[0]
+
+    # Where no photo has looked, the scene's mean colour shows, and not a black hole.
+    away = Camera.looking_at((0, -2, 3), (0, -9, 9), size=(9, 6))
+    assert model.render(away).color == pytest.approx(90 / 255)

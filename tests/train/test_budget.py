@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nerfcore.config.budget import Coverage, auto_keys, budget, splat_bytes
+from nerfcore.config.folders import RunFolder
 from nerfcore.config.presets import MODELS, parse_run
 from nerfcore.errors import InputError
 from nerfcore.geometry.bounds import scene_bounds
@@ -17,8 +18,10 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.coverage import measure_coverage
 from nerfcore.geometry.region import Region
 from nerfcore.store import checkpoints
+from nerfcore.study.estimates import splats_in
 from nerfcore.train import budget as settling
 from nerfcore.train import loop
+from nerfcore.train.stage import train
 
 from support.training import Crash, crashed, record, segmented, trained
 
@@ -99,11 +102,33 @@ def test_a_run_says_its_budget_and_keeps_it_when_resumed(scene, tmp_path, monkey
     assert record(other)["settings"]["max_gaussians"] > 2000
 
 
+def test_a_finished_run_that_is_trained_again_is_sized_again(scene, tmp_path, monkeypatch):
+    keys = AUTO | {"steps": 2}
+    with monkeypatch.context() as patch:
+        patch.setattr(settling, "_model_memory", lambda *_: 0)
+        with pytest.raises(InputError, match=r"the memory holds 0.*`cache_memory_mb`"):
+            trained(scene, tmp_path, **keys)
+        patch.setattr(settling, "_model_memory", lambda *_: 2 << 20)
+        trained(scene, tmp_path, **keys)
+    assert record(trained(scene, tmp_path, **keys))["settings"]["max_gaussians"] == 2000
+    again = trained(scene, tmp_path, strategy="grendel", **keys)
+    assert record(again)["settings"]["max_gaussians"] > 2000
+
+
+def test_a_field_takes_its_shape_from_its_source(scene, tmp_path):
+    source = trained(scene, tmp_path / "source", model="hashgrid", steps=1).field
+    keys = {"model": "hashgrid", "preset": "paper", "steps": 1, "init_from": str(source)}
+    keys |= {"hash_levels": 6, "grid_resolution": 16, "batch_size": 16}
+    train(scene, folder := RunFolder(tmp_path / "run"), parse_run(keys, ""), 2)
+    assert record(folder)["settings"]["hash_log2_size"] == 13
+
+
 def test_points_are_thinned_only_by_a_given_cap_and_never_silently(scene, tmp_path, caplog):
     source = trained(scene, tmp_path / "source", steps=1, max_gaussians=500).splats
     assert "the scene's 600 points are thinned to `max_gaussians`, 500" in caplog.text
     trained(scene, tmp_path / "cut", steps=1, max_gaussians=100, init_from=str(source))
     assert f"the 500 splats of {source} are thinned" in caplog.text
+    assert splats_in(source) == 500
     many = Coverage(10, 100, 1000, 1000, 0, start=7_654_321)
     assert budget(parse_run({}, ""), many)["max_gaussians"] == 7_654_321
 

@@ -79,8 +79,8 @@ def run_flags(wildcards):
 
 
 def estimate(wildcards):
-    run = run_settings(wildcards)
-    return Estimate.of(run, plan.coverage(wildcards.scene), session.gives_gpu(run.device))
+    run, coverage = run_settings(wildcards), plan.coverage(wildcards.scene, wildcards.run)
+    return Estimate.of(run, coverage, session.gives_gpu(run.device))
 
 
 def gpus_per_rank(wildcards):
