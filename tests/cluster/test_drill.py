@@ -20,7 +20,7 @@ from support.workflow import snakemake
 
 pytestmark = [pytest.mark.cluster, pytest.mark.drill, pytest.mark.slow]
 
-ALONE = small(steps=900, checkpoint_every=100, max_gaussians=800)
+ALONE = small(steps=1200, checkpoint_every=100, max_gaussians=800)
 PAIR = ALONE | {"steps": 400, "strategy": "grendel", "nodes": 2, "balance_pixels": False}
 SCENES = {"s": {"path": "capture"}}
 
@@ -125,7 +125,7 @@ def test_a_killed_snakemakes_job_is_taken_over(drill):
     site = drill("alone")
     with site.running() as process:
         ranks = site.freeze(process)
-    assert re.search(r"s/alone +running +train: job \d+, step \d+/900", site.status())
+    assert re.search(r"s/alone +running +train: job \d+, step \d+/1200", site.status())
     with site.running() as process:
         out = site.folder / "snakemake.out"
         wait_for(lambda: "already with SLURM" in out.read_text(), process)
