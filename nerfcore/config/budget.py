@@ -56,8 +56,8 @@ class _Effort:
     fewest_march_steps: int
 
 
-_QUICK = _Effort(0.026, 90_000, 4500, 7, 20, 3000, (17, 20), 1024, 384)
-_FULL = _Effort(0.07, 200_000, 12_000, 10, 60, 20_000, (19, 22), 4096, 1024)
+_QUICK = _Effort(0.026, 80_000, 4200, 7, 20, 3000, (17, 20), 1024, 384)
+_FULL = _Effort(0.07, 250_000, 14_000, 10, 60, 20_000, (19, 22), 4096, 1024)
 _SMALL_DETAIL = 8e6  # up to which a field takes the fewest steps
 
 
