@@ -30,7 +30,7 @@ class RankError(NerfcoreError):
 
 
 class RankLost(RankError):
-    """What the other ranks see of that."""
+    """What the other ranks see of that, or of a network that has failed."""
 
 
 class StoppedEarly(NerfcoreError):

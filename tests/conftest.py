@@ -23,6 +23,7 @@ def _no_gpu_for_commands():
     """`device: auto` in a command means the CPU. This process finds its GPU first, and keeps it."""
     if torch.cuda.is_available():
         torch.cuda.init()
+        torch.cuda.device_count()  # which torch remembers only once CUDA has started
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         # Nor does any test fetch LPIPS's weights, or use those of whoever runs it.

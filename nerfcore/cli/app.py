@@ -46,12 +46,20 @@ def _options(
     """Photos in, scored 3D reconstructions out."""
 
 
-def main() -> None:
-    # Set before torch loads: its idle threads would otherwise spin on the kernels' cores.
+def configure_torch() -> None:
+    """By the variables that it reads as it loads. The user's own stand."""
+    # Its idle threads would otherwise spin on the kernels' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # oneDNN would keep a 16-bit kernel for every batch size that it meets: gigabytes of them.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
+    # Densifying asks for ever larger tensors, which the GPU's freed blocks could not hold.
+    if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
+        os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
+
+
+def main() -> None:
+    configure_torch()
     show_messages()
     try:
         app(prog_name="nerfcore")

@@ -19,8 +19,11 @@ from nerfcore.cluster import slurm
 from nerfcore.cluster.request import Request
 from nerfcore.config import variables
 from nerfcore.errors import ClusterError, InputError, NerfcoreError, StoppedEarly
+from nerfcore.parallel.diagnosis import diagnosis
 from nerfcore.parallel.srun import meeting_variables
 from nerfcore.study.failures import Failure, Report
+
+_WATCHDOG = "watchdog thread terminated with exception"
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,9 @@ class _Supervisor:
                     reports.append(report)
                 elif line:
                     last_line = line
+                    # NCCL's watchdog prints why, and aborts the rank with no word to Python.
+                    if _WATCHDOG in line and (cause := diagnosis(line)):
+                        reports.append(Report.of(cause))
                     with suppress(OSError):
                         os.write(1, f"{line}\n".encode())
         return _explain(process.returncode, reports, last_line) if process.returncode else None

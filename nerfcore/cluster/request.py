@@ -42,6 +42,8 @@ class Request:
             f"--ntasks-per-node={self.ranks_per_node}",
             f"--cpus-per-task={self.cpus_per_rank}",
             "--kill-on-bad-exit=1",
+            # Where each task sees only its own GPU, NCCL cannot use the links between them.
+            *(["--gpu-bind=none"] if self.gres else []),
         ]
 
     def as_resources(self, wanted: Mapping[str, Any]) -> dict[str, Any]:

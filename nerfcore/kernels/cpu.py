@@ -60,6 +60,15 @@ class CpuKernels(CpuFieldKernels):
     def memory_pressure(self) -> float:
         return 0.0  # or the model would depend on what else the machine is doing
 
+    def save_memory(self) -> bool:
+        return False
+
+    def tuning_is_due(self) -> bool:
+        return False
+
+    def allow_tuning(self, now: bool) -> None:
+        pass
+
     def accumulation(self) -> str | None:
         return None
 

@@ -81,6 +81,15 @@ class Kernels(FieldKernels, Protocol):
     def memory_pressure(self) -> float:
         """The most of a GPU's memory that we have held, as a share of what we could have."""
 
+    def save_memory(self) -> bool:
+        """Give up speed for memory from now on. Returns whether there was any to give up."""
+
+    def tuning_is_due(self) -> bool:
+        """Whether the blend's ways of accumulating should be timed again."""
+
+    def allow_tuning(self, now: bool) -> None:
+        """Whether the next backward blend times them. Until this is called, it decides alone."""
+
     def accumulation(self) -> str | None:
         """How gradients were last added up, where there is a choice."""
 

@@ -27,6 +27,15 @@ class ReferenceKernels(ReferenceFieldKernels):
     def memory_pressure(self) -> float:
         return 0.0
 
+    def save_memory(self) -> bool:
+        return False
+
+    def tuning_is_due(self) -> bool:
+        return False
+
+    def allow_tuning(self, now: bool) -> None:
+        pass
+
     def accumulation(self) -> str | None:
         return None
 

@@ -24,6 +24,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _FOLDER_VARIABLE, _PARENT_VARIABLE = "NERFCORE_RANKS_FOLDER", "NERFCORE_RANKS_PARENT"
 _GRACE_SECONDS = 20  # for the cause of a failure to show, after its first effect
 _POLL_SECONDS = 0.05
+_HINTS: dict[int, str] = {
+    signal.SIGKILL: ", perhaps for want of memory",
+    signal.SIGABRT: ", as when NCCL fails or waits too long for another rank: see its last words",
+}
 
 
 @dataclass(frozen=True)
@@ -135,7 +139,7 @@ def _error(folder: Path, rank: int, size: int, code: int) -> tuple[NerfcoreError
         report = json.loads(_report_path(folder, rank).read_text())
     except (OSError, ValueError):
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        hint = ", perhaps for want of memory" if code == -signal.SIGKILL else ""
+        hint = _HINTS.get(-code, "")
         return RankError(f"rank {rank} of {size} {how}{hint}. Run the same command to go on."), True
     if code == StoppedEarly.exit_code:
         return StoppedEarly(report["message"]), False

@@ -1,6 +1,7 @@
 """The collectives, timed and counted. Every rank calls each, even with nothing to send."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,11 +12,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from nerfcore.errors import InputError, RankLost
+from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.kernels.backends import why_no_gpu
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.parallel.diagnosis import diagnosis
 from nerfcore.parallel.launch import Place
+from nerfcore.parallel.network import choose_interface
 
 # A rank that dies is noticed at once. This is for one that hangs, and must outlast a checkpoint.
 _PATIENCE = timedelta(minutes=10)
@@ -76,16 +79,18 @@ class Ranks:
     @contextmanager
     def _collective(self, bytes_sent: int) -> Iterator[None]:
         self.bytes_sent += bytes_sent
-        try:
-            with self.clock.aside("communication"):
-                yield
-        except (torch.OutOfMemoryError, torch.AcceleratorError, dist.DistBackendError):
-            raise  # these are our own, and their text is the best account
-        except RuntimeError as error:
-            raise RankLost(
-                f"Another rank has died or does not answer ({str(error).splitlines()[0]}). "
-                "Run the same command to go on."
-            ) from error
+        with _diagnosed(), self.clock.aside("communication"):
+            yield
+
+
+@contextmanager
+def _diagnosed() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if known := diagnosis(str(error)):
+            raise known from error
+        raise
 
 
 def take_gpu(place: Place, device: str) -> None:
@@ -107,14 +112,10 @@ def take_gpu(place: Place, device: str) -> None:
 @contextmanager
 def process_group(place: Place, device: torch.device) -> Iterator[None]:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    alone = dist.HashStore()  # type: ignore[attr-defined]
-    meeting: Any = {"init_method": place.meeting} if place.meeting else {"store": alone}
-    try:
+    with _diagnosed():
         dist.init_process_group(
-            backend, rank=place.rank, world_size=place.size, timeout=_PATIENCE, **meeting
+            backend, store=_meet(place), rank=place.rank, world_size=place.size, timeout=_PATIENCE
         )
-    except RuntimeError as error:
-        raise RankLost(f"The ranks could not meet ({str(error).splitlines()[0]}).") from error
     try:
         yield
     except BaseException:
@@ -122,3 +123,16 @@ def process_group(place: Place, device: torch.device) -> Iterator[None]:
             dist.destroy_process_group()
         raise
     dist.destroy_process_group()
+
+
+def _meet(place: Place) -> Any:
+    """The store through which the ranks find each other."""
+    stores: Any = dist  # torch does not mark these names as public for type checkers
+    if not place.meeting:
+        return stores.HashStore()
+    store, *_ = next(stores.rendezvous(place.meeting, place.rank, place.size, timeout=_PATIENCE))
+    store.set_timeout(_PATIENCE)
+    store = stores.PrefixStore("nerfcore", store)  # torchrun keeps keys of its own there
+    if place.meeting == "env://":
+        choose_interface(store, os.environ["MASTER_ADDR"], place.rank, place.size)
+    return store

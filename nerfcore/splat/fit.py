@@ -23,6 +23,7 @@ from nerfcore.splat.densify.mcmc import McmcDensifier
 from nerfcore.splat.model import Splats
 from nerfcore.splat.optimizer import SplatOptimizer
 from nerfcore.splat.schedule import active_degree
+from nerfcore.splat.strips import Strips
 
 _DENSIFIERS = {
     "none": Densifier,
@@ -58,6 +59,7 @@ class SplatFit:
         self._culler = Culler(kernels) if run.sparse_adam and run.densify != "mcmc" else None
         # Whether one view's backward pass is the whole gradient, so that Adam can be part of it.
         self._fused = run.batch_size == 1 and run.densify != "mcmc"
+        self._strips = Strips(kernels)
         self._rows: Tensor | None = None  # that this update works on, if not all
         self._densifier = _DENSIFIERS[run.densify](
             self._optimizer, run, extent, kernels, self._shares
@@ -134,6 +136,18 @@ class SplatFit:
 
         The view holds the rows with their halo.
         """
+        top = with_halo(rows, view.camera).start
+
+        def draw(strip: range) -> tuple[Tensor, Tensor]:
+            held = with_halo(strip, view.camera)
+            own = view if strip == rows else view.cropped(range(held.start - top, held.stop - top))
+            return self._draw_strip(steps, step, screen, own, strip)
+
+        return self._strips.summed(draw, rows)
+
+    def _draw_strip(
+        self, steps: range, step: int, screen: Tensor, view: View, rows: range
+    ) -> tuple[Tensor, Tensor]:
         kernels, lap, camera = self._kernels, self._clock.lap, view.camera
         drawn, background = with_halo(rows, camera), self._background(step, view)
         exposure, behind = self.corrections if self._run.exposure else None, background

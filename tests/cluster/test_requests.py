@@ -34,6 +34,8 @@ def test_a_request_is_cut_to_the_nodes_that_suit_it():
     extra = request.as_resources(TRAINING)["slurm_extra"].split()
     assert request.as_resources(TRAINING)["qos"] == "x"
     assert {"--gpus-per-node=a100-80g:4", "--signal=USR1@180"} <= set(extra)
+    assert "--gpu-bind=none" in request.srun()
+    assert "--gpu-bind=none" not in replace(request, gres=None).srun()
 
 
 def test_without_gpus_ranks_share_a_jobs_cores_on_the_default_partition():
@@ -94,3 +96,18 @@ def test_a_stage_killed_after_its_last_output_counts_as_done(tmp_path):
     run(["bash", "-c", batch.command()], cwd=tmp_path, env=os.environ | {"SLURM_JOB_ID": "1"})
     assert (tmp_path / "b").exists()
     assert Failure.read(tmp_path / "a.log") is None
+
+
+def test_a_rank_that_nccls_watchdog_aborts_is_explained(tmp_path):
+    words = (
+        "what(): [Rank 3] Process group watchdog thread terminated with exception: "
+        "[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=4)"
+    )
+    stages = [Stage(f"echo '{words}'; echo 'frame #6: clone'; exit 134", "a.log", ["a"])]
+    request = fit_request({"mem_mb": 100, "runtime": 1}, 1, Site(), CLUSTER, "")
+    batch = Batch("study", stages, replace(request, warning_seconds=None), False, None, ".")
+    variables = os.environ | {"SLURM_JOB_ID": "1"}
+    run(["bash", "-c", batch.command()], expect=1, cwd=tmp_path, env=variables)
+    assert Failure.read(tmp_path / "a.log").message.startswith(
+        "Another rank did not answer in time"
+    )

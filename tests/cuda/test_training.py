@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 from nerfcore.cache import prefetch
-from nerfcore.errors import KernelError, TrainingError
+from nerfcore.errors import KernelError
 from nerfcore.evaluate.stage import evaluate
 from nerfcore.kernels import backends, selfcheck
 from nerfcore.kernels.cpu import instruction_sets
@@ -19,11 +20,10 @@ from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.cuda.sources import CACHE_VARIABLE
 from nerfcore.kernels.reference import ReferenceKernels
-from nerfcore.splat.fit import SplatFit
 from nerfcore.volume import space
 
 from support.commands import NERFCORE, run
-from support.devices import launcher
+from support.devices import launcher, use
 from support.fake_device import FakeDevice, FakeDeviceEmulator
 from support.training import crashed, record, segmented, trained
 
@@ -45,11 +45,6 @@ RUNS = {
     "voxels": FIELD | {"model": "voxels", "voxel_resolution": 16},
     "mlp": FIELD | {"model": "mlp", "gradient_checkpointing": True},
 }
-
-
-def use(monkeypatch, launch):
-    monkeypatch.setattr(backends, "cuda_launcher", lambda name: launch if name == "cuda" else None)
-    monkeypatch.setattr(backends, "check_on_first_contact", lambda _: None)
 
 
 @pytest.mark.cuda
@@ -137,8 +132,8 @@ def test_nor_is_one_when_the_work_is_spread(
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("classic", {"lists_of": 10}),
-        ("mcmc", {"lists_of": 10}),
+        ("classic", {"_lists_of": 10}),
+        ("mcmc", {"_lists_of": 10}),
         ("proposal", {}),
         ("hashgrid", {"march": 20, "sample": 10}),
     ],
@@ -157,30 +152,10 @@ def test_how_often_ten_steps_wait_for_the_gpu(tiny_scene, tmp_path, fake_device,
     assert waits[30] == expected | {"_check": 1}
 
 
-@pytest.mark.parametrize("densify", ["classic", "mcmc"])
-def test_growth_stops_near_the_memory_limit(tiny_scene, tmp_path, monkeypatch, caplog, densify):
-    counts = [300]
-    kernels = type(backends.load_kernels("cpu", 2))
-    monkeypatch.setattr(kernels, "memory_pressure", lambda _: max(counts) / 500)
-    update = SplatFit.update
-
-    def watched(fit, *arguments):
-        counts.append(len(fit.splats))
-        return update(fit, *arguments)
-
-    monkeypatch.setattr(SplatFit, "update", watched)
-    assert record(trained(tiny_scene, tmp_path, densify=densify, seed_points=0))["steps"] == 200
-    assert 400 < max(counts) <= 425
-    assert caplog.text.count("memory is nearly full") == 1
-
-
-def test_running_out_of_memory_is_explained(tiny_scene, tmp_path, monkeypatch):
-    def fail(*_):
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB. GPU 0 has")
-
-    monkeypatch.setattr(SplatFit, "update", fail)
-    with pytest.raises(TrainingError, match=r"allocate 2 GiB\). Lower `max_size`"):
-        trained(tiny_scene, tmp_path)
+@pytest.mark.cuda
+def test_hiding_the_gpus_from_commands_leaves_them_to_this_process():
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+    assert bool(torch.cuda.device_count()) == (launcher().name == "cuda")
 
 
 def test_first_contact_checks_once_and_stops_on_a_mismatch(tmp_path, monkeypatch, caplog):

@@ -1,18 +1,27 @@
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
+from nerfcore.cache.reader import Cache
+from nerfcore.config.presets import parse_run
 from nerfcore.kernels import examples
+from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.cuda.accumulation import Accumulation, Tuner, candidates
 from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.gpu import GpuLauncher
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.timing import Stopwatch, Timeline
+from nerfcore.parallel.ranks import Ranks
+from nerfcore.train.budget import budget_for
+from nerfcore.train.stage import new_trainer
 
 from support.compare import assert_close_by_column
 from support.devices import launcher
+from support.on_ranks import updates
 from support.splats import random_splats, tilted_camera
+from support.training import small
 
 
 class Simulated(Timeline):
@@ -77,9 +86,21 @@ def test_passes_of_mixed_sizes_are_tuned_once_on_a_large_one():
     assert tuned == [900]
 
 
+def test_once_it_has_been_told_it_tunes_only_when_told():
+    time = Simulated()
+    tuner = Tuner("it", candidates(), time)
+    tuner.allow(False)
+    assert (tuner.before_pass(100, time.trial), tuner.is_due) == (False, True)
+    for _ in range(2):  # the second time, it is another rank's turn
+        tuner.allow(True)
+        assert [tuner.before_pass(100, time.trial) for _ in range(2)] == [True, False]
+        assert not tuner.is_due
+
+
 def test_buckets_are_given_up_when_memory_is_short(monkeypatch):
     gpu, forgotten = SimpleNamespace(device=None), []
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (200, 2000))
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 800)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 700)
     emulator = Emulator()
@@ -136,3 +157,22 @@ def test_on_a_gpu_laps_are_events_that_are_read_only_when_asked(monkeypatch):
         clock.lap(phase)
     assert not waited
     assert clock.phases == pytest.approx({"input": 0.006, "rasterize": 0.020})
+
+
+def test_grendel_tunes_when_any_rank_asks_and_the_balancer_does_not_learn_from_it(tiny_scene):
+    def gather(values):
+        """As if another rank wished to tune at the third step."""
+        return np.array([[len(told) == 2, *values[1:]]], float)
+
+    told, learnt, ranks = [], [], Ranks(Stopwatch())
+    cache = Cache(tiny_scene)
+    run = parse_run(small(strategy="grendel"), "test")
+    kernels = load_kernels("cpu", 1)
+    run = run.model_copy(update=budget_for(cache, run, kernels.device).numbers)
+    trainer = new_trainer(cache, run, kernels, ranks)
+    ranks.gather = gather
+    kernels.allow_tuning = told.append
+    trainer.fit._balancer.learn = lambda *_: learnt.append(len(told))
+    updates(trainer, 5)
+    assert told == [False, False, True, False, False]
+    assert learnt == [2, 3, 5]  # each step's times are shared in the next

@@ -106,10 +106,7 @@ def test_a_finished_run_is_timed_again_on_other_ranks_also_under_torchrun(scene,
     assert record(trained(scene, tmp_path, **keys))["world_size"] == 1
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     torchrun.append("--local-addr=127.0.0.1")
-    run(
-        [*torchrun, *command(scene, tmp_path, 2, **keys)[1:]],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-    )
+    run([*torchrun, *command(scene, tmp_path, 2, **keys)[1:]])
     facts = record(RunFolder(tmp_path))
     assert (facts["world_size"], facts["resumed_from"]) == (2, None)
 

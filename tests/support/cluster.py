@@ -58,7 +58,6 @@ class Cluster:
         self._enter = ["nsenter", f"--net=/proc/{namespace}/ns/net"]
         self.environment = os.environ | {
             "SLURM_CONF": str(home / "slurm.conf"),
-            "GLOO_SOCKET_IFNAME": "lo",
         }
 
     def run(self, command, expect=0, **options):

@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from nerfcore.kernels.backends import cuda_launcher
+from nerfcore.kernels import backends
 from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.interface import Raster
@@ -13,7 +13,13 @@ from nerfcore.kernels.interface import Raster
 
 @cache
 def launcher():
-    return cuda_launcher("auto") or Emulator()
+    return backends.cuda_launcher("auto") or Emulator()
+
+
+def use(monkeypatch, launch):
+    """For `device: cuda`."""
+    monkeypatch.setattr(backends, "cuda_launcher", lambda name: launch if name == "cuda" else None)
+    monkeypatch.setattr(backends, "check_on_first_contact", lambda _: None)
 
 
 def cuda_kernels(variant="butterfly", threshold=6, launch=None):

@@ -56,6 +56,12 @@ class Tuner:
         self.passes = 0
         self._recent: deque[int] = deque(maxlen=_SHORTEST_GAP // 2)
         self._tuned_at, self._tuned_size = -_LONGEST_GAP, 0
+        self.is_due = False
+        self._allowed: bool | None = None  # None: whenever it is due
+
+    def allow(self, now: bool) -> None:
+        """From the first call on, it tunes only when told to: once, in the next pass."""
+        self._allowed, self.is_due = now, False
 
     def before_pass(self, size: int, trial: Callable[[Accumulation], object]) -> bool:
         """`trial` does the coming pass in a given way, to no effect. Returns whether it was used.
@@ -68,8 +74,10 @@ class Tuner:
         largest = max(self._recent)
         changed = max(largest, self._tuned_size) > _NOTABLE_CHANGE * min(largest, self._tuned_size)
         due = gap >= (_SHORTEST_GAP if changed else _LONGEST_GAP)
-        if len(self._choices) == 1 or not due or _NOTABLE_CHANGE * size < largest:
+        self.is_due |= len(self._choices) > 1 and due and _NOTABLE_CHANGE * size >= largest
+        if not (self.is_due if self._allowed is None else self._allowed):
             return False
+        self.is_due, self._allowed = False, self._allowed and False
         seconds = {choice: self._seconds(trial, choice) for choice in self._choices}
         self.choice = min(seconds, key=seconds.__getitem__)
         self._tuned_at, self._tuned_size = self.passes - 1, largest

@@ -37,8 +37,9 @@ class GpuLauncher(Launcher):
         self._functions: dict[str, Any] = {}
 
     def memory_pressure(self) -> float:
-        free, _ = torch.cuda.mem_get_info(self.device)
-        within_reach = free + torch.cuda.memory_reserved(self.device)
+        free, total = torch.cuda.mem_get_info(self.device)
+        allowed = total * torch.cuda.get_per_process_memory_fraction(self.device)
+        within_reach = min(free + torch.cuda.memory_reserved(self.device), allowed)
         return torch.cuda.max_memory_allocated(self.device) / within_reach
 
     def forget_peak(self) -> None:

@@ -35,6 +35,17 @@ class CudaKernels(CudaFieldKernels):
     def memory_pressure(self) -> float:
         return self.launch.memory_pressure()
 
+    def save_memory(self) -> bool:
+        if freed := self._blend_tuner.rule_out("bucketed"):
+            self.launch.forget_peak()  # or buckets that are gone would hold densification back
+        return freed
+
+    def tuning_is_due(self) -> bool:
+        return self._blend_tuner.is_due
+
+    def allow_tuning(self, now: bool) -> None:
+        self._blend_tuner.allow(now)
+
     def accumulation(self) -> str | None:
         used = [tuner for tuner in (self._blend_tuner, self._hash_tuner) if tuner.passes]
         return str(used[0].choice) if used else None
@@ -131,12 +142,10 @@ class CudaKernels(CudaFieldKernels):
             return blend_backward(self.launch, blend(self.launch, blended.binned, way), d_image)
 
         tuner = self._blend_tuner
-        tight = (
-            tuner.passes % _PASSES_BETWEEN_LOOKS == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS
-        )
-        freed = tight and tuner.rule_out("bucketed")
-        if tuner.before_pass(len(raster.screen) * d_image.numel(), trial) or freed:
-            self.launch.forget_peak()  # or buckets that are gone would hold densification back
+        if tuner.passes % _PASSES_BETWEEN_LOOKS == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS:
+            self.save_memory()
+        if tuner.before_pass(len(raster.screen) * d_image.numel(), trial):
+            self.launch.forget_peak()
         return blend_backward(self.launch, blended, d_image)
 
     def photometric_loss(

@@ -37,26 +37,28 @@ class TileLists:
 
 def bin_splats(launch: Launcher, screen: Tensor, width: int, rows: range) -> list[TileLists]:
     """One list for all the rows, or several if one would be too long."""
-    by_depth = screen[:, layout.DEPTH].argsort(stable=True)
+    return _lists_of(launch, screen, screen[:, layout.DEPTH].argsort(stable=True), width, rows)
 
-    def lists_of(rows: range) -> list[TileLists]:
-        strip = Strip(width, rows.start, rows.stop, -(-width // TILE), -(-len(rows) // TILE))
-        sizes = torch.empty_like(by_depth)
-        launch("count_tiles", len(screen), screen, len(screen), by_depth, strip, sizes)
-        ends = sizes.cumsum(0)
-        pairs = int(ends[-1]) if len(screen) else 0  # the one place where a step waits for the GPU
-        if pairs <= MOST_PAIRS:
-            return [_listed(launch, screen, by_depth, strip, ends, pairs)]
-        if strip.down == 1:
-            raise InputError(
-                "`max_gaussians`",
-                f"{pairs:,} splat-tile pairs fall on one row of tiles, of at most {MOST_PAIRS:,}",
-                "Lower it, or `max_size`",
-            )
-        half = strip.down // 2 * TILE
-        return lists_of(rows[:half]) + lists_of(rows[half:])
 
-    return lists_of(rows)
+def _lists_of(
+    launch: Launcher, screen: Tensor, by_depth: Tensor, width: int, rows: range
+) -> list[TileLists]:
+    strip = Strip(width, rows.start, rows.stop, -(-width // TILE), -(-len(rows) // TILE))
+    sizes = torch.empty_like(by_depth)
+    launch("count_tiles", len(screen), screen, len(screen), by_depth, strip, sizes)
+    ends = sizes.cumsum(0)
+    pairs = int(ends[-1]) if len(screen) else 0  # the one place where a step waits for the GPU
+    if pairs <= MOST_PAIRS:
+        return [_listed(launch, screen, by_depth, strip, ends, pairs)]
+    if strip.down == 1:
+        raise InputError(
+            "`max_gaussians`",
+            f"{pairs:,} splat-tile pairs fall on one row of tiles, of at most {MOST_PAIRS:,}",
+            "Lower it, or `max_size`",
+        )
+    half = strip.down // 2 * TILE
+    halves = rows[:half], rows[half:]
+    return [own for part in halves for own in _lists_of(launch, screen, by_depth, width, part)]
 
 
 def _listed(

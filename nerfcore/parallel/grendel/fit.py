@@ -46,6 +46,7 @@ class GrendelFit(SplatFit):
         self._ranks, self._timeline = ranks, Timeline(kernels.device)
         self._balancer = Balancer(ranks.size)
         self._timed: Division | None = None
+        self._tuning = False  # in this step, whose times then say nothing of the views
         self._timings: list[tuple[Piece, Tensor, Any, Any]] = []
         self.tallies = {"exchange_bytes": 0, "all_gather_bytes": 0}
 
@@ -100,17 +101,17 @@ class GrendelFit(SplatFit):
         """The loss of our pieces, and the gradient of what arrived: `counts` (source, piece)."""
         pieces, loss = division.of(self._ranks.rank), arrived.new_zeros(())
         runs = torch.split(arrived, counts.ravel().tolist())
-        gradients = []
+        gradients, timed = [], self._run.balance_pixels and not self._tuning
         for number, (piece, view) in enumerate(zip(pieces, views, strict=True)):
             screen = arrived if len(pieces) == 1 else torch.cat(runs[number :: len(pieces)])
             start = self._timeline.mark()
             share, d_screen = self._draw_rows(steps, steps[piece.slot], screen, view, piece.rows)
             end, loss = self._timeline.mark(), loss + share
-            if self._run.balance_pixels:
+            if timed:
                 spread = band_shares(screen, view.camera, piece.rows)
                 self._timings.append((piece, spread, start, end))
             gradients.append(d_screen)
-        self._timed = division if self._run.balance_pixels else None
+        self._timed = division if timed else None
         if len(pieces) <= 1:
             return loss, gradients[0] if pieces else arrived
         by_source = [
@@ -119,14 +120,17 @@ class GrendelFit(SplatFit):
         return loss, torch.cat([run for runs in zip(*by_source, strict=True) for run in runs])
 
     def _share_counts(self, counts: list[int]) -> Any:
-        """The last batch's timings go along with them, which spares a collective."""
+        """The last batch's timings go along with them, and the wish to tune: one collective."""
         cameras = self._timed.cameras if self._timed else []
         seconds = [np.zeros(band_count(camera)) for camera in cameras]
         for piece, spread, start, end in self._timings:
             bands = bands_of(piece.rows, cameras[piece.slot])
             seconds[piece.slot][bands] = spread.cpu().numpy() * self._timeline.seconds(start, end)
         self._timings.clear()
-        shared = self._ranks.gather(np.concatenate([counts, *seconds]))
+        due = [self._kernels.tuning_is_due()]
+        wishes, shared = np.hsplit(self._ranks.gather(np.concatenate([due, counts, *seconds])), [1])
+        self._tuning = bool(wishes.any())  # all at once, or each would keep the others waiting
+        self._kernels.allow_tuning(self._tuning)
         if self._timed:
             for view, camera, own in zip(
                 self._timed.views,
