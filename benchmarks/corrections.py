@@ -14,7 +14,7 @@ from runs import DATA, prepare, score, train
 
 import nerfcore
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.colmap import pycolmap
+from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.evaluate.metrics import psnr
 from nerfcore.store.results import METRICS

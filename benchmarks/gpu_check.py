@@ -83,8 +83,8 @@ class Check:
         )
 
     def training(self) -> None:
-        from nerfcore.capture.true_cache import cache_builtin
         from nerfcore.cli.options import allotted_threads
+        from nerfcore.synthetic.true_cache import cache_builtin
 
         size = self.size
         cache_builtin(self.scene, size.views, size.width, size.points, allotted_threads())

@@ -12,7 +12,7 @@ from runs import prepare, real_capture, train
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
-from nerfcore.store.ply import SplatArrays, read_ply, write_ply_parts
+from nerfcore.formats.ply import SplatArrays, read_ply, write_ply_parts
 from nerfcore.store.records import Record
 
 STEPS = 200

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nerfcore.errors import InputError
     from nerfcore.geometry.camera import Camera
-    from nerfcore.publish.model import Model, Picture, load
+    from nerfcore.products.model import Model, Picture, load
 
 __all__ = ["Camera", "InputError", "Model", "Picture", "__version__", "load"]
 
@@ -21,4 +21,4 @@ def __getattr__(name: str) -> Any:
     """On first use, so that planning a study does not load torch."""
     if name not in __all__:
         raise AttributeError(f"module 'nerfcore' has no attribute {name!r}")
-    return getattr(import_module("nerfcore.publish.model"), name)
+    return getattr(import_module("nerfcore.products.model"), name)

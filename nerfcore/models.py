@@ -11,11 +11,11 @@ from nerfcore.config.fields import FieldRun
 from nerfcore.config.presets import MODELS
 from nerfcore.errors import InputError
 from nerfcore.field.model import FieldModel
+from nerfcore.formats.field_file import is_fused, open_field, write_field
+from nerfcore.formats.ply import SplatArrays, read_ply, write_ply_parts
 from nerfcore.geometry.space import Space
 from nerfcore.kernels import layout
 from nerfcore.splat.model import Splats
-from nerfcore.store.field_file import is_fused, open_field, write_field
-from nerfcore.store.ply import SplatArrays, read_ply, write_ply_parts
 from nerfcore.store.records import Record
 
 # They say how a field was trained, and nothing that rendering it needs.

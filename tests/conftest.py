@@ -9,10 +9,10 @@ import pytest
 import torch
 from hypothesis import settings
 
-from nerfcore.capture.builtin import write_moving_capture
-from nerfcore.capture.true_cache import cache_builtin
 from nerfcore.config.folders import SceneFolder
 from nerfcore.kernels import backends
+from nerfcore.synthetic import write_moving_capture
+from nerfcore.synthetic.true_cache import cache_builtin
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nerfcore.cluster.session import Session
+from nerfcore.slurm.session import Session
 from nerfcore.config.folders import StudyFolder
 from nerfcore.study.launch import NERFCORE
 

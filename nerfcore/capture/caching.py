@@ -14,10 +14,10 @@ import numpy as np
 
 from nerfcore.cache import writer
 from nerfcore.cache.prefetch import prefetch
-from nerfcore.capture.colmap import point_cloud, posed_images, read_model
 from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.photos import Source
+from nerfcore.capture.media.photos import Source
 from nerfcore.capture.posed import POSES
+from nerfcore.capture.sfm.colmap import point_cloud, posed_images, read_model
 from nerfcore.capture.undistort import RESIZE_METHOD, Undistortion, reduced_size
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part

@@ -8,9 +8,9 @@ from pathlib import Path
 from posixpath import dirname, splitext
 from typing import Self
 
-from nerfcore.capture.layouts import Kind
-from nerfcore.capture.photos import Photo, Source, inspect_photo
-from nerfcore.capture.survey import Survey, may_be_missed, survey_capture
+from nerfcore.capture.discovery.layouts import Kind
+from nerfcore.capture.discovery.survey import Survey, may_be_missed, survey_capture
+from nerfcore.capture.media.photos import Photo, Source, inspect_photo
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
@@ -81,7 +81,7 @@ def _frames(
     survey: Survey, scene: SceneFolder, settings: SceneSettings, threads: int
 ) -> tuple[dict[str, tuple[str, float | None]], dict[str, str]]:
     """Each frame's video and time, by its name; and why other videos give none."""
-    from nerfcore.capture.video import extract_frames
+    from nerfcore.capture.media.video import extract_frames
 
     frames: dict[str, tuple[str, float | None]] = {}
     skipped = {}

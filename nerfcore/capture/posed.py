@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nerfcore.capture.colmap import point_cloud, posed_images, pycolmap, write_model
 from nerfcore.capture.ingest import Inventory, summarise
+from nerfcore.capture.sfm.colmap import point_cloud, posed_images, pycolmap, write_model
 from nerfcore.config.folders import SceneFolder
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.level import up_direction

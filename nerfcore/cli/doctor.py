@@ -40,7 +40,7 @@ def doctor(
 
 
 def _check_cluster(profile: str, device: str, out: Path, options: list[str]) -> None:
-    from nerfcore.cluster.checkup import Checkup
+    from nerfcore.slurm.checkup import Checkup
 
     if not find_profile(profile):
         raise InputError(profile, "no such profile", "Use `slurm`, `slurm-cpu` or a folder")
@@ -64,7 +64,7 @@ def _check_cluster(profile: str, device: str, out: Path, options: list[str]) -> 
 
 def probe(record: Path, ranks: int = 1, device: Device = "auto", log: Log = None) -> None:
     """A job of `doctor --profile`."""
-    from nerfcore.cluster.probe import probe
+    from nerfcore.slurm.probe import probe
 
     with job(None, log, None) as this:
         probe(record, ranks, device, this.threads)

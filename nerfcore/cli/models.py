@@ -11,7 +11,7 @@ from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 
 if TYPE_CHECKING:
-    from nerfcore.publish.model import Model
+    from nerfcore.products.model import Model
 
 ModelPath = Annotated[
     Path,
@@ -30,7 +30,7 @@ def _opened(
 ) -> "Model":
     import numpy as np
 
-    from nerfcore.publish.model import Model
+    from nerfcore.products.model import Model
 
     device = Run.parse({"device": device}, "--device").device
     model = Model(path, device, scene, threads or allotted_threads())
@@ -53,7 +53,7 @@ def view(
     threads: Threads = None,
 ) -> None:
     """Look at a model in a browser."""
-    from nerfcore.publish.viewer import Viewer
+    from nerfcore.products.viewer import Viewer
 
     viewer = Viewer(_opened(model, scene, device, threads, up), host, port)
     print(f"Open {viewer.address}. Ctrl-C stops it.", flush=True)
@@ -78,8 +78,8 @@ def render(
     threads: Threads = None,
 ) -> None:
     """Render colour and depth along a path."""
-    from nerfcore.publish import paths
-    from nerfcore.publish.render import render_path
+    from nerfcore.products import paths
+    from nerfcore.products.render import render_path
 
     opened = _opened(model, scene, device, threads, up)
     if path == "auto":
@@ -109,7 +109,7 @@ def export(
     threads: Threads = None,
 ) -> None:
     """Write a model in another format."""
-    from nerfcore.publish.export import export
+    from nerfcore.products.export import export
 
     export(_opened(model, scene, device, threads, up), out, axes, points)
 

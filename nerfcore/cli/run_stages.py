@@ -36,7 +36,7 @@ def partition(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log =
     settings, edition = run_settings(
         RunFolder(run), {"strategy": "segments"} | parse_assignments(keys)
     )
-    from nerfcore.parallel.segments.partition import partition
+    from nerfcore.segments.partition import partition
 
     with job(run, log):
         record_run(RunFolder(run), edition)
@@ -46,7 +46,7 @@ def partition(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log =
 def fuse(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
     """Join a run's trained segments into one model. Give it the keys that they trained with."""
     settings, _ = run_settings(RunFolder(run), {"strategy": "segments"} | parse_assignments(keys))
-    from nerfcore.parallel.segments.fuse import fuse
+    from nerfcore.segments.fuse import fuse
 
     with job(run, log):
         fuse(SceneFolder(scene), RunFolder(run), settings)
@@ -69,8 +69,8 @@ def evaluate(
     with job(run, log, threads) as this:
         evaluate(SceneFolder(scene), RunFolder(run), settings.device, this.threads, networks)
         if fly_through:
-            from nerfcore.publish.model import Model
-            from nerfcore.publish.render import write_fly_through
+            from nerfcore.products.model import Model
+            from nerfcore.products.render import write_fly_through
 
             write_fly_through(Model(run, settings.device, scene, this.threads))
 

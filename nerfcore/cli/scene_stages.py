@@ -46,7 +46,7 @@ def builtin(
     scene: SceneDir, keys: Assignments = None, threads: Threads = None, log: Log = None
 ) -> None:
     """Photograph a built-in scene, into the scene's capture/ folder."""
-    from nerfcore.capture.builtin import write_moving_capture, write_photos
+    from nerfcore.synthetic import write_moving_capture, write_photos
 
     name = Scene.parse({"builtin": "still-life"} | parse_assignments(keys), "--set").builtin
     write = write_moving_capture if name == "moving" else write_photos
@@ -82,7 +82,7 @@ def features(
     log: Log = None,
 ) -> None:
     """Find features in each photo."""
-    from nerfcore.capture.features import extract_features, gather_features
+    from nerfcore.capture.sfm.features import extract_features, gather_features
 
     with _stage("features", scene, keys, threads, log, _part(part)) as given:
         if gather:
@@ -93,7 +93,7 @@ def features(
 
 def pairs(scene: SceneDir, keys: Assignments = None, log: Log = None) -> None:
     """Choose the pairs of photos to match. Only `matches --part` needs this first."""
-    from nerfcore.capture.pairs import choose_pairs
+    from nerfcore.capture.sfm.pairs import choose_pairs
 
     with _stage("pairs", scene, keys, None, log) as (folder, settings, _):
         choose_pairs(folder, settings)
@@ -108,7 +108,7 @@ def matches(
     log: Log = None,
 ) -> None:
     """Match features between photos."""
-    from nerfcore.capture.matches import gather_matches, match_features
+    from nerfcore.capture.sfm.matches import gather_matches, match_features
 
     with _stage("matches", scene, keys, threads, log, _part(part)) as given:
         if gather:
@@ -125,7 +125,7 @@ def map_(
     log: Log = None,
 ) -> None:
     """Estimate camera poses from the matches."""
-    from nerfcore.capture.mapping import map_poses
+    from nerfcore.capture.sfm.mapping import map_poses
 
     with _stage("map", scene, keys, threads, log) as given:
         map_poses(capture, *given)

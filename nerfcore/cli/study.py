@@ -10,9 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-from nerfcore.capture.files import VIDEOS, suffix
+from nerfcore.capture.discovery.files import VIDEOS, suffix
 from nerfcore.cli.options import Assignments, parse_assignments
-from nerfcore.cluster.profiles import read_site, site_files
 from nerfcore.config.base import unknown
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.presets import MODELS
@@ -21,6 +20,7 @@ from nerfcore.config.scene import SceneSettings
 from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
+from nerfcore.slurm.profiles import read_site, site_files
 from nerfcore.store.atomic import write_text
 from nerfcore.store.weights import fetch_weights, weights_folder
 from nerfcore.study import invocation

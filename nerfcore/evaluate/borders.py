@@ -5,8 +5,8 @@ from statistics import fmean
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder
 from nerfcore.evaluate.metrics import Picture, Valid, psnr, ssim
-from nerfcore.parallel.segments.fused_field import FusedField
-from nerfcore.parallel.segments.plan import Plan, Sights
+from nerfcore.segments.fused_field import FusedField
+from nerfcore.segments.plan import Plan, Sights
 from nerfcore.store.records import Record
 
 _FEWEST_PIXELS = 100  # for a view's border to be scored

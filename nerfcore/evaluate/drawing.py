@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from nerfcore.field.model import FieldModel
+from nerfcore.formats.field_file import is_fused, open_field
+from nerfcore.formats.ply import PlyFile, SplatArrays, is_antialiased
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.rays import RayCaster
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Color, Kernels
 from nerfcore.models import field_from, splats_from
-from nerfcore.parallel.segments.fused_field import FusedField
-from nerfcore.store.field_file import is_fused, open_field
-from nerfcore.store.ply import PlyFile, SplatArrays, is_antialiased
+from nerfcore.segments.fused_field import FusedField
 from nerfcore.store.records import Record
 
 LARGE_BYTES = 2 << 30

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nerfcore.capture.survey import Survey, survey_capture
+from nerfcore.capture.discovery.survey import Survey, survey_capture
 from nerfcore.config.budget import Coverage
 from nerfcore.config.editions import begin_study
 from nerfcore.config.folders import StudyFolder

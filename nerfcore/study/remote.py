@@ -3,7 +3,7 @@
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from nerfcore.capture.files import VIDEOS, suffix
+from nerfcore.capture.discovery.files import VIDEOS, suffix
 from nerfcore.config.scene import Scene
 from nerfcore.errors import InputError
 from nerfcore.store.atomic import atomic_path, remove

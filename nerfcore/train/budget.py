@@ -15,9 +15,9 @@ from nerfcore.config.budget import Coverage, auto_keys, budget, wanted_splats
 from nerfcore.config.fields import FieldRun
 from nerfcore.config.run import Run, SplatRun
 from nerfcore.errors import InputError
+from nerfcore.formats.ply import PlyFile
 from nerfcore.geometry.coverage import measure_coverage
 from nerfcore.models import load_field
-from nerfcore.store.ply import PlyFile
 from nerfcore.store.records import Record
 
 log = logging.getLogger(__name__)

@@ -16,6 +16,7 @@ from nerfcore.cache.sampler import ViewSampler
 from nerfcore.cache.transfer import views_on
 from nerfcore.config.run import SplatRun
 from nerfcore.errors import InputError
+from nerfcore.formats.ply import PlyFile, is_antialiased
 from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Kernels
@@ -29,7 +30,6 @@ from nerfcore.splat.culling import morton_order
 from nerfcore.splat.fit import SplatFit, with_halo
 from nerfcore.splat.initialize import at_degree, starting_cloud, starting_splats, warn_of_thinning
 from nerfcore.splat.model import Splats
-from nerfcore.store.ply import PlyFile, is_antialiased
 from nerfcore.store.records import Record
 from nerfcore.train.trainer import Trainer
 

@@ -21,8 +21,8 @@ from nerfcore.kernels.timing import Stopwatch
 from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import Place
 from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
-from nerfcore.parallel.segments.segment import SegmentCache
 from nerfcore.provenance import hardware, provenance
+from nerfcore.segments.segment import SegmentCache
 from nerfcore.store.atomic import remove, write_text
 from nerfcore.store.checkpoints import saved_budget
 from nerfcore.store.records import Record, digest, file_digest

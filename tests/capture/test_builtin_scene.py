@@ -6,15 +6,15 @@ import pytest
 from PIL import ExifTags, Image
 from scipy.ndimage import map_coordinates
 
-from nerfcore.capture.builtin import (
+from nerfcore.synthetic import (
     photograph,
     surface_points,
     true_cameras,
     write_moving_capture,
     write_photos,
 )
-from nerfcore.capture.builtin.arrays import chart_grid
-from nerfcore.capture.builtin.moving_scene import REACH, bodies
+from nerfcore.synthetic.arrays import chart_grid
+from nerfcore.synthetic.moving_scene import REACH, bodies
 
 
 def centre(camera):

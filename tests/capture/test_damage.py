@@ -9,15 +9,15 @@ from hypothesis import HealthCheck, given, settings
 from PIL import ExifTags, Image
 
 from nerfcore.capture.importers.stage import import_poses
-from nerfcore.capture.photos import inspect_photo
-from nerfcore.capture.video import extract_frames
+from nerfcore.capture.media.photos import inspect_photo
+from nerfcore.capture.media.video import extract_frames
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.config.sheet import read_sheet
 from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
-from nerfcore.store.point_cloud import read_point_cloud
+from nerfcore.formats.point_cloud import read_point_cloud
 
 from support.captures import colmap_capture, ingested, save, save_video, shots, true_model
 from support.damage import EDITS, damaged

@@ -11,13 +11,13 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture import mappers, mapping
 from nerfcore.capture.caching import build_cache
-from nerfcore.capture.colmap import posed_images, pycolmap, read_model
-from nerfcore.capture.features import extract_features, gather_features
 from nerfcore.capture.ingest import ingest
-from nerfcore.capture.matches import gather_matches, match_features, overlapping_pairs
-from nerfcore.capture.similarity import Similarity
+from nerfcore.capture.sfm import mappers, mapping
+from nerfcore.capture.sfm.colmap import posed_images, pycolmap, read_model
+from nerfcore.capture.sfm.features import extract_features, gather_features
+from nerfcore.capture.sfm.matches import gather_matches, match_features, overlapping_pairs
+from nerfcore.capture.sfm.similarity import Similarity
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings

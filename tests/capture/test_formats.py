@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.builtin import surface_points
-from nerfcore.capture.colmap import point_cloud, posed_images, read_model
+from nerfcore.capture.sfm.colmap import point_cloud, posed_images, read_model
 from nerfcore.errors import InputError
+from nerfcore.synthetic import surface_points
 
 from support.captures import (
     account,

@@ -3,9 +3,9 @@ import pytest
 from PIL import ExifTags, Image
 from scipy.spatial.transform import Rotation
 
-from nerfcore.capture.colmap import pycolmap
-from nerfcore.capture.geography import Placement, place
-from nerfcore.capture.photos import inspect_photo
+from nerfcore.capture.georeference.gps import Placement, place
+from nerfcore.capture.media.photos import inspect_photo
+from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.geometry.level import up_direction
 
 from support.captures import save

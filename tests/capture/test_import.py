@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.colmap import posed_images, pycolmap, read_model
+from nerfcore.capture.sfm.colmap import posed_images, pycolmap, read_model
 from nerfcore.errors import InputError
 
 from support.captures import (

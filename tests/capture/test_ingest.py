@@ -6,10 +6,10 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageCms
 
-from nerfcore.capture.colmap import pycolmap
-from nerfcore.capture.databases import new_database
-from nerfcore.capture.photos import Source, inspect_photo
-from nerfcore.capture.survey import survey_capture
+from nerfcore.capture.discovery.survey import survey_capture
+from nerfcore.capture.media.photos import Source, inspect_photo
+from nerfcore.capture.sfm.colmap import pycolmap
+from nerfcore.capture.sfm.databases import new_database
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 

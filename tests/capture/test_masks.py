@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.colmap import pycolmap
-from nerfcore.capture.features import extract_features
+from nerfcore.capture.sfm.colmap import pycolmap
+from nerfcore.capture.sfm.features import extract_features
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nerfcore.capture.pairs import candidate_pairs
+from nerfcore.capture.sfm.pairs import candidate_pairs
 
 from support.surveys import synthetic_survey
 

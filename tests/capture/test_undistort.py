@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nerfcore.capture.colmap import pycolmap
+from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.capture.undistort import Undistortion, reduced_size
 
 

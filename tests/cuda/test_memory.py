@@ -9,11 +9,11 @@ import torch
 
 from nerfcore.cli.app import configure_torch
 from nerfcore.errors import TrainingError
+from nerfcore.formats.ply import read_ply
 from nerfcore.kernels import backends
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.splat.fit import SplatFit
 from nerfcore.splat.strips import Strips
-from nerfcore.store.ply import read_ply
 
 from support.commands import run
 from support.devices import launcher, use

@@ -11,18 +11,18 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import nn
 
-from nerfcore.capture.colmap import pycolmap
+from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.config.folders import RunFolder
 from nerfcore.config.presets import parse_run
 from nerfcore.config.scene import Scene, SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.evaluate.metrics import psnr, ssim
 from nerfcore.evaluate.stage import _file_names, evaluate
+from nerfcore.formats.ply import read_ply, write_ply
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Target
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.splat.model import Splats
-from nerfcore.store.ply import read_ply, write_ply
 from nerfcore.store.weights import weight_files
 from nerfcore.train.stage import train
 

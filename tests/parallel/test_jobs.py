@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from nerfcore.config.folders import RunFolder
-from nerfcore.store.ply import read_ply
+from nerfcore.formats.ply import read_ply
 
 from support.commands import NERFCORE, run, the_error, wait_for
 from support.training import crashed, record, scored, small, trained

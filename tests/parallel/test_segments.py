@@ -14,9 +14,11 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder
 from nerfcore.config.presets import parse_run
 from nerfcore.errors import InputError
+from nerfcore.formats.field_file import open_field, write_fused_field
+from nerfcore.formats.ply import PlyFile
 from nerfcore.geometry.camera import Camera
 from nerfcore.models import load_field
-from nerfcore.parallel.segments.cells import (
+from nerfcore.segments.cells import (
     Cell,
     Cut,
     cut_cells,
@@ -24,14 +26,12 @@ from nerfcore.parallel.segments.cells import (
     front_to_back,
     trimmed,
 )
-from nerfcore.parallel.segments.fuse import fuse
-from nerfcore.parallel.segments.fused_field import FusedField
-from nerfcore.parallel.segments.partition import partition
-from nerfcore.parallel.segments.plan import Plan
-from nerfcore.parallel.segments.segment import SegmentCache
-from nerfcore.parallel.segments.sight import sight_of
-from nerfcore.store.field_file import open_field, write_fused_field
-from nerfcore.store.ply import PlyFile
+from nerfcore.segments.fuse import fuse
+from nerfcore.segments.fused_field import FusedField
+from nerfcore.segments.partition import partition
+from nerfcore.segments.plan import Plan
+from nerfcore.segments.segment import SegmentCache
+from nerfcore.segments.sight import sight_of
 
 from support.training import record, scored, segmented, trained
 

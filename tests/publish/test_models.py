@@ -16,13 +16,13 @@ from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 import nerfcore
-from nerfcore.capture.builtin import surface_points
 from nerfcore.evaluate import drawing
-from nerfcore.publish.export import export
-from nerfcore.publish.paths import automatic_path
-from nerfcore.store.ply import SplatArrays, write_ply
-from nerfcore.store.point_cloud import read_point_cloud
-from nerfcore.store.splat_formats import read_any_ply
+from nerfcore.formats.ply import SplatArrays, write_ply
+from nerfcore.formats.point_cloud import read_point_cloud
+from nerfcore.formats.splat_formats import read_any_ply
+from nerfcore.products.export import export
+from nerfcore.products.paths import automatic_path
+from nerfcore.synthetic import surface_points
 from nerfcore.volume import OccupancyGrid
 
 from support.captures import to_world

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from nerfcore.errors import InputError
+from nerfcore.formats.ply import SplatArrays, read_ply, write_ply
 from nerfcore.store.atomic import atomic_path, write_text
 from nerfcore.store.locks import sole_writer, try_lock
-from nerfcore.store.ply import SplatArrays, read_ply, write_ply
 from nerfcore.store.records import Format
 
 NOTE = Format("note", 2, "note")

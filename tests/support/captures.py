@@ -9,15 +9,15 @@ import av
 import numpy as np
 from PIL import ExifTags, Image
 
-from nerfcore.capture.builtin import photograph, surface_points, true_cameras
 from nerfcore.capture.caching import build_cache
-from nerfcore.capture.colmap import pycolmap
-from nerfcore.capture.features import extract_features
 from nerfcore.capture.importers.stage import import_poses
 from nerfcore.capture.ingest import Inventory, ingest
-from nerfcore.capture.matches import match_features
+from nerfcore.capture.sfm.colmap import pycolmap
+from nerfcore.capture.sfm.features import extract_features
+from nerfcore.capture.sfm.matches import match_features
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
+from nerfcore.synthetic import photograph, surface_points, true_cameras
 
 VIEWS, WIDTH, HEIGHT = 17, 64, 48
 

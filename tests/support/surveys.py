@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from nerfcore.capture.colmap import pycolmap
-from nerfcore.capture.databases import new_database
-from nerfcore.capture.photos import Photo
+from nerfcore.capture.media.photos import Photo
+from nerfcore.capture.sfm.colmap import pycolmap
+from nerfcore.capture.sfm.databases import new_database
 
 _COVERED, _PER_CELL = 3, 20
 

@@ -7,8 +7,8 @@ import pytest
 from nerfcore.config.folders import RunFolder
 from nerfcore.config.presets import parse_run
 from nerfcore.evaluate.stage import evaluate
-from nerfcore.parallel.segments.fuse import fuse
-from nerfcore.parallel.segments.partition import partition
+from nerfcore.segments.fuse import fuse
+from nerfcore.segments.partition import partition
 from nerfcore.train.stage import train
 
 _EVERY_MODEL = {"preset": "quick", "checkpoint_every": 45, "device": "cpu"}

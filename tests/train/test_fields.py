@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from nerfcore.capture.true_cache import cache_builtin
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.models import load_field
+from nerfcore.synthetic.true_cache import cache_builtin
 
 from support.training import crashed, record, scored, trained
 

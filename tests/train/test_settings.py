@@ -10,10 +10,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
+from nerfcore.formats.ply import read_ply
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.splat.fit import SplatFit
 from nerfcore.splat.model import Splats
-from nerfcore.store.ply import read_ply
 from nerfcore.train.monitors import GpuLoad
 
 from support.drawing import rendered

@@ -5,8 +5,8 @@ import torch
 
 from nerfcore.config.folders import RunFolder
 from nerfcore.errors import TrainingError
+from nerfcore.formats.ply import read_ply
 from nerfcore.splat.fit import SplatFit
-from nerfcore.store.ply import read_ply
 
 from support.captures import colmap_capture, imported
 from support.training import crashed, record, scored, trained

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.builtin import true_cameras
 from nerfcore.config.folders import StudyFolder
+from nerfcore.synthetic import true_cameras
 
 from support.captures import account, distances_after_alignment, oriented, save
 from support.commands import NERFCORE, SNAKEMAKE, real_capture, run

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nerfcore.capture.colmap import pycolmap
+from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 

@@ -5,10 +5,10 @@ import posixpath
 from collections import Counter
 from pathlib import Path
 
-from nerfcore.capture.colmap import posed_images, pycolmap, read_model
 from nerfcore.capture.importers.names import PhotoNames
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.posed import PosedScene
+from nerfcore.capture.sfm.colmap import posed_images, pycolmap, read_model
 from nerfcore.errors import InputError
 
 log = logging.getLogger(__name__)

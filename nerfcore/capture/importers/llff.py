@@ -5,7 +5,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from nerfcore.capture.files import PICTURES, suffix
+from nerfcore.capture.discovery.files import PICTURES, suffix
 from nerfcore.capture.importers.building import ModelBuilder
 from nerfcore.capture.importers.names import is_faulty
 from nerfcore.capture.ingest import Inventory

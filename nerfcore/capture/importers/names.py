@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from nerfcore.capture.files import PICTURES, suffix
+from nerfcore.capture.discovery.files import PICTURES, suffix
 from nerfcore.capture.ingest import Inventory
 from nerfcore.errors import InputError
 

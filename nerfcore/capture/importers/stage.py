@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from nerfcore.capture.colmap import posed_images, pycolmap
 from nerfcore.capture.importers.colmap import read_colmap
 from nerfcore.capture.importers.llff import read_llff
 from nerfcore.capture.importers.transforms import read_transforms
 from nerfcore.capture.ingest import FEWEST_PHOTOS, Inventory, summarise
-from nerfcore.capture.photos import Photo, Source, same_shape
-from nerfcore.capture.points import triangulate
+from nerfcore.capture.media.photos import Photo, Source, same_shape
 from nerfcore.capture.posed import PosedScene, save_posed_scene
+from nerfcore.capture.sfm.colmap import posed_images, pycolmap
+from nerfcore.capture.sfm.points import triangulate
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 

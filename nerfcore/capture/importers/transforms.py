@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from nerfcore.capture.colmap import pycolmap
 from nerfcore.capture.importers.building import Lens, ModelBuilder
 from nerfcore.capture.importers.names import PhotoNames, plain_path
 from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.photos import Photo
+from nerfcore.capture.media.photos import Photo
 from nerfcore.capture.posed import PosedScene
+from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.config.text import read_text
 from nerfcore.errors import InputError
-from nerfcore.store.point_cloud import read_point_cloud
+from nerfcore.formats.point_cloud import read_point_cloud
 from nerfcore.store.records import Record
 
 _Row = tuple[float, float, float, float]

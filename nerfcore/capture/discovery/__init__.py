@@ -1,0 +1,1 @@
+"""What a capture holds, judged by the names of its files."""

@@ -1,0 +1,1 @@
+"""Placing a scene on the Earth."""

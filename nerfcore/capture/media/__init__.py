@@ -1,0 +1,1 @@
+"""Photos and videos: their pixels and their tags."""

@@ -1,0 +1,106 @@
+"""The features stage: SIFT features of the upright photos, in a COLMAP database."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from PIL import Image
+
+from nerfcore.capture.ingest import Inventory
+from nerfcore.capture.media.decoding import on_black
+from nerfcore.capture.media.photos import Photo, Source
+from nerfcore.capture.sfm.colmap import device, internal_name, pycolmap, uses_gpu
+from nerfcore.capture.sfm.databases import (
+    FEATURES,
+    copy_rows,
+    delete_features,
+    new_database,
+    publish_database,
+    scratch_folder,
+)
+from nerfcore.capture.undistort import reduced_size
+from nerfcore.config.folders import SceneFolder
+from nerfcore.config.parts import Part
+from nerfcore.config.scene import SceneSettings
+
+log = logging.getLogger(__name__)
+
+_STAGED_PER_THREAD = 8
+_USUAL_CONTRAST, _FAINT_CONTRAST = 0.02 / 3, 0.002
+_PIXELS_PER_FEATURE = 200  # at most, in a photo with texture
+
+
+def extract_features(
+    capture: Path,
+    scene: SceneFolder,
+    settings: SceneSettings,
+    threads: int,
+    part: Part | None = None,
+) -> None:
+    photos, source = Inventory.read(scene).photos, Source(capture, scene.frames)
+    own: Sequence[int] = part.of(range(len(photos))) if part else range(len(photos))
+    options = pycolmap.FeatureExtractionOptions(
+        max_image_size=settings.feature_size, num_threads=threads, use_gpu=uses_gpu()
+    )
+    options.sift.max_num_features = settings.max_features
+    has_masks = any(photo.mask or photo.alpha_ignores for photo in photos)
+
+    with scratch_folder() as scratch, ThreadPoolExecutor(threads) as pool:
+        database, staged = new_database(scratch, photos), scratch / "photos"
+        staged.mkdir()
+        reader = pycolmap.ImageReaderOptions(**{"mask_path": staged} if has_masks else {})
+
+        def stage(index: int) -> None:
+            """COLMAP gets our decoding of the photo, not its own, which would ignore rotation."""
+            shot, name = source.load(photos[index], upright=True), internal_name(index)
+            on_black(shot.image).convert("L").save(staged / name)
+            if has_masks:
+                keep = shot.keep or Image.new("L", shot.image.size, 255)
+                keep.save(staged / f"{name}.png", compress_level=1)
+
+        def extract(indices: Sequence[int], contrast: float) -> None:
+            options.sift.peak_threshold = contrast
+            pycolmap.extract_features(
+                database,
+                staged,
+                list(map(internal_name, indices)),
+                reader_options=reader,
+                extraction_options=options,
+                device=device(),
+            )
+
+        for first in range(0, len(own), _STAGED_PER_THREAD * threads):
+            batch = own[first : first + _STAGED_PER_THREAD * threads]
+            list(pool.map(stage, batch))
+            extract(batch, _USUAL_CONTRAST)
+            if dull := _forget_dull(database, photos, batch, settings):
+                extract(dull, _FAINT_CONTRAST)
+            for path in staged.iterdir():
+                path.unlink()
+
+        with pycolmap.Database.open(database) as opened:
+            log.info("%d features in %d photos", opened.num_keypoints(), len(own))
+        publish_database(database, scene.part("features", str(part)) if part else scene.features)
+
+
+def _forget_dull(
+    database: Path, photos: list[Photo], batch: Sequence[int], settings: SceneSettings
+) -> list[int]:
+    """Fields, water and walls have features too, but fainter ones."""
+    dull = []
+    with pycolmap.Database.open(database) as opened:
+        for index in batch:
+            width, height = reduced_size(photos[index].size(upright=True), settings.feature_size)
+            expected = min(0.6 * settings.max_features, width * height / _PIXELS_PER_FEATURE)
+            dull += [index] * (opened.num_keypoints_for_image(index + 1) < expected)
+    delete_features(database, dull)
+    return dull
+
+
+def gather_features(scene: SceneFolder, parts: int) -> None:
+    with scratch_folder() as scratch:
+        database = new_database(scratch, Inventory.read(scene).photos)
+        for part in Part.all(parts):
+            copy_rows(scene.part("features", str(part)), database, FEATURES, "features")
+        publish_database(database, scene.features)

@@ -1,0 +1,113 @@
+"""A model's points: their colours, and finding some for poses that brought none."""
+
+import copy
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from nerfcore.cache.prefetch import prefetch
+from nerfcore.capture.media.decoding import on_black
+from nerfcore.capture.media.photos import Photo, Source
+from nerfcore.capture.sfm.colmap import (
+    SEED,
+    internal_name,
+    photo_index,
+    point_cloud,
+    posed_images,
+    pycolmap,
+)
+from nerfcore.capture.sfm.databases import copy_rows, describe_photos, scratch_folder
+from nerfcore.capture.sfm.matches import overlapping_pairs
+from nerfcore.errors import InputError
+from nerfcore.store.records import Record
+
+log = logging.getLogger(__name__)
+
+# Of the features that match across photos, right poses explain most, and wrong ones next to none.
+_LEAST_EXPLAINED, _ENOUGH_TO_JUDGE = 0.1, 2000
+
+
+def color_points(
+    model: pycolmap.Reconstruction, source: Source, photos: list[Photo], threads: int
+) -> None:
+    """For a model whose images have their internal names."""
+    ids = np.array(sorted(model.point3D_ids()))
+    sums, counts = np.zeros((len(ids), 3)), np.zeros((len(ids), 1))
+    images = posed_images(model)
+    own = [photos[photo_index(image.name)] for image in images]
+    shots = prefetch(lambda photo: source.load(photo, upright=True), own, threads, threads)
+    for image, shot in zip(images, shots, strict=True):
+        pixels, seen = np.asarray(on_black(shot.image)), image.get_observation_points2D()
+        places = np.array([point.xy for point in seen]).reshape(-1, 2)
+        x, y = places.astype(int).clip(0, np.subtract(shot.image.size, 1)).T
+        rows = np.searchsorted(ids, [point.point3D_id for point in seen])
+        np.add.at(sums, rows, pixels[y, x])
+        np.add.at(counts, rows, 1)
+    for point_id, color in zip(ids, np.rint(sums / counts.clip(min=1)), strict=True):
+        model.point3D(point_id).color = color.astype(np.uint8)
+
+
+def triangulate(
+    model: pycolmap.Reconstruction,
+    upright: set[str],
+    matches: Path,
+    source: Source,
+    photos: list[Photo],
+    threads: int,
+) -> Record:
+    """Add points to the model, and leave its poses as they are. This also checks those."""
+    images = {image.name: image for image in posed_images(model)}
+    posed, cameras = pycolmap.Reconstruction(), {}
+    for index, photo in enumerate(photos):
+        # Features are those of the upright photo.
+        if photo.name in images and (photo.orientation == 1 or photo.name in upright):
+            cameras[index] = camera = copy.copy(images[photo.name].camera)
+            camera.camera_id = index + 1
+            camera.rescale(*photo.size(upright=True))
+            posed.add_camera_with_trivial_rig(camera)
+            image = pycolmap.Image(
+                name=internal_name(index), camera_id=index + 1, image_id=index + 1
+            )
+            posed.add_image_with_trivial_frame(image, images[photo.name].cam_from_world())
+    with scratch_folder() as scratch:
+        database = describe_photos(scratch / "database.db", cameras)
+        copy_rows(matches, database, ["keypoints"], "matches", cameras)
+        copy_rows(matches, database, ["two_view_geometries"], "matches")
+        matched = _matched_features(database, set(cameras))
+        if matched:
+            options = pycolmap.IncrementalPipelineOptions(
+                num_threads=threads, random_seed=SEED, extract_colors=False
+            )
+            options.ba_global_max_refinements = 1
+            posed = pycolmap.triangulate_points(posed, database, scratch, scratch, options=options)
+    explained = posed.compute_num_observations() / max(matched, 1)
+    if matched > _ENOUGH_TO_JUDGE and explained < _LEAST_EXPLAINED:
+        raise InputError(
+            source.capture,
+            f"its poses do not fit its photos: they explain {explained:.0%} of the matches",
+            "Check their axes, their order and their focal length, or set `poses: estimate`",
+        )
+    if posed.num_points3D():
+        color_points(posed, source, photos, threads)
+    for position, color in zip(*point_cloud(posed), strict=True):
+        model.add_point3D(position, pycolmap.Track(), color)
+    error = posed.compute_mean_reprojection_error()
+    log.info("triangulated %d points, with an error of %.2f px", posed.num_points3D(), error)
+    return {"reprojection_error": error, "features_explained": explained}
+
+
+def _matched_features(database: Path, photos: set[int]) -> int:
+    """Drops the pairs that have another photo in them."""
+    pairs = overlapping_pairs(database)
+    features: dict[int, set[int]] = {index: set() for index in photos}
+    with pycolmap.Database.open(database) as opened, pycolmap.DatabaseTransaction(opened):
+        for pair in pairs:
+            ids = pair[0] + 1, pair[1] + 1
+            if not photos.issuperset(pair):
+                opened.delete_two_view_geometry(*ids)
+                continue
+            inliers = opened.read_two_view_geometry(*ids).inlier_matches
+            for index, own in zip(pair, inliers.T, strict=True):
+                features[index].update(own.tolist())
+    return sum(map(len, features.values()))

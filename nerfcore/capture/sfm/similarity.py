@@ -1,0 +1,63 @@
+"""Which photos look alike, by VLAD over their own SIFT features: no vocabulary is downloaded."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nerfcore.capture.sfm.databases import read_descriptors
+
+Floats = NDArray[np.float32]
+
+_WORDS = 64
+_SAMPLED_PHOTOS, _SAMPLED_FEATURES = 200, 200  # of each of those
+_ROUNDS = 10
+_ROWS_AT_ONCE = 512
+
+
+class Similarity:
+    def __init__(self, features: Path, count: int) -> None:
+        sampled = read_descriptors(features, range(0, count, count // _SAMPLED_PHOTOS + 1))
+        words = _vocabulary([found[:: len(found) // _SAMPLED_FEATURES + 1] for found in sampled])
+        self._vectors = np.empty((count, words.size), np.float32)
+        for index, found in enumerate(read_descriptors(features, range(count))):
+            self._vectors[index] = _vlad(found.astype(np.float32), words)
+        self._vectors -= self._vectors.mean(axis=0)
+        self._vectors /= (
+            np.sqrt(np.einsum("ij,ij->i", self._vectors, self._vectors))[:, None] + 1e-9
+        )
+
+    def nearest(self, photos: Sequence[int], wanted: int) -> NDArray[np.intp]:
+        """(photos, up to `wanted`): the others that are most like each, best first."""
+        wanted, rows = min(wanted, len(self._vectors) - 1), []
+        for first in range(0, len(photos), _ROWS_AT_ONCE):
+            block = np.array(photos[first : first + _ROWS_AT_ONCE])
+            scores = self._vectors[block] @ self._vectors.T
+            scores[np.arange(len(block)), block] = -np.inf
+            rows.append(np.argsort(-scores, axis=1, kind="stable")[:, :wanted].copy())
+        return np.concatenate(rows)
+
+
+def _vocabulary(samples: list[NDArray[np.uint8]]) -> Floats:
+    """k-means. The zeros keep it defined for photos that have no features."""
+    points = np.concatenate([*samples, np.zeros((1, 128), np.uint8)]).astype(np.float32)
+    words: Floats = points[np.random.default_rng(0).integers(len(points), size=_WORDS)]
+    for _ in range(_ROUNDS):
+        sums, counts = _residuals(points, words)
+        words += sums / np.maximum(counts, 1)
+    return words
+
+
+def _residuals(points: Floats, words: Floats) -> tuple[Floats, Floats]:
+    """For each word, the sum of the offsets of the points nearest to it, and their number."""
+    nearest = (points @ words.T - np.square(words).sum(axis=1) / 2).argmax(axis=1)
+    members = (nearest == np.arange(len(words))[:, None]).astype(np.float32)
+    counts = members.sum(axis=1, keepdims=True)
+    return members @ points - counts * words, counts
+
+
+def _vlad(points: Floats, words: Floats) -> Floats:
+    sums = _residuals(points, words)[0]
+    # Word by word, so that one repeated texture does not drown the rest.
+    return np.ravel(sums / (np.linalg.norm(sums, axis=1, keepdims=True) + 1e-9))

@@ -1,0 +1,98 @@
+"""A model in other tools' formats."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nerfcore.errors import InputError
+from nerfcore.formats.ply import write_ply
+from nerfcore.formats.point_cloud import write_point_cloud
+from nerfcore.formats.splat_formats import write_splat, write_spz
+from nerfcore.geometry.camera import Float64
+from nerfcore.geometry.level import levelling
+from nerfcore.kernels import layout
+from nerfcore.products.model import Model
+from nerfcore.products.paths import automatic_path
+from nerfcore.products.turning import HALF_TURN, turned
+from nerfcore.store.records import Format
+
+log = logging.getLogger(__name__)
+
+EXPORT = Format("export", 1, "export")
+
+# From a level frame with z up.
+_AXES = {
+    "z-up": np.eye(3),
+    "y-up": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]),
+    "y-down": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
+}
+_WRITERS = {
+    ".ply": write_ply,
+    ".splat": write_splat,
+    ".spz": lambda path, splats, smooth: write_spz(path, turned(splats, HALF_TURN), smooth),
+}
+_FAINTEST_LOGIT = -2  # of a splat that counts as a point
+_VIEWS, _VIEW_SIZE = 24, 240  # from which a field's points are taken
+
+
+def export(model: Model, out: Path, axes: str, points: bool) -> None:
+    kind, matrix = out.suffix.lower(), _matrix(model, axes)
+    if kind not in ([".ply"] if points else _WRITERS):
+        raise InputError(
+            out, "is of no known format", "End it in .ply, or for splats .splat or .spz"
+        )
+    if out.resolve() == model.path.resolve():
+        raise InputError(out, "is the model itself", "Name another file")
+    if points:
+        positions, colors = _points(model)
+        write_point_cloud(out, positions @ matrix[:3, :3].T + matrix[:3, 3], colors)
+    elif not model.splats:
+        raise InputError(model.path, "is a field, and has no splats", "Export it with --points")
+    elif matrix[:3, 3].any():
+        raise InputError(
+            "--axes world",
+            "splat files are too coarse for coordinates so large",
+            "Add --points, or leave it out",
+        )
+    else:
+        _WRITERS[kind](out, turned(model.splats, matrix[:3, :3]), model.antialiased)
+    record = {"from_model": matrix.tolist(), "up": (matrix[:3, :3] @ model.up).tolist()}
+    frame = {
+        key: model.frame[key]
+        for key in ("reference", "from_sparse", "origin")
+        if key in model.frame
+    }
+    EXPORT.write(out.with_name(f"{out.name}.json"), record | {"frame": frame})
+    log.info("wrote %s (%.1f MB)", out, out.stat().st_size / 1e6)
+
+
+def _matrix(model: Model, axes: str) -> Float64:
+    matrix = np.eye(4)
+    if axes == "world":
+        return np.array(model.frame.get("from_sparse", matrix))
+    if axes in _AXES:
+        matrix[:3, :3] = _AXES[axes] @ levelling(model.up)
+    elif axes != "model":
+        raise InputError(f"--axes {axes}", "is unknown", f"Use model, world, {', '.join(_AXES)}")
+    return matrix
+
+
+def _points(model: Model) -> tuple[Float64, NDArray[np.uint8]]:
+    if splats := model.splats:
+        solid = splats.opacity_logits > _FAINTEST_LOGIT
+        colors = (0.5 + layout.SH_CONSTANT * splats.harmonics[solid, 0]).clip(0, 1)
+        return splats.means[solid].astype(np.float64), np.rint(255 * colors).astype(np.uint8)
+    cameras, found = list(model.cameras.values()) or automatic_path(model, _VIEWS), []
+    for whole in cameras[:: -(-len(cameras) // _VIEWS)]:
+        camera = whole.resized(min(_VIEW_SIZE, max(whole.width, whole.height)))
+        picture = model.render(camera, depth=True)
+        assert picture.depth is not None
+        assert picture.opacity is not None
+        # At an edge, a mean depth lies in the air between two surfaces.
+        steps = np.hypot(*np.gradient(picture.depth))
+        solid = (picture.opacity > 0.9) & (steps < 8 * picture.depth / camera.fx)
+        local = camera.pixel_rays()[solid] * picture.depth[solid, None]
+        found.append((local @ camera.rotation + camera.center, picture.pixels[solid]))
+    return np.concatenate([p for p, _ in found]), np.concatenate([c for _, c in found])

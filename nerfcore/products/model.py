@@ -1,0 +1,151 @@
+"""A finished model, with what is known of its scene."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from nerfcore.cache.reader import Cache
+from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.errors import InputError
+from nerfcore.evaluate.drawing import Drawing, SplatDrawing, open_drawing
+from nerfcore.formats.ply import SplatArrays, is_antialiased
+from nerfcore.formats.splat_formats import is_antialiased_spz, read_any_ply, read_splat, read_spz
+from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.geometry.level import up_direction
+from nerfcore.kernels.backends import load_kernels
+from nerfcore.kernels.interface import Color
+from nerfcore.products.turning import HALF_TURN, turned
+from nerfcore.store.records import Record
+from nerfcore.store.results import FRAME, TRAINING
+
+_READERS = {
+    ".ply": read_any_ply,
+    ".splat": read_splat,
+    ".spz": lambda path: turned(read_spz(path), HALF_TURN),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """What `Model.render` returns. Arrays are (height, width), and `color` (height, width, 3)."""
+
+    color: NDArray[np.float32]  # sRGB, from 0 to 1
+    depth: NDArray[np.float32] | None = None  # along the camera's axis; 0 where nothing is
+    opacity: NDArray[np.float32] | None = None
+
+    @property
+    def pixels(self) -> NDArray[np.uint8]:
+        return np.rint(255 * self.color).astype(np.uint8)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Image.fromarray(self.pixels).save(path)
+
+
+class Model:
+    """Public: `cameras`, `held_out`, `up` and `render`. Get one from `nerfcore.load`."""
+
+    def __init__(self, path: Path, device: str, scene: Path | None, threads: int) -> None:
+        if path.is_dir():
+            path = (
+                RunFolder(path).field if RunFolder(path).field.exists() else RunFolder(path).splats
+            )
+        if not path.is_file() or path.suffix.lower() not in (*_READERS, ".safetensors"):
+            cause = "is no model" if path.exists() else "no such file"
+            raise InputError(
+                path, cause, "Name a run's folder, or a .ply, .splat, .spz or .safetensors"
+            )
+        self.path, self.folder = path, RunFolder(path.absolute().parent)
+        is_ours = (
+            path.absolute() in (self.folder.splats, self.folder.field)
+            and self.folder.training.is_file()
+        )
+        self.training: Record = TRAINING.read(self.folder.training) if is_ours else {}
+        self.scene = SceneFolder(scene) if scene else self._own_scene()
+        self.cache = Cache(self.scene) if self.scene else None
+        self._device, self._threads = device, threads
+
+    def _own_scene(self) -> SceneFolder | None:
+        run = self.folder.root.resolve()
+        scene = SceneFolder(run.parent.parent.parent / "scenes" / run.parent.name)
+        return scene if self.training and scene.manifest.is_file() else None
+
+    @cached_property
+    def splats(self) -> SplatArrays | None:
+        read = _READERS.get(self.path.suffix.lower())
+        return read(self.path) if read else None
+
+    @cached_property
+    def antialiased(self) -> bool:
+        says = {".ply": is_antialiased, ".spz": is_antialiased_spz}.get(self.path.suffix.lower())
+        return bool(says and says(self.path))
+
+    @cached_property
+    def drawing(self) -> Drawing:
+        kernels = load_kernels(self._device, self._threads)
+        if not self.training and self.splats:
+            return SplatDrawing(self.splats, kernels, self.antialiased)
+        return open_drawing(self.path, kernels, self.training)
+
+    @cached_property
+    def cameras(self) -> dict[str, Camera]:
+        """The scene's, by the names of their photos. Empty for a file from elsewhere."""
+        return dict(zip(self.cache.names, self.cache.cameras, strict=True)) if self.cache else {}
+
+    @cached_property
+    def held_out(self) -> list[str]:
+        """The names of the photos that it was not trained on."""
+        return [self.cache.names[view] for view in self.cache.held_out] if self.cache else []
+
+    @cached_property
+    def frame(self) -> Record:
+        with suppress(InputError):
+            return FRAME.read(self.scene.frame) if self.scene else {}
+        return {}
+
+    @cached_property
+    def up(self) -> Float64:
+        """Without a scene it is -y, as is usual in such files."""
+        if "up" in self.frame or not self.cameras:
+            return np.array(self.frame.get("up", (0, -1, 0)), np.float64)
+        return up_direction(np.array([camera.rotation for camera in self.cameras.values()]))
+
+    @cached_property
+    def focus(self) -> tuple[Float64, float]:
+        """What there is to look at, and from how far."""
+        if self.cache:
+            return self.cache.bounds.center, self.cache.bounds.depth
+        if not self.splats:
+            raise InputError(self.path, "its scene is not beside it", "Name that with --scene")
+        center = np.median(self.splats.means, axis=0).astype(np.float64)
+        return center, 2.5 * float(
+            np.median(np.linalg.norm(self.splats.means - center, axis=1))
+        ) or 1
+
+    def render(
+        self, camera: Camera, background: Color | None = None, depth: bool = False
+    ) -> Picture:
+        """On the background that the scene is scored on, unless another is given."""
+        shade = float(bool(self.cache and self.cache.has_alpha))
+        color = self.drawing.color(camera, background or (shade, shade, shade)).clamp(0, 1)
+        return Picture(
+            *(t.cpu().numpy() for t in (color, *(self.drawing.geometry(camera) if depth else ())))
+        )
+
+
+def load(
+    path: str | os.PathLike[str], device: str = "auto", scene: str | os.PathLike[str] | None = None
+) -> Model:
+    """Open a run's folder, or a .ply, .splat, .spz or .safetensors file.
+
+    `scene` is the folder of its scene, for a model that has left its study.
+    """
+    model = Model(Path(path), device, Path(scene) if scene else None, torch.get_num_threads())
+    _ = model.drawing  # so that a bad file or device shows now
+    return model

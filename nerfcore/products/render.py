@@ -1,0 +1,99 @@
+"""Rendering along a path, to pictures or a film."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+from matplotlib import colormaps
+from numpy.typing import NDArray
+from PIL import Image
+
+from nerfcore.errors import InputError
+from nerfcore.geometry.camera import Camera
+from nerfcore.products.model import Model, Picture
+from nerfcore.products.paths import automatic_path
+from nerfcore.store.atomic import atomic_path
+from nerfcore.store.results import METRICS
+
+log = logging.getLogger(__name__)
+
+Pixels = NDArray[np.uint8]
+
+_MARK = ".nerfcore-render"
+_PREVIEW_SECONDS, _PREVIEW_SIZES = 6, (96, 720)
+
+
+def render_path(model: Model, cameras: list[Camera], out: Path, depth: bool, fps: int) -> None:
+    if out.suffix.lower() == ".mp4":
+        _render_film(model, cameras, out, depth, fps)
+        return
+    if out.suffix or out.is_file() or (any(out.glob("*")) and not (out / _MARK).exists()):
+        raise InputError(out, "is neither an .mp4 nor a new folder", "Name one of those")
+    with atomic_path(out) as folder:
+        for part in ("color", *["depth"] * depth):
+            (folder / part).mkdir(parents=True)
+        (folder / _MARK).touch()
+        for number, camera in enumerate(cameras):
+            picture = model.render(camera, depth=depth)
+            picture.save(folder / f"color/{number:05d}.png")
+            if picture.depth is not None:
+                np.save(folder / f"depth/{number:05d}.npy", picture.depth)
+                Image.fromarray(shaded_depth(picture, model)).save(
+                    folder / f"depth/{number:05d}.png"
+                )
+
+
+def write_fly_through(model: Model) -> None:
+    """As large and smooth as a thirtieth of the training's time pays for."""
+    camera = automatic_path(model, 1)[0]
+    size, rate = max(camera.width, camera.height), METRICS.read(model.folder.metrics)["render_fps"]
+    affordable = rate * np.clip(model.training.get("seconds", 0) / 30, 0.5, 60)  # whole frames
+    fps = int(np.clip(affordable / _PREVIEW_SECONDS, 6, 24))
+    scale = min(1, (affordable / (fps * _PREVIEW_SECONDS)) ** 0.5)
+    size = min(size, int(np.clip(scale * size, *_PREVIEW_SIZES)))
+    cameras = [camera.resized(size) for camera in automatic_path(model, fps * _PREVIEW_SECONDS)]
+    _render_film(model, cameras, model.folder.fly_through, False, fps)
+
+
+def shaded_depth(picture: Picture, model: Model) -> Pixels:
+    """Near is warm. The scale is the scene's, so it stays still along a path."""
+    assert picture.depth is not None
+    assert picture.opacity is not None
+    shade = 0.5 - np.log(np.maximum(picture.depth, 1e-12) / model.focus[1]) / np.log(6)
+    colors = colormaps["turbo"](shade.clip(0, 1))[..., :3] * picture.opacity[..., None].clip(0, 1)
+    return np.asarray(255 * colors, np.uint8)
+
+
+def _render_film(model: Model, cameras: list[Camera], out: Path, depth: bool, fps: int) -> None:
+    with ExitStack() as stack:
+        size = cameras[0].width, cameras[0].height
+        films = [out, *[out.with_stem(f"{out.stem}-depth")] * depth]
+        colors, *depths = (stack.enter_context(_film(path, size, fps)) for path in films)
+        for camera in cameras:
+            picture = model.render(camera, depth=depth)
+            colors(picture.pixels)
+            for add in depths:
+                add(shaded_depth(picture, model))
+
+
+@contextmanager
+def _film(path: Path, size: tuple[int, int], fps: int) -> Iterator[Callable[[Pixels], None]]:
+    """H.264, which wants even sides."""
+    with (
+        atomic_path(path) as partial,
+        av.open(f"file:{partial}", "w", format="mp4", options={"movflags": "faststart"}) as file,
+    ):
+        stream = file.add_stream("h264", fps, {"crf": "20", "preset": "veryfast"})
+        stream.width, stream.height = (side + side % 2 for side in size)
+        stream.pix_fmt = "yuv420p"
+        stream.codec_context.colorspace = 6  # BT.601, which the conversion from RGB uses
+
+        def add(pixels: Pixels) -> None:
+            even = np.pad(pixels, [(0, side % 2) for side in pixels.shape[:2]] + [(0, 0)], "edge")
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
+
+        yield add
+        file.mux(stream.encode())

@@ -1,0 +1,295 @@
+"""Snakemake's SLURM executor, taught what nerfcore's jobs need and how they end."""
+
+import asyncio
+import shlex
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import snakemake_executor_plugin_slurm as plugin
+from snakemake.exceptions import WorkflowError
+from snakemake.utils import available_cpu_count
+
+from nerfcore.config.folders import StudyFolder
+from nerfcore.config.site import Site
+from nerfcore.errors import ClusterError, InputError
+from nerfcore.slurm import slurm
+from nerfcore.slurm.batch import Batch, Stage
+from nerfcore.slurm.request import Request, fit_request
+from nerfcore.slurm.tickets import Ticket, job_name
+from nerfcore.store.atomic import explained_write_errors
+from nerfcore.study.failures import Failure, forget_failure
+from nerfcore.study.launch import NERFCORE
+from nerfcore.study.logs import keep_earlier_attempt
+
+Job = Any  # Snakemake's: one rule's, or a group of them
+
+_LONGEST_SLEEP = 60  # seconds: well inside the 300 for which SLURM remembers a job
+_SECONDS_BETWEEN_ROLL_CALLS = 300
+
+
+class _Resources(dict[str, Any]):
+    def __getattr__(self, key: str) -> Any:
+        if key not in self:
+            raise AttributeError(key)
+        return self[key]
+
+
+@dataclass
+class _Submission:
+    """A job as the plugin is to see it."""
+
+    job: Job
+    batch: Batch
+    resources: _Resources
+    wildcards: list[str]  # they name SLURM's log, where a % would be a pattern
+    submitted: float
+
+    def __getattr__(self, key: str) -> Any:
+        return getattr(self.job, key)
+
+
+class Executor(plugin.Executor):  # type: ignore[misc]
+    def __init__(
+        self, workflow: Any, logger: Any, study: StudyFolder, site: Site, where: str
+    ) -> None:
+        self._study, self._site, self._where = study, site, where
+        self._cluster = slurm.nodes()
+        self._adopted: dict[Job, Ticket] = {}
+        self._started: set[Job] = set()
+        self._settled: set[str] = set()
+        self._last_roll_call = time.monotonic()
+        self.unrecorded: list[Failure] = []  # for want of room
+        workflow.executor_settings.pass_command_as_script = True  # --wrap would expand a $
+        if workflow.resource_settings.cores == available_cpu_count():
+            workflow.global_resources["_cores"] = None  # `cores: all` was meant for a laptop
+        super().__init__(workflow, logger)
+        self.run_uuid = job_name(study)
+
+    def prepare(self, active: set[str]) -> set[str]:
+        """Check what will be asked for. Returns the `active` jobs whose work is still wanted."""
+        for job in self.dag.needrun_jobs():
+            if not job.is_local and job.log:
+                self._request(job, dict(job.resources.items()))
+        with explained_write_errors(self._study.ended_jobs):
+            self._study.ended_jobs.mkdir(parents=True, exist_ok=True)
+            for mark in self._study.ended_jobs.iterdir():
+                mark.unlink()
+        for job in self.dag.ready_jobs:
+            if (ticket := self._still_wanted(job)) and ticket.job_id in active:
+                self._adopted[job] = ticket
+        return {ticket.job_id for ticket in self._adopted.values()} | (active & self._bystanders())
+
+    def _bystanders(self) -> set[str]:
+        """The jobs that a Snakemake with named targets has nothing to do with."""
+        if not self.workflow.dag_settings.targets:
+            return set()
+        due = {str(output) for job in self.dag.needrun_jobs() for output in job.output}
+        tickets = Ticket.all(self._study)
+        return {t.job_id for t in tickets if t.writes and due.isdisjoint([*t.reads, *t.writes])}
+
+    @property
+    def adopted_logs(self) -> set[Path]:
+        return {_log(part) for job in self._adopted for part in _parts(job)}
+
+    def _still_wanted(self, job: Job) -> Ticket | None:
+        parts = _parts(job)
+        if job.is_local or not parts[0].log or not (first := Ticket.read(_log(parts[0]))):
+            return None
+        for part in parts:
+            ticket = Ticket.read(_log(part))
+            if not ticket or (ticket.job_id, ticket.command) != (first.job_id, part.shellcmd):
+                return None
+            given = (Path(name) for name in part.input if str(name) not in first.writes)
+            if any(not p.exists() or p.stat().st_mtime > ticket.submitted for p in given):
+                return None
+            if self.dag.reason(part).forced:
+                return None
+        return first
+
+    def run_job_pre(self, job: Job) -> None:
+        super().run_job_pre(job)
+        if job in self._adopted or job in self._started:
+            return
+        self._started.add(job)  # a retry keeps what a group has finished
+        for part in _parts(job):
+            keep_earlier_attempt(_log(part))
+            self.workflow.async_run(part.remove_existing_output())
+
+    def run_job(self, job: Job) -> None:
+        if ticket := self._adopted.pop(job, None):
+            self._started.add(job)
+            self.logger.info(f"Job {job.jobid} is already with SLURM, as {ticket.job_id}.")
+            logs = {"slurm_logfile": Path(ticket.slurm_log)}
+            self._report_job_submission_threadsafe(
+                plugin.SubmittedJobInfo(job, ticket.job_id, logs)
+            )
+            return
+        try:
+            super().run_job(self._submission(job))
+        except Exception as error:  # in the plugin's thread, nobody would hear of it
+            failed = plugin.SubmittedJobInfo(job, aux={"failure": Failure.of(error)})
+            self._report_job_error_threadsafe(failed, str(error))
+
+    def _submission(self, job: Job) -> _Submission:
+        wanted, stages, now = dict(job.resources.items()), [], time.time()
+        for part in _parts(job):
+            log, stage = _log(part), self._stage(part)
+            stages.append(stage)
+            if stage.is_done:
+                continue
+            ticket = Ticket.read(log)
+            if ticket and (ticket.command, ticket.asked) == (part.shellcmd, _asked(part)):
+                memory, minutes = ticket.grown(ticket.verdict(Failure.read(log), None))
+                wanted["mem_mb"] = max(wanted["mem_mb"], memory)
+                wanted["runtime"] = max(wanted["runtime"], minutes)
+            keep_earlier_attempt(log)
+            with explained_write_errors(log):
+                log.parent.mkdir(parents=True, exist_ok=True)
+                log.touch()
+                forget_failure(log)
+            now = log.stat().st_mtime
+        request, site = self._request(job, wanted), self._site
+        ended = str(self._study.ended_jobs)
+        batch = Batch(self.run_uuid, stages, request, site.require_gpu, site.scratch, ended)
+        names = ["".join(c if c.isalnum() else "_" for c in n) for n in _parts(job)[0].wildcards]
+        return _Submission(job, batch, _Resources(request.as_resources(wanted)), names, now)
+
+    def _request(self, job: Job, wanted: dict[str, Any]) -> Request:
+        request = fit_request(wanted, job.threads, self._site, self._cluster, self._where)
+        try:
+            plugin.validate_slurm_extra(
+                SimpleNamespace(resources=_Resources(request.as_resources(wanted)))
+            )
+        except WorkflowError as error:
+            cause = str(error).partition(". ")[0].replace("the 'slurm_extra' parameter", "options")
+            raise InputError(self._where, cause, "Use its site key, or `--set-resources`") from None
+        return request
+
+    def _stage(self, part: Job) -> Stage:
+        command = part.shellcmd
+        if self._site.command:
+            command = command.replace(NERFCORE, f"exec {self._site.command}", 1)
+        return Stage(command, str(_log(part)), [str(output) for output in part.output])
+
+    def format_job_exec(self, job: _Submission) -> str:
+        return job.batch.command()
+
+    def get_account_arg(self, job: _Submission) -> Iterator[str]:
+        """The plugin's guess and its check both need an accounting database. sbatch knows best."""
+        account = job.batch.request.account
+        yield f" -A {shlex.quote(str(account))}" if account else ""
+
+    def report_job_submission(self, job_info: Any, register_job: bool = False) -> None:
+        """Outputs appear whole, so none is marked incomplete: a job may outlive its Snakemake."""
+        if isinstance(submission := job_info.job, _Submission):
+            job_info, request = replace(job_info, job=submission.job), submission.batch.request
+            parts = _parts(submission.job)
+            for part in parts:
+                ticket = Ticket(
+                    job_info.external_jobid,
+                    part.shellcmd,
+                    submission.submitted,
+                    request.memory_mb,
+                    request.minutes,
+                    str(job_info.aux["slurm_logfile"]),
+                    _asked(part),
+                    reads=[str(name) for own in parts for name in own.input],
+                    writes=[str(name) for own in parts for name in own.output],
+                )
+                with suppress(InputError):  # the job will meet the full disk, and say so
+                    ticket.write(_log(part))
+        super().report_job_submission(job_info, register_job=False)
+
+    def report_job_success(self, job_info: Any) -> None:
+        self._settle(job_info)
+        super().report_job_success(job_info)
+
+    def report_job_error(self, job_info: Any, msg: str | None = None, **details: Any) -> None:
+        if isinstance(job_info.job, _Submission):
+            job_info = replace(job_info, job=job_info.job.job)
+        job, parts = job_info.job, _parts(job_info.job)
+        unfinished = [part for part in parts if not self._stage(part).is_done]
+        if job_info.external_jobid and not unfinished:  # killed on its way out, or forgotten
+            self.report_job_success(job_info)
+            return
+        log = _log((unfinished or parts)[0])
+        failure = self._failure(job_info, log, msg or "")
+        try:
+            failure.record(log)
+        except InputError as error:
+            failure = failure if Failure.read(log) else Failure.of(error)
+            self.unrecorded.append(failure)
+        if failure.cause == "input":
+            job.attempt = job.restart_times + 1
+        elif failure.cause == "stopped":
+            job.attempt -= 1  # it got further, so it does not count
+        self._settle(job_info)
+        super().report_job_error(job_info, f"The cause is in {log}. ", **details)
+
+    def _failure(self, job_info: Any, log: Path, plugins_message: str) -> Failure:
+        job_id, aux = job_info.external_jobid, job_info.aux or {}
+        if job_id is None:
+            refusal = " ".join(plugins_message.partition("sbatch call:")[0].split())
+            own: Failure = aux.get("failure") or Failure(1, refusal)
+            return own
+        ticket, state = Ticket.read(log), None
+        if ticket is None or ticket.job_id != job_id:
+            ticket = Ticket(job_id, "", 0, 0, 0, str(aux["slurm_logfile"]))
+        with suppress(ClusterError):
+            state = slurm.jobs_named(self.run_uuid).get(job_id)
+        with suppress(OSError):
+            list(log.parent.iterdir())  # or NFS may not show the record yet
+        verdict = ticket.verdict(Failure.read(log), state)
+        return verdict or Failure(1, f"Job {job_id} failed; see {ticket.slurm_log}.")
+
+    async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
+        """The plugin would wait for ever for a job that SLURM has forgotten."""
+        known = None
+        if time.monotonic() - self._last_roll_call > _SECONDS_BETWEEN_ROLL_CALLS:
+            self._last_roll_call = time.monotonic()
+            with suppress(ClusterError):
+                known = slurm.jobs_named(self.run_uuid)
+        self._settled.clear()
+        # What the plugin yields is no use: if squeue fails, that is nothing at all.
+        async for _ in super().check_active_jobs(active_jobs):
+            pass
+        for job_info in [own for own in active_jobs if own.external_jobid not in self._settled]:
+            if known is None or job_info.external_jobid in known:
+                yield job_info
+            else:
+                self.report_job_error(job_info)
+
+    async def sleep(self) -> None:
+        """Ask SLURM rarely, but soon after a job has said that it is ending."""
+        start, longest = (
+            time.monotonic(),
+            min(self.next_seconds_between_status_checks, _LONGEST_SLEEP),
+        )
+        while self.wait and (slept := time.monotonic() - start) < longest:
+            await asyncio.sleep(0.5)
+            with suppress(OSError):
+                ids = {job_info.external_jobid for job_info in list(self.active_jobs)}
+                marks = (mark for mark in self._study.ended_jobs.iterdir() if mark.name in ids)
+                if any(time.time() - mark.stat().st_mtime < 2 * slept + 2 for mark in marks):
+                    return
+
+    def _settle(self, job_info: Any) -> None:
+        self._settled.add(job_info.external_jobid)
+        (self._study.ended_jobs / str(job_info.external_jobid)).unlink(missing_ok=True)
+
+
+def _parts(job: Job) -> list[Job]:
+    return [part for level in job.toposorted for part in level] if job.is_group() else [job]
+
+
+def _log(part: Job) -> Path:
+    return Path(part.log[0])
+
+
+def _asked(part: Job) -> list[int]:
+    return [part.resources.mem_mb, part.resources.runtime]

@@ -1,0 +1,97 @@
+"""What was last submitted for each stage, kept with the outputs so that it outlives Snakemake."""
+
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from nerfcore.config.folders import StudyFolder
+from nerfcore.errors import InputError, StoppedEarly
+from nerfcore.slurm.slurm import JobState
+from nerfcore.store.records import Format, digest
+from nerfcore.study.failures import Cause, Failure, Report
+
+TICKET = Format("ticket", 1, "run")
+
+_SUFFIX = ".job.json"
+_NO_MEMORY = re.compile(r"oom[-_]kill|out of memory|exceeded memory limit", re.IGNORECASE)
+_GROWTH: dict[Cause, tuple[float, float]] = {  # of memory and of time
+    "memory": (2, 1),
+    "time": (1, 2),
+    "unknown": (1.5, 1.5),
+}
+
+
+def job_name(study: StudyFolder) -> str:
+    """Of all of a study's jobs, so that a later Snakemake finds them."""
+    return f"nerfcore-{digest(str(study.root.resolve()))[:12]}"
+
+
+@dataclass(frozen=True)
+class Ticket:
+    job_id: str
+    command: str
+    submitted: float  # by the clock of the output's filesystem
+    memory_mb: int
+    minutes: int
+    slurm_log: str
+    asked: list[int] = field(default_factory=list)  # the memory and minutes before any growth
+    reads: list[str] = field(default_factory=list)  # for all stages of the job
+    writes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, log: Path) -> Self | None:
+        with suppress(InputError, KeyError):
+            record = TICKET.read(_path(log))
+            return cls(**{key: record[key] for key in cls.__dataclass_fields__})
+        return None
+
+    @classmethod
+    def all(cls, study: StudyFolder) -> list[Self]:
+        stems = (str(path).removesuffix(_SUFFIX) for path in study.logs.rglob(f"*{_SUFFIX}"))
+        return [ticket for stem in stems if (ticket := cls.read(Path(f"{stem}.log")))]
+
+    def write(self, log: Path) -> None:
+        TICKET.write(_path(log), asdict(self))
+
+    def grown(self, failure: Failure | None) -> tuple[int, int]:
+        """The memory and the minutes for the next attempt."""
+        memory, time = _GROWTH.get(failure.cause, (1, 1)) if failure else (1, 1)
+        return round(memory * self.memory_mb), round(time * self.minutes)
+
+    def verdict(self, own: Failure | None, job: JobState | None) -> Failure | None:
+        """Why the job failed, from its own account and SLURM's. Either may be missing."""
+        state, remarks = job.state if job else "", ""
+        with suppress(OSError):
+            remarks = Path(self.slurm_log).read_text(errors="replace").rpartition("REQUEUE")[2]
+        reports = filter(None, map(Report.parse, remarks.splitlines()))
+        own = own or next((report.failure for report in reports), None)
+        if own and own.cause == "input":
+            return own
+        if state == "OUT_OF_MEMORY" or (_NO_MEMORY.search(remarks) and "The GPU" not in remarks):
+            return self._failure("memory", f"ran out of its {self.memory_mb} MB of memory")
+        if state == "TIMEOUT" or "DUE TO TIME LIMIT" in remarks:
+            if own and own.exit_code == StoppedEarly.exit_code:
+                return own
+            return self._failure("time", f"ran out of its {self.minutes} minutes")
+        if state == "CANCELLED" or (not state and "CANCELLED AT" in remarks):
+            cancelled = self._failure("cancelled", "was cancelled")
+            return replace(cancelled, exit_code=own.exit_code) if own else cancelled
+        if own or not job or job.active or state == "COMPLETED":
+            return own
+        if job.exit_code == InputError.exit_code:
+            return replace(
+                self._failure(
+                    "input", "could not record its error: is the disk full, or not shared?"
+                ),
+                exit_code=job.exit_code,
+            )
+        return self._failure("unknown", f"ended as {state}; see {self.slurm_log}")
+
+    def _failure(self, cause: Cause, what: str) -> Failure:
+        return Failure(1, f"Job {self.job_id} {what}" + "." * (what[-1] != "?"), cause=cause)
+
+
+def _path(log: Path) -> Path:
+    return log.with_suffix(_SUFFIX)
