@@ -16,7 +16,7 @@ def write_field(path: Path, tensors: dict[str, Tensor], record: Record) -> None:
 
 
 def write_fused_field(path: Path, segments: Sequence[TensorFile], partition: Record) -> None:
-    """Each segment's tensors go under its number."""
+    """One file for all segments, with each tensor's name prefixed by its segment's number."""
     tensors = {
         f"{number}.{name}": tensor
         for number, segment in enumerate(segments)

@@ -1,32 +1,43 @@
-"""The standard 3D Gaussian splatting PLY file."""
+"""The standard 3D Gaussian splatting PLY file, as we and other trainers write it."""
 
+import logging
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from math import isqrt
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
+from nerfcore.errors import InputError
+from nerfcore.formats.ply_vertices import Header, map_vertices, read_header
+from nerfcore.formats.splat_arrays import (
+    MAX_LOGIT,
+    SplatArrays,
+    constant_harmonic,
+    report_not_finite,
+)
 from nerfcore.store.atomic import atomic_path
 from nerfcore.store.records import Format
 
+__all__ = ["PlyFile", "SplatArrays", "is_antialiased", "read_ply", "write_ply", "write_ply_parts"]
+
+log = logging.getLogger(__name__)
+
 MODEL = Format("splats", 1, "train")
 
-_ANTIALIASED = "comment antialiased"
-_MAX_HEADER_BYTES = 1 << 16
-_ROWS_PER_WRITE = 1 << 16
+_ANTIALIASED = "antialiased"
+_ANTIALIASED_BY_BRUSH = "SplatRenderMode: mip"
+_MAX_DEGREE = 3
+_SPLATS_AT_ONCE = 1 << 16
 
-
-@dataclass(frozen=True)
-class SplatArrays:
-    """Values before activation, as the file holds them."""
-
-    means: NDArray[np.float32]  # (N, 3)
-    log_scales: NDArray[np.float32]  # (N, 3)
-    rotations: NDArray[np.float32]  # (N, 4) wxyz
-    opacity_logits: NDArray[np.float32]  # (N,)
-    harmonics: NDArray[np.float32]  # (N, (degree + 1)², 3)
+_MEAN = "x", "y", "z"
+_SCALE = "scale_0", "scale_1", "scale_2"
+_ROTATION = "rot_0", "rot_1", "rot_2", "rot_3"
+_CONSTANT_HARMONIC = "f_dc_0", "f_dc_1", "f_dc_2"
+_RGB = "red", "green", "blue"
 
 
 def write_ply(path: Path, splats: SplatArrays, antialiased: bool = False) -> None:
@@ -41,11 +52,12 @@ def write_ply_parts(
     parts: Iterable[SplatArrays],
     antialiased: bool = False,
 ) -> None:
+    """Write a model that comes in parts, of `count` splats in all, holding one part at a time."""
     header = [
         "ply",
         "format binary_little_endian 1.0",
         f"comment nerfcore.{MODEL.name} version {MODEL.version}",
-        *[_ANTIALIASED] * antialiased,
+        *[f"comment {_ANTIALIASED}"] * antialiased,
         f"element vertex {count}",
         *(f"property float {name}" for name in _property_names(coefficients)),
         "end_header\n",
@@ -54,30 +66,35 @@ def write_ply_parts(
         file.write("\n".join(header).encode())
         written = 0
         for splats in parts:
-            for start in range(0, len(splats.means), _ROWS_PER_WRITE):
-                file.write(_packed(splats, slice(start, start + _ROWS_PER_WRITE)))
+            for start in range(0, len(splats.means), _SPLATS_AT_ONCE):
+                file.write(_packed(splats, slice(start, start + _SPLATS_AT_ONCE)))
             written += len(splats.means)
         if written != count:
             raise ValueError(f"{path} was to get {count} splats, and got {written}")
 
 
-def _packed(splats: SplatArrays, rows: slice) -> bytes:
-    means, harmonics = splats.means[rows], splats.harmonics[rows]
+def _packed(splats: SplatArrays, indices: slice) -> bytes:
+    means, harmonics = splats.means[indices], splats.harmonics[indices]
     columns = [
         means,
         np.zeros_like(means),
         harmonics[:, 0],
         *(harmonics[:, 1:, channel] for channel in range(3)),
-        splats.opacity_logits[rows, None],
-        splats.log_scales[rows],
-        splats.rotations[rows],
+        splats.opacity_logits[indices, None],
+        splats.log_scales[indices],
+        splats.rotations[indices],
     ]
     return np.concatenate(columns, axis=1).astype("<f4").tobytes()
 
 
+def _property_names(coefficients: int) -> list[str]:
+    higher = (f"f_rest_{i}" for i in range(3 * (coefficients - 1)))
+    return [*_MEAN, "nx", "ny", "nz", *_CONSTANT_HARMONIC, *higher, "opacity", *_SCALE, *_ROTATION]
+
+
 def is_antialiased(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _ANTIALIASED.encode() in file.read(_MAX_HEADER_BYTES).partition(b"end_header")[0]
+    """Whether a comment in the header says so. Only we and Brush write one."""
+    return not {_ANTIALIASED, _ANTIALIASED_BY_BRUSH}.isdisjoint(read_header(path).comments)
 
 
 def read_ply(path: Path) -> SplatArrays:
@@ -85,70 +102,116 @@ def read_ply(path: Path) -> SplatArrays:
 
 
 class PlyFile:
-    """Mapped into memory, so that some rows can be read without the others."""
+    """A splat PLY, mapped into memory so that some splats can be read without the others.
+
+    Properties are found by name, and unknown ones are ignored. In a file that we wrote, a number
+    that is not finite is damage. Other trainers do write such splats: they are left out with a
+    warning, and `count` and all indices are of those that remain.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        offset, self.count, self.coefficients = _layout(path)
-        shape = self.count, len(_property_names(self.coefficients))
-        self._table = (
-            np.memmap(path, "<f4", "r", offset, shape) if self.count else np.empty(shape, "<f4")
-        )
+        if not path.exists():
+            raise InputError(path, "no such file", "Check the path, or run `nerfcore train` first")
+        self.path, header = path, read_header(path)
+        self._properties = header.properties
+        self._is_ours = _is_ours(path, header)
+        self._harmonics = _harmonic_properties(path, header)
+        self.coefficients = len(self._harmonics) // 3
+        needed = *_MEAN, "opacity", *_SCALE, *_ROTATION, *self._harmonics
+        self._vertices = map_vertices(path, header, needed)
+        self._kept = None if self._is_ours else self._finite_indices()
+        self.count = header.count if self._kept is None else len(self._kept)
 
     @property
     def means(self) -> NDArray[np.float64]:
-        return np.array(self._table[:, :3], np.float64)
+        axes = [self._property(axis) for axis in _MEAN]
+        return np.stack(axes, axis=1, dtype=np.float64)
 
     @property
     def opacity_logits(self) -> NDArray[np.float32]:
-        return np.array(self._table[:, -8])
+        return self._logits(self._property("opacity"))
 
-    def read(self, rows: slice | NDArray[np.intp]) -> SplatArrays:
-        table = np.array(self._table[rows])
-        if not np.isfinite(table).all():
+    def read(self, indices: slice | NDArray[np.intp]) -> SplatArrays:
+        chosen = indices if self._kept is None else self._kept[indices]
+        splats = self._decoded(self._vertices[chosen])
+        if self._is_ours and not all(np.isfinite(part).all() for part in vars(splats).values()):
             raise MODEL.damaged(self.path, "it holds numbers that are not finite")
-        higher = table[:, 9:-8].reshape(len(table), 3, self.coefficients - 1).transpose(0, 2, 1)
-        return SplatArrays(
-            means=table[:, :3],
-            log_scales=table[:, -7:-4],
-            rotations=table[:, -4:],
-            opacity_logits=table[:, -8],
-            harmonics=np.concatenate([table[:, None, 6:9], higher], axis=1),
+        return splats
+
+    def _property(self, name: str) -> NDArray[Any]:
+        return self._vertices[name] if self._kept is None else self._vertices[name][self._kept]
+
+    def _logits(self, stored: NDArray[Any]) -> NDArray[np.float32]:
+        return np.array(stored if self._is_ours else stored.clip(-MAX_LOGIT, MAX_LOGIT), np.float32)
+
+    def _decoded(self, vertices: NDArray[Any]) -> SplatArrays:
+        with np.errstate(all="ignore"):
+            # A view of the file if all properties are little-endian floats.
+            values = structured_to_unstructured(vertices, np.dtype(np.float32))
+            # The floats follow a header of any length. `take` would copy unaligned ones first.
+            words = values.view("V4")
+
+            def columns(names: Iterable[str]) -> NDArray[np.float32]:
+                positions = [self._properties.index(name) for name in names]
+                return np.asarray(words.take(positions, axis=1).view(np.float32))
+
+            harmonics = columns(self._harmonics).reshape(-1, self.coefficients, 3)
+            return SplatArrays(
+                means=columns(_MEAN),
+                log_scales=columns(_SCALE),
+                rotations=columns(_ROTATION),
+                opacity_logits=self._logits(columns(["opacity"])[:, 0]),
+                harmonics=constant_harmonic(harmonics / 255)
+                if self._harmonics == _RGB
+                else harmonics,
+            )
+
+    def _finite_indices(self) -> NDArray[np.intp] | None:
+        """None if all splats are finite."""
+        finite = np.empty(len(self._vertices), bool)
+        for start in range(0, len(finite), _SPLATS_AT_ONCE):
+            part = slice(start, start + _SPLATS_AT_ONCE)
+            finite[part] = self._decoded(self._vertices[part]).finite()
+        report_not_finite(self.path, finite)
+        return None if finite.all() else np.flatnonzero(finite)
+
+
+def _is_ours(path: Path, header: Header) -> bool:
+    """Whether we wrote the file. If so, its version and its size are checked."""
+    version = re.search(rf"nerfcore\.{MODEL.name} version (\d+)", "\n".join(header.comments))
+    if not version:
+        return False
+    MODEL.check_version(path, int(version[1]))
+    size = header.size + header.count * header.vertex.itemsize
+    if not header.is_text and path.stat().st_size != size:
+        raise MODEL.damaged(
+            path, f"its size does not fit the {header.count} splats that it announces"
         )
+    return True
 
 
-def _layout(path: Path) -> tuple[int, int, int]:
-    """Where the rows start, how many there are, and their number of harmonics."""
-    if not path.is_file():
-        raise MODEL.missing(path)
-    with path.open("rb") as file:
-        start, end_marker, _ = file.read(_MAX_HEADER_BYTES).partition(b"end_header\n")
-    header = start.decode(errors="replace")
-    vertices = re.search(r"^element vertex (\d+)$", header, re.MULTILINE)
-    if not (end_marker and vertices and header.startswith("ply\nformat binary_little_endian")):
-        raise MODEL.damaged(path, "its header is not that of a binary PLY")
-    if version := re.search(rf"nerfcore\.{MODEL.name} version (\d+)", header):
-        MODEL.check_version(path, int(version[1]))
-
-    names = re.findall(r"^property float (\w+)$", header, re.MULTILINE)
-    rest = sum(name.startswith("f_rest_") for name in names) // 3
-    if rest not in (0, 3, 8, 15) or names != _property_names(rest + 1):
-        raise MODEL.damaged(path, "its properties are not the standard ones")
-    count, offset = int(vertices[1]), len(start) + len(end_marker)
-    if path.stat().st_size != offset + 4 * count * len(names):
-        raise MODEL.damaged(path, f"its size does not fit the {count} splats that it announces")
-    return offset, count, rest + 1
-
-
-def _property_names(coefficients: int) -> list[str]:
-    def numbered(stem: str, count: int) -> list[str]:
-        return [f"{stem}_{i}" for i in range(count)]
-
-    return [
-        *("x", "y", "z", "nx", "ny", "nz"),
-        *numbered("f_dc", 3),
-        *numbered("f_rest", 3 * (coefficients - 1)),
-        "opacity",
-        *numbered("scale", 3),
-        *numbered("rot", 4),
-    ]
+def _harmonic_properties(path: Path, header: Header) -> tuple[str, ...]:
+    """The names of the colour's properties: the RGB of each coefficient in turn."""
+    names = set(header.properties)
+    if names.isdisjoint(("opacity", *_SCALE, *_ROTATION)):
+        raise InputError(
+            path,
+            "is a point cloud or a mesh: its vertices have no opacity, scale or rotation",
+            "Name the trained splats",
+        )
+    if "f_dc_0" not in names and all(c in names and header.vertex[c] == np.uint8 for c in _RGB):
+        return _RGB  # nerfstudio's `--ply-color-mode rgb`
+    higher = sum(name.startswith("f_rest_") for name in names)
+    degree = isqrt(higher // 3 + 1) - 1
+    if higher != 3 * degree * (degree + 2):
+        raise InputError(
+            path, f"has {higher} higher harmonics, which is no whole degree", "Export it again"
+        )
+    if degree > _MAX_DEGREE:
+        log.warning("%s: harmonics above degree %d are left out", path, _MAX_DEGREE)
+    # The file has all of red's coefficients, then green's, then blue's.
+    used = range((min(degree, _MAX_DEGREE) + 1) ** 2 - 1)
+    return (
+        *_CONSTANT_HARMONIC,
+        *(f"f_rest_{channel * higher // 3 + i}" for i in used for channel in range(3)),
+    )

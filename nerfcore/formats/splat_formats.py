@@ -1,4 +1,4 @@
-"""Splats in other tools' files: any 3DGS PLY, .splat and .spz."""
+"""The compact formats of splats: .splat and .spz."""
 
 import gzip
 import logging
@@ -11,80 +11,60 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from nerfcore.errors import InputError
-from nerfcore.formats.ply import SplatArrays
-from nerfcore.formats.point_cloud import read_vertices
+from nerfcore.formats.splat_arrays import (
+    MAX_LOGIT,
+    SH_C0,
+    SplatArrays,
+    constant_harmonic,
+    report_not_finite,
+)
 from nerfcore.store.atomic import write_bytes
 
 log = logging.getLogger(__name__)
 
-_CONSTANT_HARMONIC = 0.5 / np.sqrt(np.pi)
-_SPLAT_ROW = np.dtype(
-    [("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("turn", "u1", 4)]
+_SPLAT_RECORD = np.dtype(
+    [("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("quaternion", "u1", 4)]
 )
 _SPZ_HEADER, _SPZ_MAGIC = struct.Struct("<3I4B"), 0x5053474E
-_SUREST = 20  # opacity logit
-_OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])  # of each component
-
-
-def read_any_ply(path: Path) -> SplatArrays:
-    """With its properties in any order, and with or without normals."""
-    groups = [
-        ("x", "y", "z"),
-        *([f"{stem}_{i}" for i in range(n)] for stem, n in (("scale", 3), ("rot", 4), ("f_dc", 3))),
-    ]
-    vertices = read_vertices(path, ("opacity", *(name for group in groups for name in group)))
-    names = vertices.dtype.names or ()
-    rest = [f"f_rest_{i}" for i in range(sum(name.startswith("f_rest_") for name in names))]
-    if len(rest) not in (0, 9, 24, 45) or not set(rest) <= set(names):
-        raise InputError(
-            path, f"has {len(rest)} higher harmonics, which is no whole degree", "Export it again"
-        )
-    with np.errstate(all="ignore"):
-        means, scales, turns, base = (
-            np.column_stack([vertices[n] for n in group]) for group in groups
-        )
-        higher = np.column_stack([means[:, :0], *(vertices[name] for name in rest)])
-        higher = higher.reshape(len(means), 3, len(rest) // 3).transpose(0, 2, 1)
-        harmonics = np.concatenate([base[:, None], higher], axis=1)
-        return _sound(path, means, scales, turns, vertices["opacity"], harmonics)
+_OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])  # the components beside each
 
 
 def read_splat(path: Path) -> SplatArrays:
     content = _content(path)
-    if len(content) % _SPLAT_ROW.itemsize or content.startswith(b"ply\n"):
+    if len(content) % _SPLAT_RECORD.itemsize or content.startswith(b"ply\n"):
         raise InputError(path, "is not made of 32-byte splats", "Export it again")
-    rows = np.frombuffer(content, _SPLAT_ROW)
-    rgba = rows["rgba"] / 255
+    records = np.frombuffer(content, _SPLAT_RECORD)
+    rgba = records["rgba"] / 255
     with np.errstate(all="ignore"):
-        scales, turns = np.log(np.maximum(rows["scale"], 1e-30)), rows["turn"] / 128 - 1
-        base = (rgba[:, None, :3] - 0.5) / _CONSTANT_HARMONIC
-        return _sound(path, rows["mean"], scales, turns, logit(rgba[:, 3]), base)
+        scales, quats = np.log(np.maximum(records["scale"], 1e-30)), records["quaternion"] / 128 - 1
+        base = constant_harmonic(rgba[:, None, :3])
+        return _finite_splats(path, records["mean"], scales, quats, logit(rgba[:, 3]), base)
 
 
 def write_splat(path: Path, splats: SplatArrays, antialiased: bool) -> None:
-    """It has no harmonics. Viewers stream it, so what shows most comes first."""
+    """Without the higher harmonics. Large, opaque splats come first, since viewers stream it."""
     if antialiased:
         log.warning("%s cannot say that it is antialiased, so thin things will look thicker", path)
-    rows, opacity = np.empty(len(splats.means), _SPLAT_ROW), expit(splats.opacity_logits)
-    rows["mean"], rows["scale"] = splats.means, np.exp(splats.log_scales)
-    rgb = 0.5 + _CONSTANT_HARMONIC * splats.harmonics[:, 0]
-    rows["rgba"] = _bytes(255 * np.column_stack([rgb, opacity]))
-    rows["turn"] = _bytes(128 * _unit(splats.rotations) + 128)
+    records, opacity = np.empty(len(splats.means), _SPLAT_RECORD), expit(splats.opacity_logits)
+    records["mean"], records["scale"] = splats.means, np.exp(splats.log_scales)
+    rgb = 0.5 + np.float64(SH_C0) * splats.harmonics[:, 0]
+    records["rgba"] = _bytes(255 * np.column_stack([rgb, opacity]))
+    records["quaternion"] = _bytes(128 * _unit(splats.rotations) + 128)
     write_bytes(
-        path, rows[np.argsort(-opacity * rows["scale"].prod(axis=1), kind="stable")].tobytes()
+        path, records[np.argsort(-opacity * records["scale"].prod(axis=1), kind="stable")].tobytes()
     )
 
 
 def write_spz(path: Path, splats: SplatArrays, antialiased: bool) -> None:
-    """Version 3, in the axes that it is given."""
+    """Version 3. The caller rotates the splats into the format's axes."""
     count, coefficients, _ = splats.harmonics.shape
-    reach = float(abs(splats.means).max(initial=1))
-    bits = int(np.clip(np.floor(np.log2((2**23 - 1) / reach)), 0, 12))
+    extent = float(abs(splats.means).max(initial=1))
+    bits = int(np.clip(np.floor(np.log2((2**23 - 1) / extent)), 0, 12))
     fixed = np.rint(splats.means.astype(np.float64) * 2**bits).clip(-(2**23), 2**23 - 1)
-    turns = np.roll(_unit(splats.rotations), -1, axis=1)  # xyzw
-    largest = abs(turns).argmax(axis=1)
-    turns *= np.sign(np.take_along_axis(turns, largest[:, None], 1))
-    others = np.take_along_axis(turns, _OTHERS[largest], 1)
+    quats = np.roll(_unit(splats.rotations), -1, axis=1)  # xyzw
+    largest = abs(quats).argmax(axis=1)
+    quats *= np.sign(np.take_along_axis(quats, largest[:, None], 1))
+    others = np.take_along_axis(quats, _OTHERS[largest], 1)
     fields = np.rint(511 * np.sqrt(2) * abs(others)).clip(0, 511).astype(int) + 512 * (others < 0)
     steps = np.where(np.arange(1, coefficients) < 4, 8, 16)[:, None]  # 5 bits, and then 4
     arrays = [
@@ -126,25 +106,20 @@ def read_spz(path: Path) -> SplatArrays:
         words = np.frombuffer(packed.tobytes(), "<u4").astype(int)
         largest, fields = words >> 30, words[:, None] >> [20, 10, 0]
         others = (fields & 511) / 511 / np.sqrt(2) * np.where(fields & 512, -1, 1)
-    turns = np.sqrt(np.maximum(1 - np.square(others).sum(axis=1), 0))[:, None].repeat(4, 1)
-    np.put_along_axis(turns, _OTHERS[largest], others, 1)
+    quats = np.sqrt(np.maximum(1 - np.square(others).sum(axis=1), 0))[:, None].repeat(4, 1)
+    np.put_along_axis(quats, _OTHERS[largest], others, 1)
     base = (colors.reshape(count, 1, 3) / 255 - 0.5) / 0.15
     harmonics = np.concatenate([base, higher.reshape(count, widths[5] // 3, 3) / 128 - 1], axis=1)
-    sizes, turns = scales.reshape(count, 3) / 16 - 10, np.roll(turns, 1, axis=1)
-    return _sound(path, means / 2**bits, sizes, turns, logit(alphas / 255), harmonics)
+    sizes, quats = scales.reshape(count, 3) / 16 - 10, np.roll(quats, 1, axis=1)
+    return _finite_splats(path, means / 2**bits, sizes, quats, logit(alphas / 255), harmonics)
 
 
-def _sound(path: Path, *parts: NDArray[np.floating]) -> SplatArrays:
-    means, scales, turns, opacity, harmonics = (part.astype(np.float32) for part in parts)
-    opacity = opacity.clip(-_SUREST, _SUREST)
-    kept = np.isfinite(np.column_stack([means, scales, turns, opacity, harmonics.sum(axis=1)])).all(
-        1
-    )
-    if not kept.all():
-        log.warning("%s: %d splats are not finite, and are left out", path, (~kept).sum())
-    if not kept.any():
-        raise InputError(path, "holds no splat", "Name another")
-    return SplatArrays(*(part[kept] for part in (means, scales, turns, opacity, harmonics)))
+def _finite_splats(path: Path, *parts: NDArray[np.floating]) -> SplatArrays:
+    """The splats with these parameters, less those that are not finite."""
+    splats = SplatArrays(*(part.astype(np.float32) for part in parts))
+    splats.opacity_logits.clip(-MAX_LOGIT, MAX_LOGIT, out=splats.opacity_logits)
+    report_not_finite(path, finite := splats.finite())
+    return SplatArrays(*(part[finite] for part in vars(splats).values()))
 
 
 def _content(path: Path) -> bytes:

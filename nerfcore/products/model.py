@@ -15,8 +15,8 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.evaluate.drawing import Drawing, SplatDrawing, open_drawing
-from nerfcore.formats.ply import SplatArrays, is_antialiased
-from nerfcore.formats.splat_formats import is_antialiased_spz, read_any_ply, read_splat, read_spz
+from nerfcore.formats.ply import SplatArrays, is_antialiased, read_ply
+from nerfcore.formats.splat_formats import is_antialiased_spz, read_splat, read_spz
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.level import up_direction
 from nerfcore.kernels.backends import load_kernels
@@ -26,7 +26,7 @@ from nerfcore.store.records import Record
 from nerfcore.store.results import FRAME, TRAINING
 
 _READERS = {
-    ".ply": read_any_ply,
+    ".ply": read_ply,
     ".splat": read_splat,
     ".spz": lambda path: turned(read_spz(path), HALF_TURN),
 }

@@ -17,9 +17,8 @@ from scipy.special import expit
 
 import nerfcore
 from nerfcore.evaluate import drawing
-from nerfcore.formats.ply import SplatArrays, write_ply
+from nerfcore.formats.ply import SplatArrays, read_ply, write_ply
 from nerfcore.formats.point_cloud import read_point_cloud
-from nerfcore.formats.splat_formats import read_any_ply
 from nerfcore.products.export import export
 from nerfcore.products.paths import automatic_path
 from nerfcore.synthetic import surface_points
@@ -86,7 +85,7 @@ def test_an_independent_reader_finds_the_same_splats(varied, tmp_path, kind):
         lacking("needs `npm install --prefix build @playcanvas/splat-transform`")
     export(varied, tmp_path / f"out.{kind}", "model", points=False)
     run([reader, f"out.{kind}", "read.ply"], cwd=tmp_path)
-    assert_within_precision(read_any_ply(tmp_path / "read.ply"), varied.splats, kind)
+    assert_within_precision(read_ply(tmp_path / "read.ply"), varied.splats, kind)
 
 
 @pytest.mark.parametrize("axes", ["z-up", "y-up", "y-down"])

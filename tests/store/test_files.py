@@ -102,7 +102,7 @@ def test_the_ply_has_the_standard_layout(tmp_path):
     [
         (lambda data: data[:-1], "size does not fit"),
         (lambda data: data[:30], "header"),
-        (lambda data: data.replace(b"opacity", b"density"), "properties"),
+        (lambda data: data.replace(b"opacity", b"density"), "no `opacity`"),
         (lambda data: data[:-4] + b"\xff" * 4, "not finite"),
         (lambda data: data.replace(b"version 1", b"version 9"), "Upgrade"),
     ],
