@@ -1,6 +1,6 @@
 # Photos in, scored 3D reconstructions out. Without --configfile, this runs the demo.
 
-from nerfcore.slurm.session import Session
+from nerfcore.session import Session
 from nerfcore.study.launch import NERFCORE, workflow_folder
 from nerfcore.study.plan import plan_study
 

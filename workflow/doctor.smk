@@ -1,8 +1,8 @@
-# The jobs of `nerfcore doctor --profile`. They take the same road as a study's.
+# The jobs of `nerfcore doctor --profile`. They are submitted just as a study's are.
 
 from pathlib import Path
 
-from nerfcore.slurm.session import Session
+from nerfcore.session import Session
 from nerfcore.config.folders import StudyFolder
 from nerfcore.study.launch import NERFCORE
 

@@ -14,9 +14,9 @@ from nerfcore.config.folders import StudyFolder
 from nerfcore.config.study import as_argument
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
-from nerfcore.slurm.status import StageStatus, study_status
 from nerfcore.store.records import Record
 from nerfcore.study.invocation import Command, Invocation
+from nerfcore.study.status import StageStatus, study_status
 
 _STYLES = {"done": "green", "running": "cyan", "queued": "cyan", "failed": "red", "stale": "yellow"}
 
@@ -33,7 +33,7 @@ def status(
     here = Path.cwd()
     last, directory, config = _study_at(path, out)
     with chdir(directory):
-        stages = study_status(config, StudyFolder(as_argument(str(config["output"]))))
+        stages = _stages(config)
     console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
     width = max(len(stage.subject) for stage in stages)
     for subject, own in groupby(stages, key=lambda stage: stage.subject):
@@ -47,8 +47,17 @@ def status(
         console.print(f"\nTo finish the study:\n  {last.again(here=here)}")
 
 
+def _stages(config: Record) -> list[StageStatus]:
+    study = StudyFolder(as_argument(str(config["output"])))
+    if not study.ended_jobs.is_dir():  # it has never been on a cluster
+        return study_status(config, study, None)
+    from nerfcore.slurm.status import cluster_jobs
+
+    return study_status(config, study, cluster_jobs(study))
+
+
 def _lines(stages: list[StageStatus], directory: Path) -> list[Text]:
-    """Stages that have nothing more to say share a line."""
+    """One line for each stretch of stages with the same state and detail."""
     lines = []
     for (state, detail), alike in groupby(stages, key=lambda stage: (stage.state, stage.detail)):
         members = list(alike)

@@ -20,12 +20,12 @@ from nerfcore.config.scene import SceneSettings
 from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
-from nerfcore.slurm.profiles import read_site, site_files
 from nerfcore.store.atomic import write_text
 from nerfcore.store.weights import fetch_weights, weights_folder
 from nerfcore.study import invocation
 from nerfcore.study.launch import run_snakemake, workflow_folder
 from nerfcore.study.plan import fetch_scenes
+from nerfcore.study.profiles import read_site, site_files
 
 _DRY_RUN = {"-n", "--dry-run", "--dryrun"}
 

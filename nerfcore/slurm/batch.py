@@ -34,7 +34,7 @@ class Stage:
 
     @property
     def is_done(self) -> bool:
-        """Old outputs are removed at submission, and new ones appear whole."""
+        """Whether its outputs exist. Old ones are removed at submission; new ones appear whole."""
         return all(Path(output).exists() for output in self.outputs)
 
 
@@ -45,7 +45,7 @@ class Batch:
     request: Request
     require_gpu: bool
     scratch: str | None
-    ended: str  # a folder in which to say so
+    ended: str  # the folder in which the job leaves its exit code
 
     def command(self) -> str:
         python = [sys.executable, "-P", "-m", "nerfcore.slurm.batch"]
@@ -119,7 +119,7 @@ class _Supervisor:
         for library in ("OMP", "OPENBLAS", "MKL"):
             found[f"{library}_NUM_THREADS"] = str(request.cpus_per_rank)
         found["TMPDIR"] = found[variables.SCRATCH] = _scratch(self._batch.scratch)
-        if not request.gres:  # without cgroups, other jobs' GPUs are in plain sight
+        if not request.gres:  # without cgroups, other jobs' GPUs are visible
             found["CUDA_VISIBLE_DEVICES"] = ""
         elif self._batch.require_gpu:
             found[variables.GPUS_GIVEN] = "1"
@@ -128,7 +128,7 @@ class _Supervisor:
         return found
 
     def _requeue(self, stage: Stage) -> bool:
-        """If a site forbids it, Snakemake submits the job again instead."""
+        """Whether the job was requeued. Where a site forbids that, Snakemake submits it again."""
         with suppress(ClusterError, KeyError):
             state = slurm.jobs_named(self._batch.name)[self._id].state
             if state == "RUNNING" and not self._terminated:  # or we would undo a cancellation
@@ -141,8 +141,8 @@ class _Supervisor:
         with suppress(OSError), Path(stage.log).open("a", errors="backslashreplace") as log:
             log.write(f"{text}\n")
 
-    def say_ended(self, code: int) -> None:
-        """Spares Snakemake the wait for its next question to SLURM."""
+    def mark_ended(self, code: int) -> None:
+        """Leave the exit code in a file, so that Snakemake need not wait for its next poll."""
         with suppress(OSError):
             Path(self._batch.ended, self._id).write_text(str(code))
 
@@ -182,7 +182,7 @@ def main() -> None:
     }
     supervisor = _Supervisor(Batch(**given | parts))
     code = supervisor.run()
-    supervisor.say_ended(code)
+    supervisor.mark_ended(code)
     sys.exit(code)
 
 

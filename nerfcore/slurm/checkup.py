@@ -8,10 +8,10 @@ from pathlib import Path
 
 from nerfcore.errors import ClusterError, InputError
 from nerfcore.slurm import slurm
-from nerfcore.slurm.profiles import SITE_FILE, read_site, site_files
 from nerfcore.slurm.request import Request, fit_request
 from nerfcore.store.atomic import explained_write_errors, remove
 from nerfcore.store.records import Record
+from nerfcore.study.profiles import SITE_FILE, read_site, site_files
 
 Finding = tuple[str, str]
 

@@ -1,4 +1,4 @@
-"""Snakemake's SLURM executor, taught what nerfcore's jobs need and how they end."""
+"""Snakemake's SLURM executor, with requests fitted to the site and retries by failure cause."""
 
 import asyncio
 import shlex
@@ -19,8 +19,8 @@ from nerfcore.config.site import Site
 from nerfcore.errors import ClusterError, InputError
 from nerfcore.slurm import slurm
 from nerfcore.slurm.batch import Batch, Stage
+from nerfcore.slurm.job_records import JobRecord, job_name
 from nerfcore.slurm.request import Request, fit_request
-from nerfcore.slurm.tickets import Ticket, job_name
 from nerfcore.store.atomic import explained_write_errors
 from nerfcore.study.failures import Failure, forget_failure
 from nerfcore.study.launch import NERFCORE
@@ -29,7 +29,7 @@ from nerfcore.study.logs import keep_earlier_attempt
 Job = Any  # Snakemake's: one rule's, or a group of them
 
 _LONGEST_SLEEP = 60  # seconds: well inside the 300 for which SLURM remembers a job
-_SECONDS_BETWEEN_ROLL_CALLS = 300
+_SECONDS_BETWEEN_LISTINGS = 300
 
 
 class _Resources(dict[str, Any]):
@@ -41,7 +41,7 @@ class _Resources(dict[str, Any]):
 
 @dataclass
 class _Submission:
-    """A job as the plugin is to see it."""
+    """A Snakemake job, with the resources and names that the plugin is to submit it under."""
 
     job: Job
     batch: Batch
@@ -59,11 +59,11 @@ class Executor(plugin.Executor):  # type: ignore[misc]
     ) -> None:
         self._study, self._site, self._where = study, site, where
         self._cluster = slurm.nodes()
-        self._adopted: dict[Job, Ticket] = {}
+        self._adopted: dict[Job, JobRecord] = {}
         self._started: set[Job] = set()
         self._settled: set[str] = set()
-        self._last_roll_call = time.monotonic()
-        self.unrecorded: list[Failure] = []  # for want of room
+        self._last_listing = time.monotonic()
+        self.unrecorded: list[Failure] = []  # failures that the disk had no room for
         workflow.executor_settings.pass_command_as_script = True  # --wrap would expand a $
         if workflow.resource_settings.cores == available_cpu_count():
             workflow.global_resources["_cores"] = None  # `cores: all` was meant for a laptop
@@ -80,32 +80,39 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             for mark in self._study.ended_jobs.iterdir():
                 mark.unlink()
         for job in self.dag.ready_jobs:
-            if (ticket := self._still_wanted(job)) and ticket.job_id in active:
-                self._adopted[job] = ticket
-        return {ticket.job_id for ticket in self._adopted.values()} | (active & self._bystanders())
+            if (record := self._still_wanted(job)) and record.job_id in active:
+                self._adopted[job] = record
+        return {record.job_id for record in self._adopted.values()} | (
+            active & self._unrelated_jobs()
+        )
 
-    def _bystanders(self) -> set[str]:
+    def _unrelated_jobs(self) -> set[str]:
         """The jobs that a Snakemake with named targets has nothing to do with."""
         if not self.workflow.dag_settings.targets:
             return set()
         due = {str(output) for job in self.dag.needrun_jobs() for output in job.output}
-        tickets = Ticket.all(self._study)
-        return {t.job_id for t in tickets if t.writes and due.isdisjoint([*t.reads, *t.writes])}
+        records = JobRecord.all(self._study)
+        return {r.job_id for r in records if r.writes and due.isdisjoint([*r.reads, *r.writes])}
+
+    def cancel_study(self) -> None:
+        """Cancel every job of this output folder, as far as SLURM answers."""
+        with suppress(ClusterError):
+            slurm.cancel(slurm.active_jobs(self.run_uuid))
 
     @property
     def adopted_logs(self) -> set[Path]:
         return {_log(part) for job in self._adopted for part in _parts(job)}
 
-    def _still_wanted(self, job: Job) -> Ticket | None:
+    def _still_wanted(self, job: Job) -> JobRecord | None:
         parts = _parts(job)
-        if job.is_local or not parts[0].log or not (first := Ticket.read(_log(parts[0]))):
+        if job.is_local or not parts[0].log or not (first := JobRecord.read(_log(parts[0]))):
             return None
         for part in parts:
-            ticket = Ticket.read(_log(part))
-            if not ticket or (ticket.job_id, ticket.command) != (first.job_id, part.shellcmd):
+            record = JobRecord.read(_log(part))
+            if not record or (record.job_id, record.command) != (first.job_id, part.shellcmd):
                 return None
             given = (Path(name) for name in part.input if str(name) not in first.writes)
-            if any(not p.exists() or p.stat().st_mtime > ticket.submitted for p in given):
+            if any(not p.exists() or p.stat().st_mtime > record.submitted for p in given):
                 return None
             if self.dag.reason(part).forced:
                 return None
@@ -121,12 +128,12 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             self.workflow.async_run(part.remove_existing_output())
 
     def run_job(self, job: Job) -> None:
-        if ticket := self._adopted.pop(job, None):
+        if record := self._adopted.pop(job, None):
             self._started.add(job)
-            self.logger.info(f"Job {job.jobid} is already with SLURM, as {ticket.job_id}.")
-            logs = {"slurm_logfile": Path(ticket.slurm_log)}
+            self.logger.info(f"Job {job.jobid} is already with SLURM, as {record.job_id}.")
+            logs = {"slurm_logfile": Path(record.slurm_log)}
             self._report_job_submission_threadsafe(
-                plugin.SubmittedJobInfo(job, ticket.job_id, logs)
+                plugin.SubmittedJobInfo(job, record.job_id, logs)
             )
             return
         try:
@@ -142,9 +149,11 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             stages.append(stage)
             if stage.is_done:
                 continue
-            ticket = Ticket.read(log)
-            if ticket and (ticket.command, ticket.asked) == (part.shellcmd, _asked(part)):
-                memory, minutes = ticket.grown(ticket.verdict(Failure.read(log), None))
+            record = JobRecord.read(log)
+            if record and (record.command, record.asked) == (part.shellcmd, _asked(part)):
+                memory, minutes = record.next_resources(
+                    record.failure_cause(Failure.read(log), None)
+                )
                 wanted["mem_mb"] = max(wanted["mem_mb"], memory)
                 wanted["runtime"] = max(wanted["runtime"], minutes)
             keep_earlier_attempt(log)
@@ -180,7 +189,7 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         return job.batch.command()
 
     def get_account_arg(self, job: _Submission) -> Iterator[str]:
-        """The plugin's guess and its check both need an accounting database. sbatch knows best."""
+        """The site's account, unchecked: the plugin's own check needs an accounting database."""
         account = job.batch.request.account
         yield f" -A {shlex.quote(str(account))}" if account else ""
 
@@ -190,7 +199,7 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             job_info, request = replace(job_info, job=submission.job), submission.batch.request
             parts = _parts(submission.job)
             for part in parts:
-                ticket = Ticket(
+                record = JobRecord(
                     job_info.external_jobid,
                     part.shellcmd,
                     submission.submitted,
@@ -202,7 +211,7 @@ class Executor(plugin.Executor):  # type: ignore[misc]
                     writes=[str(name) for own in parts for name in own.output],
                 )
                 with suppress(InputError):  # the job will meet the full disk, and say so
-                    ticket.write(_log(part))
+                    record.write(_log(part))
         super().report_job_submission(job_info, register_job=False)
 
     def report_job_success(self, job_info: Any) -> None:
@@ -237,21 +246,21 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             refusal = " ".join(plugins_message.partition("sbatch call:")[0].split())
             own: Failure = aux.get("failure") or Failure(1, refusal)
             return own
-        ticket, state = Ticket.read(log), None
-        if ticket is None or ticket.job_id != job_id:
-            ticket = Ticket(job_id, "", 0, 0, 0, str(aux["slurm_logfile"]))
+        record, state = JobRecord.read(log), None
+        if record is None or record.job_id != job_id:
+            record = JobRecord(job_id, "", 0, 0, 0, str(aux["slurm_logfile"]))
         with suppress(ClusterError):
             state = slurm.jobs_named(self.run_uuid).get(job_id)
         with suppress(OSError):
             list(log.parent.iterdir())  # or NFS may not show the record yet
-        verdict = ticket.verdict(Failure.read(log), state)
-        return verdict or Failure(1, f"Job {job_id} failed; see {ticket.slurm_log}.")
+        cause = record.failure_cause(Failure.read(log), state)
+        return cause or Failure(1, f"Job {job_id} failed; see {record.slurm_log}.")
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
-        """The plugin would wait for ever for a job that SLURM has forgotten."""
+        """The jobs still active. Unlike the plugin, this fails those that SLURM has forgotten."""
         known = None
-        if time.monotonic() - self._last_roll_call > _SECONDS_BETWEEN_ROLL_CALLS:
-            self._last_roll_call = time.monotonic()
+        if time.monotonic() - self._last_listing > _SECONDS_BETWEEN_LISTINGS:
+            self._last_listing = time.monotonic()
             with suppress(ClusterError):
                 known = slurm.jobs_named(self.run_uuid)
         self._settled.clear()

@@ -34,7 +34,7 @@ class Request:
         return self.nodes * self.ranks_per_node
 
     def srun(self) -> list[str]:
-        """The geometry has to be repeated: a bare srun starts one rank a node."""
+        """The srun command, with the job's geometry: a bare srun starts one rank a node."""
         return [
             "srun",
             f"--nodes={self.nodes}",
@@ -47,7 +47,7 @@ class Request:
         ]
 
     def as_resources(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
-        """In the terms of the SLURM plugin."""
+        """This request as the resources that Snakemake's SLURM plugin reads."""
         resources = {key: wanted[key] for key in _PASSED_ON if key in wanted} | {
             "slurm_partition": self.partition,
             "slurm_account": self.account,

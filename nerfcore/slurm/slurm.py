@@ -1,4 +1,4 @@
-"""Asking SLURM."""
+"""SLURM's commands, and their answers parsed."""
 
 import getpass
 import re
@@ -10,7 +10,7 @@ from typing import Self
 
 from nerfcore.errors import ClusterError, InputError
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL"}
 _ENDED |= {"BOOT_FAIL", "DEADLINE", "PREEMPTED"}
 
@@ -22,14 +22,14 @@ def installed() -> bool:
 def ask(*command: str) -> str:
     try:
         answer = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE_SECONDS
+            command, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT_SECONDS
         )
     except FileNotFoundError:
         raise InputError(
             command[0], "no such command", "Use a SLURM profile on a cluster's login node only"
         ) from None
     except subprocess.TimeoutExpired:
-        raise ClusterError(f"`{command[0]}` gave no answer in {_PATIENCE_SECONDS} s.") from None
+        raise ClusterError(f"`{command[0]}` gave no answer in {_TIMEOUT_SECONDS} s.") from None
     if answer.returncode:
         raise ClusterError(f"`{command[0]}` failed: {' '.join(answer.stderr.split())}")
     return answer.stdout
@@ -47,15 +47,20 @@ class JobState:
 
 
 def jobs_named(name: str) -> dict[str, JobState]:
-    """This user's, by id. SLURM forgets a job some minutes after its end."""
+    """This user's jobs of that name, by id. SLURM forgets a job some minutes after its end."""
     columns = "--Format=JobID:|,State:|,exit_code:|,Reason:"
     text = ask("squeue", "-ah", "--states=all", f"--name={name}", "-u", getpass.getuser(), columns)
     rows = (line.split("|", 3) for line in text.splitlines() if line.count("|") >= 3)
     return {job: JobState(state, exit_code(code), why.strip()) for job, state, code, why in rows}
 
 
+def active_jobs(name: str) -> set[str]:
+    """The ids of this user's jobs of that name that are queued or running."""
+    return {job_id for job_id, job in jobs_named(name).items() if job.active}
+
+
 def exit_code(text: str) -> int:
-    """squeue prints CODE:SIGNAL since SLURM 23.02, and a wait status before."""
+    """A job's exit code. squeue prints CODE:SIGNAL since SLURM 23.02, and a wait status before."""
     code, colon, _ = text.partition(":")
     return _number(code) if colon else _number(code) >> 8
 
@@ -67,7 +72,7 @@ def cancel(jobs: Iterable[str]) -> None:
 
 @dataclass(frozen=True)
 class Nodes:
-    """Some equal nodes of a partition."""
+    """A group of identical nodes in one partition."""
 
     partition: str
     is_default: bool
@@ -86,7 +91,7 @@ class Nodes:
         return cls(name.rstrip("*"), *flags, _minutes(limit), *sizes, gres)
 
     def gpus(self, kind: str | None) -> int:
-        """On each node."""
+        """The number of GPUs of this type on each node."""
         found = re.findall(r"(?:^|,)gpu(?::([^:,(]+))?:(\d+)", self.gres)
         return sum(int(count) for name, count in found if kind in (None, name))
 
@@ -97,7 +102,7 @@ def nodes() -> list[Nodes]:
 
 
 def _minutes(limit: str) -> int | None:
-    """Of [DAYS-][HOURS:]MINUTES:SECONDS."""
+    """A time limit of the form [DAYS-][HOURS:]MINUTES:SECONDS, in minutes. None if unlimited."""
     if not (parts := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)):
         return None
     days, hours, minutes = (int(part or 0) for part in parts.groups())

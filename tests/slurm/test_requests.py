@@ -11,9 +11,9 @@ from nerfcore.config.budget import Coverage
 from nerfcore.config.presets import parse_run
 from nerfcore.config.site import Site
 from nerfcore.slurm.batch import Batch, Stage
+from nerfcore.slurm.job_records import JobRecord
 from nerfcore.slurm.request import fit_request
 from nerfcore.slurm.slurm import JobState, Nodes, exit_code
-from nerfcore.slurm.tickets import Ticket
 from nerfcore.study.estimates import Estimate
 from nerfcore.study.failures import Failure
 
@@ -58,9 +58,9 @@ def test_without_gpus_ranks_share_a_jobs_cores_on_the_default_partition():
 )
 def test_what_ended_a_job_decides_what_grows(tmp_path, own, state, remark, cause, grown):
     (tmp_path / "slurm.log").write_text(remark)
-    ticket = Ticket("7", "", 0, 1000, 10, str(tmp_path / "slurm.log"))
-    verdict = ticket.verdict(own, state and JobState(state, 1, ""))
-    assert (verdict.cause, ticket.grown(verdict)) == (cause, grown)
+    record = JobRecord("7", "", 0, 1000, 10, str(tmp_path / "slurm.log"))
+    failure = record.failure_cause(own, state and JobState(state, 1, ""))
+    assert (failure.cause, record.next_resources(failure)) == (cause, grown)
 
 
 def test_estimates_follow_the_scene_and_the_run():

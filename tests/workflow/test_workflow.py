@@ -253,11 +253,20 @@ def test_a_bad_scene_fails_alone_with_one_message(tmp_path):
     assert not study.tables.exists()
 
 
-def test_nerfcore_run_takes_a_capture_and_snakemake_options(tmp_path):
+def test_nerfcore_run_takes_a_capture_and_imports_nothing_of_slurm(tmp_path):
     colmap_capture(tmp_path / "vase")
     command = [*NERFCORE, "run", ".", "--set", "steps=20", "--set", "max_size=32", "--cores", "1"]
-    assert "| vase  | splat |" in run(command, cwd=tmp_path / "vase")
+    # Each process, down to every stage that Snakemake starts, then lists what it imports.
+    options = {"cwd": tmp_path / "vase", "env": os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}}
+    output = run(command, **options)
+    assert "| vase  | splat |" in output
     assert "Nothing to be done" in run(command, cwd=tmp_path / "vase")
+
+    output += run([*NERFCORE, "status"], **options)
+    output += "".join(log.read_text() for log in tmp_path.glob("vase/results/logs/**/*.log"))
+    imported = set(re.findall(r"^import time:.*\| +(\S+)$", output, re.M))
+    assert {"nerfcore.session", "nerfcore.train.loop", "nerfcore.study.status"} <= imported
+    assert not {name for name in imported if name.startswith("nerfcore.slurm")}
 
 
 def test_without_a_config_the_demo_is_planned(tmp_path):
@@ -274,6 +283,8 @@ def test_every_rule_has_a_log_threads_and_resources():
 
 
 def test_planning_loads_nothing_heavy():
-    probe = "import sys, nerfcore.study.plan, nerfcore.cli.app; print(*sys.modules)"
+    probe = (
+        "import sys, nerfcore.study.plan, nerfcore.session, nerfcore.cli.app; print(*sys.modules)"
+    )
     loaded = set(run([sys.executable, "-c", probe]).split())
-    assert not loaded & {"torch", "pycolmap", "numpy", "h5py"}
+    assert not loaded & {"torch", "pycolmap", "numpy", "h5py", "snakemake_executor_plugin_slurm"}

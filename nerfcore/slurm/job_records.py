@@ -1,4 +1,4 @@
-"""What was last submitted for each stage, kept with the outputs so that it outlives Snakemake."""
+"""Job records: what was last submitted for each stage, kept beside its log to outlive Snakemake."""
 
 import re
 from contextlib import suppress
@@ -12,11 +12,11 @@ from nerfcore.slurm.slurm import JobState
 from nerfcore.store.records import Format, digest
 from nerfcore.study.failures import Cause, Failure, Report
 
-TICKET = Format("ticket", 1, "run")
+JOB_RECORD = Format("ticket", 1, "run")  # the name that released output folders have on disk
 
 _SUFFIX = ".job.json"
 _NO_MEMORY = re.compile(r"oom[-_]kill|out of memory|exceeded memory limit", re.IGNORECASE)
-_GROWTH: dict[Cause, tuple[float, float]] = {  # of memory and of time
+_GROWTH: dict[Cause, tuple[float, float]] = {  # factors for memory and time
     "memory": (2, 1),
     "time": (1, 2),
     "unknown": (1.5, 1.5),
@@ -24,12 +24,12 @@ _GROWTH: dict[Cause, tuple[float, float]] = {  # of memory and of time
 
 
 def job_name(study: StudyFolder) -> str:
-    """Of all of a study's jobs, so that a later Snakemake finds them."""
+    """The name that all of a study's jobs share, by which a later Snakemake finds them."""
     return f"nerfcore-{digest(str(study.root.resolve()))[:12]}"
 
 
 @dataclass(frozen=True)
-class Ticket:
+class JobRecord:
     job_id: str
     command: str
     submitted: float  # by the clock of the output's filesystem
@@ -43,39 +43,41 @@ class Ticket:
     @classmethod
     def read(cls, log: Path) -> Self | None:
         with suppress(InputError, KeyError):
-            record = TICKET.read(_path(log))
-            return cls(**{key: record[key] for key in cls.__dataclass_fields__})
+            stored = JOB_RECORD.read(_path(log))
+            return cls(**{key: stored[key] for key in cls.__dataclass_fields__})
         return None
 
     @classmethod
     def all(cls, study: StudyFolder) -> list[Self]:
         stems = (str(path).removesuffix(_SUFFIX) for path in study.logs.rglob(f"*{_SUFFIX}"))
-        return [ticket for stem in stems if (ticket := cls.read(Path(f"{stem}.log")))]
+        return [record for stem in stems if (record := cls.read(Path(f"{stem}.log")))]
 
     def write(self, log: Path) -> None:
-        TICKET.write(_path(log), asdict(self))
+        JOB_RECORD.write(_path(log), asdict(self))
 
-    def grown(self, failure: Failure | None) -> tuple[int, int]:
+    def next_resources(self, failure: Failure | None) -> tuple[int, int]:
         """The memory and the minutes for the next attempt."""
         memory, time = _GROWTH.get(failure.cause, (1, 1)) if failure else (1, 1)
         return round(memory * self.memory_mb), round(time * self.minutes)
 
-    def verdict(self, own: Failure | None, job: JobState | None) -> Failure | None:
-        """Why the job failed, from its own account and SLURM's. Either may be missing."""
-        state, remarks = job.state if job else "", ""
+    def failure_cause(self, own: Failure | None, job: JobState | None) -> Failure | None:
+        """Why the job failed, from its own report and SLURM's state. Either may be missing."""
+        state, slurm_output = job.state if job else "", ""
         with suppress(OSError):
-            remarks = Path(self.slurm_log).read_text(errors="replace").rpartition("REQUEUE")[2]
-        reports = filter(None, map(Report.parse, remarks.splitlines()))
+            slurm_output = Path(self.slurm_log).read_text(errors="replace").rpartition("REQUEUE")[2]
+        reports = filter(None, map(Report.parse, slurm_output.splitlines()))
         own = own or next((report.failure for report in reports), None)
         if own and own.cause == "input":
             return own
-        if state == "OUT_OF_MEMORY" or (_NO_MEMORY.search(remarks) and "The GPU" not in remarks):
+        if state == "OUT_OF_MEMORY" or (
+            _NO_MEMORY.search(slurm_output) and "The GPU" not in slurm_output
+        ):
             return self._failure("memory", f"ran out of its {self.memory_mb} MB of memory")
-        if state == "TIMEOUT" or "DUE TO TIME LIMIT" in remarks:
+        if state == "TIMEOUT" or "DUE TO TIME LIMIT" in slurm_output:
             if own and own.exit_code == StoppedEarly.exit_code:
                 return own
             return self._failure("time", f"ran out of its {self.minutes} minutes")
-        if state == "CANCELLED" or (not state and "CANCELLED AT" in remarks):
+        if state == "CANCELLED" or (not state and "CANCELLED AT" in slurm_output):
             cancelled = self._failure("cancelled", "was cancelled")
             return replace(cancelled, exit_code=own.exit_code) if own else cancelled
         if own or not job or job.active or state == "COMPLETED":

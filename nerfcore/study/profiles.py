@@ -14,7 +14,7 @@ SITE_FILE = "site.yaml"
 
 
 def site_files(arguments: Sequence[str]) -> list[Path]:
-    """Of a Snakemake command line. Later ones override earlier ones, key by key."""
+    """The site files of a Snakemake command line. Later ones override earlier ones, by key."""
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--profile", action="append")
     names = parser.parse_known_args(arguments)[0].profile or [os.environ.get("SNAKEMAKE_PROFILE")]
