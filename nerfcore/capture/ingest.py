@@ -8,14 +8,17 @@ from pathlib import Path
 from posixpath import dirname, splitext
 from typing import Self
 
-from nerfcore.capture.discovery.layouts import Kind
+from nerfcore.capture.discovery import skips
+from nerfcore.capture.discovery.files import IMAGES, suffix
+from nerfcore.capture.discovery.layouts import NO_POSES
+from nerfcore.capture.discovery.skips import Cause, Skip
 from nerfcore.capture.discovery.survey import Survey, may_be_missed, survey_capture
 from nerfcore.capture.media.photos import Photo, Source, inspect_photo
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.store.atomic import remove
-from nerfcore.store.records import Format, file_digest
+from nerfcore.store.records import Format, Record, file_digest
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +28,31 @@ FEWEST_PHOTOS = 3  # two to triangulate from, and one to hold out
 
 @dataclass(frozen=True)
 class Inventory:
-    kind: Kind
+    """What ingest found in a capture: the contents of ingest.json."""
+
+    kind: str  # the format of its poses, or NO_POSES
     photos: list[Photo]  # by name
     pose_files: list[str]
     skipped: dict[str, str]  # and why
-    masks: str = "none"  # the scene's setting
+    masks: str  # the scene's setting
+    unusable: list[str]  # the skipped files that are photos, but damaged, too small or all masked
 
     @classmethod
     def read(cls, scene: SceneFolder) -> Self:
         record = INGEST.read(scene.ingest)
         photos = [Photo(**photo) for photo in record["photos"]]
         rest = record["pose_files"], record["skipped"], record.get("masks", "none")
-        return cls(record["kind"], photos, *rest)
+        unusable = record["unusable"] if "unusable" in record else _unusable_in_0_1(record)
+        return cls(record["kind"], photos, *rest, unusable)
+
+
+def _unusable_in_0_1(record: Record) -> list[str]:
+    """For an ingest.json of release 0.1.0, which stored that release's messages and no causes."""
+    return [
+        name
+        for name, reason in record["skipped"].items()
+        if suffix(name) in IMAGES and reason.startswith(("cannot", "all of", "is too"))
+    ]
 
 
 def ingest(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: int) -> None:
@@ -44,25 +60,25 @@ def ingest(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: 
     source = Source(survey.root, scene.frames)
     frames, skipped = _frames(survey, scene, settings, threads)
 
-    def inspect(name: str) -> Photo | str:
+    def inspect(name: str) -> Photo | Skip:
         video, seconds = frames.get(name, (None, None))
         try:
             photo = inspect_photo(scene.frames if video else survey.root, name)
         except InputError as error:
-            return error.cause
+            return Skip(Cause.UNUSABLE, error.cause)
         photo = _configured(replace(photo, video=video, seconds=seconds), survey, settings)
-        return "all of it is masked" if source.hides_all(photo) else photo
+        return Skip(Cause.UNUSABLE, "all of it is masked") if source.hides_all(photo) else photo
 
     names = sorted([*survey.photos, *frames])
     with ThreadPoolExecutor(threads) as pool:
         results = dict(zip(names, pool.map(inspect, names), strict=True))
     photos = [result for result in results.values() if isinstance(result, Photo)]
-    skipped |= {name: result for name, result in results.items() if isinstance(result, str)}
-    if survey.kind == "photos":
+    skipped |= {name: result for name, result in results.items() if isinstance(result, Skip)}
+    if survey.kind == NO_POSES:
         skipped |= _duplicates(photos, survey.root)
         photos = [photo for photo in photos if photo.name not in skipped]
     skipped |= survey.others
-    missed = summarise({name: why for name, why in skipped.items() if may_be_missed(name, why)})
+    missed = summarise({name: s.reason for name, s in skipped.items() if may_be_missed(name, s)})
     if len(photos) < FEWEST_PHOTOS:
         raise InputError(
             capture,
@@ -72,14 +88,16 @@ def ingest(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: 
         )
     if missed:
         log.warning("%s: skipped %s", capture, missed)
-    inventory = Inventory(survey.kind, photos, survey.pose_files, skipped, settings.masks)
+    reasons = {name: skip.reason for name, skip in skipped.items()}
+    unusable = [name for name, skip in skipped.items() if skip.cause is Cause.UNUSABLE]
+    inventory = Inventory(survey.kind, photos, survey.pose_files, reasons, settings.masks, unusable)
     INGEST.write(scene.ingest, asdict(inventory))
     _report(capture, inventory)
 
 
 def _frames(
     survey: Survey, scene: SceneFolder, settings: SceneSettings, threads: int
-) -> tuple[dict[str, tuple[str, float | None]], dict[str, str]]:
+) -> tuple[dict[str, tuple[str, float | None]], dict[str, Skip]]:
     """Each frame's video and time, by its name; and why other videos give none."""
     from nerfcore.capture.media.video import extract_frames
 
@@ -91,7 +109,7 @@ def _frames(
         except InputError as error:
             if error.where != survey.root / video:
                 raise
-            skipped[video], found = error.cause, []
+            skipped[video], found = skips.other(error.cause), []
         frames |= {f"{video}/{frame['file']}": (video, frame["seconds"]) for frame in found}
     for index in list(scene.frames.rglob("frames.json")):
         if str(index.parent.relative_to(scene.frames)) not in survey.videos:
@@ -119,8 +137,8 @@ def _configured(photo: Photo, survey: Survey, settings: SceneSettings) -> Photo:
     )
 
 
-def _duplicates(photos: list[Photo], root: Path) -> dict[str, str]:
-    """A copy of a held-out photo would be trained on. The original has the plainest name."""
+def _duplicates(photos: list[Photo], root: Path) -> dict[str, Skip]:
+    """The copies of other photos, which could leak a held-out one. The plainest name is kept."""
 
     def plainness(photo: Photo) -> tuple[bool, int, str]:
         return (root / photo.name).is_symlink(), len(photo.name), photo.name
@@ -131,7 +149,7 @@ def _duplicates(photos: list[Photo], root: Path) -> dict[str, str]:
         # Cameras save one exposure as both HEIC and JPEG.
         marks = [photo.pixels_sha256, *[(splitext(photo.name)[0], photo.taken)] * bool(photo.taken)]
         if first := next((firsts[mark] for mark in marks if mark in firsts), None):
-            duplicates[photo.name] = f"a duplicate of {first}"
+            duplicates[photo.name] = skips.other(f"a duplicate of {first}")
         else:
             firsts |= dict.fromkeys(marks, photo.name)
     return duplicates
@@ -144,11 +162,11 @@ def _report(capture: Path, inventory: Inventory) -> None:
         log.info("%d converted to 8-bit sRGB: %s", count, kind)
     if masked := [photo for photo in photos if photo.mask]:
         log.info("%d have a mask", len(masked))
-    if turned := [photo.name for photo in masked if photo.orientation in (2, 3, 4)]:
+    if flipped := [photo.name for photo in masked if photo.orientation in (2, 3, 4)]:
         log.warning(
-            "%s: the masks of %d photos that EXIF turns over are taken to fit the upright photos",
+            "%s: the masks of %d photos that EXIF flips are taken to fit the upright photos",
             capture,
-            len(turned),
+            len(flipped),
         )
 
 

@@ -133,7 +133,7 @@ def map_(
 
 def import_(capture: Capture, scene: SceneDir, threads: Threads = None, log: Log = None) -> None:
     """Take the capture's own poses. If they bring no points, matches that are there give some."""
-    from nerfcore.capture.importers.stage import import_poses
+    from nerfcore.capture.importing.stage import import_poses
 
     with _stage("import", scene, None, threads, log) as (folder, _, allotted):
         import_poses(capture, folder, allotted)

@@ -1,8 +1,9 @@
 """A scene's keys."""
 
+import pkgutil
 import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -22,11 +23,16 @@ STAGE_KEYS = {
     "cache": ["max_size", "downscale", "protocol"],
 }
 
+if TYPE_CHECKING:
+    Poses = str
+else:
+    # A format is named after its importer's module. Listing them imports nothing from above config.
+    _IMPORTERS = pkgutil.iter_modules([str(Path(__file__).parents[1] / "capture/importers")])
+    Poses = Literal["auto", "estimate", *(module.name for module in _IMPORTERS)]
+
 
 class SceneSettings(Settings):
-    poses: Literal["auto", "estimate", "colmap", "blender", "transforms", "llff", "meganerf"] = (
-        Field("auto", description="`estimate` ignores poses that came with the capture")
-    )
+    poses: Poses = Field("auto", description="`estimate` ignores poses that came with the capture")
     images: str | None = Field(
         None, min_length=1, description="The sub-folder of the photos, such as `images_4`"
     )

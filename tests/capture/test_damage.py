@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from PIL import ExifTags, Image
 
-from nerfcore.capture.importers.stage import import_poses
+from nerfcore.capture.importing.stage import import_poses
 from nerfcore.capture.media.photos import inspect_photo
 from nerfcore.capture.media.video import extract_frames
 from nerfcore.config.folders import SceneFolder

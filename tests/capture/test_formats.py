@@ -2,11 +2,15 @@
 
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import nerfcore
 from nerfcore.cache.reader import Cache
+from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.sfm.colmap import point_cloud, posed_images, read_model
 from nerfcore.errors import InputError
 from nerfcore.synthetic import surface_points
@@ -18,9 +22,10 @@ from support.captures import (
     imported,
     save,
     shots,
+    to_world,
     true_model,
 )
-from support.commands import real_capture
+from support.commands import real_capture, run
 from support.formats import llff, meganerf, transforms
 
 VIEWS = 20, 192
@@ -34,6 +39,54 @@ def test_each_format_gives_the_true_cameras(tmp_path, write):
         np.testing.assert_allclose(camera.translation, true.translation, atol=1e-5)
         np.testing.assert_allclose((camera.fx, camera.cy), (true.focal, true.height / 2), rtol=1e-6)
     assert cache.held_out == ([15, 16] if write is meganerf else [0, 8, 16])
+
+
+NEW_FORMAT = """
+import json
+
+from nerfcore.capture.importers import Importer
+
+def read(scene):
+    path = scene.capture / scene.pose_files[0]
+    for name, matrix in json.loads(path.read_text()).items():
+        scene.add_camera(path, name, ("PINHOLE", 64, 48, (50, 50, 32, 24)), matrix)
+
+IMPORTER = Importer(find=lambda names: [name for name in names if name == "rig.json"], read=read)
+"""
+
+
+def test_a_new_format_is_one_new_file(tmp_path):
+    package, capture = tmp_path / "nerfcore", tmp_path / "capture"
+    shutil.copytree(Path(nerfcore.__file__).parent, package)
+    (package / "capture/importers/rig.py").write_text(NEW_FORMAT)
+    poses = {f"{n}.png": to_world(camera)[:3] for n, (camera, _) in enumerate(shots()[:4])}
+    blank_photos(capture, poses, (64, 48))
+    (capture / "rig.json").write_text(json.dumps({n: m.tolist() for n, m in poses.items()}))
+    script = (
+        # Without this, an editable installation would be found before the copy.
+        "import sys; sys.meta_path = [f for f in sys.meta_path if 'editable' not in repr(f)]\n"
+        "from nerfcore.cli.app import app\n"
+        "app(['ingest', 'capture', 'scene', '--set=poses=rig'], standalone_mode=False)\n"
+        "app(['import', 'capture', 'scene'])"
+    )
+    run([sys.executable, "-c", script], cwd=tmp_path)
+    found = [i.projection_center() for i in posed_images(read_model(tmp_path / "scene/sparse"))]
+    np.testing.assert_allclose(found, [matrix[:, 3] for matrix in poses.values()], atol=1e-9)
+
+
+def test_no_other_file_stands_in_for_a_damaged_photo(tmp_path):
+    capture = colmap_capture(tmp_path / "capture")
+    save(shots()[0][1], capture / "images/0003.jpg")
+    (capture / "images/0003.png").write_text("damaged")
+    (capture / "images/._0004.png").write_text("hidden, and so not a photo at all")
+    scene = imported(capture, tmp_path / "scene")
+    assert account(scene)["images/0003.jpg"] == ("skipped", "has no pose")
+    assert Inventory.read(scene).unusable == ["images/0003.png"]
+
+    as_released = json.loads(scene.ingest.read_text())
+    del as_released["unusable"]
+    scene.ingest.write_text(json.dumps(as_released))
+    assert Inventory.read(scene).unusable == ["images/0003.png"]
 
 
 def test_poses_without_points_get_some_on_the_true_surfaces(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from nerfcore.capture.caching import build_cache
-from nerfcore.capture.importers.stage import import_poses
+from nerfcore.capture.importing.stage import import_poses
 from nerfcore.capture.ingest import Inventory, ingest
 from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.capture.sfm.features import extract_features

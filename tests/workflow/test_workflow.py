@@ -284,7 +284,10 @@ def test_every_rule_has_a_log_threads_and_resources():
 
 def test_planning_loads_nothing_heavy():
     probe = (
-        "import sys, nerfcore.study.plan, nerfcore.session, nerfcore.cli.app; print(*sys.modules)"
+        "import sys, nerfcore.study.plan, nerfcore.session, nerfcore.cli.app\n"
+        "nerfcore.capture.importers.importers()\n"
+        "print(*sys.modules)"
     )
     loaded = set(run([sys.executable, "-c", probe]).split())
+    assert "nerfcore.capture.importers.meganerf" in loaded
     assert not loaded & {"torch", "pycolmap", "numpy", "h5py", "snakemake_executor_plugin_slurm"}

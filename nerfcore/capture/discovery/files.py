@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from posixpath import splitext
+from posixpath import normpath, splitext
 
+from nerfcore.capture.discovery import skips
+from nerfcore.capture.discovery.skips import Skip
 from nerfcore.config.folders import StudyFolder
 from nerfcore.errors import InputError
 
-PICTURES = {".jpg", ".jpeg", ".jpe", ".png", ".tif", ".tiff", ".webp", ".heic", ".heif", ".hif"}
-PICTURES |= {".avif", ".bmp"}
+IMAGES = {".jpg", ".jpeg", ".jpe", ".png", ".tif", ".tiff", ".webp", ".heic", ".heif", ".hif"}
+IMAGES |= {".avif", ".bmp"}
 UNDEVELOPED = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".exr", ".hdr"}
 VIDEOS = {".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mts", ".m2ts", ".mpg", ".mpeg", ".3gp"}
 
@@ -21,12 +23,17 @@ def suffix(name: str) -> str:
     return splitext(name)[1].lower()
 
 
-def list_files(root: Path) -> dict[str, str | None]:
-    """Each entry by its path from `root`, with the reason if it is to be left alone."""
+def plain_path(name: str) -> str:
+    """A path from a pose file, normalised and with forward slashes."""
+    return normpath(name.replace("\\", "/"))
+
+
+def list_files(root: Path) -> dict[str, Skip | None]:
+    """Each entry by its path from `root`, with the reason if it is to be skipped."""
     return dict(sorted(_walk(str(root), "", frozenset()), key=lambda entry: entry[0]))
 
 
-def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, str | None]]:
+def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, Skip | None]]:
     above |= {os.path.realpath(folder)}
     try:
         entries = list(os.scandir(folder))
@@ -39,12 +46,12 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str
         if entry.name == ".snakemake_timestamp":  # in a capture that the study made
             continue
         if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
-            yield name, "hidden"
+            yield name, skips.HIDDEN
         elif entry.is_symlink() and not os.path.exists(entry.path):  # noqa: PTH110 (never raises)
-            yield name, "a broken link"
+            yield name, skips.other("a broken link")
         elif not entry.is_dir():
-            yield name, None if entry.is_file() else "not a regular file"
+            yield name, None if entry.is_file() else skips.other("not a regular file")
         elif os.path.realpath(entry.path) in above:
-            yield name, "a link to a folder above it"
+            yield name, skips.other("a link to a folder above it")
         else:
             yield from _walk(entry.path, f"{name}/", above)

@@ -1,4 +1,4 @@
-"""Which picture is the mask of which photo."""
+"""Which image is the mask of which photo."""
 
 import re
 from collections import defaultdict
@@ -14,10 +14,10 @@ _ENDING = re.compile(r"[._-]mask$", re.IGNORECASE)
 
 
 def split_masks(
-    root: Path, pictures: list[str], subjects: Iterable[str]
+    root: Path, images: list[str], subjects: Iterable[str]
 ) -> tuple[dict[str, str], set[str]]:
-    """The mask of each of the `subjects` that has one, and all the pictures that are masks."""
-    candidates = [p for p in pictures if _FOLDER.search(p) or _ENDING.search(splitext(p)[0])]
+    """The mask of each of the `subjects` that has one, and all the images that are masks."""
+    candidates = [p for p in images if _FOLDER.search(p) or _ENDING.search(splitext(p)[0])]
     if not candidates:
         return {}, set()
     by_key = defaultdict(list)

@@ -2,22 +2,23 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from posixpath import normpath, splitext
 
-from nerfcore.capture.discovery.files import PICTURES, UNDEVELOPED, VIDEOS, list_files, suffix
-from nerfcore.capture.discovery.layouts import Kind, find_poses
+from nerfcore.capture.discovery import skips
+from nerfcore.capture.discovery.files import IMAGES, UNDEVELOPED, VIDEOS, list_files, suffix
+from nerfcore.capture.discovery.layouts import NO_POSES, find_poses
 from nerfcore.capture.discovery.mask_names import split_masks
+from nerfcore.capture.discovery.skips import Cause, Skip
+from nerfcore.capture.importers import Importer, importers
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.store.records import digest
 
 _PHOTO_FOLDER = re.compile(r"images(?:_(\d+))?/")
 _LONGEST_LIVE_BYTES = 12 << 20
-# Nobody misses these.
-_EXPECTED = "hidden", "a smaller or larger copy", "a mask"
+_EXPECTED = Cause.HIDDEN, Cause.COPY, Cause.MASK
 
 
 @dataclass(frozen=True)
@@ -25,39 +26,38 @@ class Survey:
     """Every file, by its path from `root`."""
 
     root: Path
-    kind: Kind
+    kind: str  # the format of its poses, or NO_POSES
     photos: list[str]
     videos: list[str]
     masks: dict[str, str]  # of photos and videos
     pose_files: list[str]
-    others: dict[str, str]  # and why each is no photo
+    others: dict[str, Skip]  # and why each is no photo
 
     def identity(self) -> str:
-        """Changes when a picture or a pose file is added, removed or written to."""
+        """A digest that changes when a photo, a mask or a pose file is added, removed or edited."""
         names = [*self.photos, *self.pose_files, *self.videos, *self.masks.values()]
-        if self.kind == "transforms":  # it may name any of them
-            named = set(names)
+        if self.kind != NO_POSES and importers()[self.kind].names_any_file:
+            named, masks = set(names), (Cause.MASK, Cause.UNMATCHED_MASK)
             names += [
                 name
-                for name, why in self.others.items()
-                if name not in named and (why.startswith("a mask") or name.endswith(".ply"))
+                for name, skip in self.others.items()
+                if name not in named and (skip.cause in masks or name.endswith(".ply"))
             ]
         stats = [(name, os.stat(f"{self.root}/{name}")) for name in names]  # noqa: PTH116 (faster)
-        missed = [name for name, reason in self.others.items() if may_be_missed(name, reason)]
+        missed = [name for name, skip in self.others.items() if may_be_missed(name, skip)]
         return digest([*((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats), *missed])
 
     @property
     def lacks_points(self) -> bool:
-        """Whether it has poses of a real scene, and no cloud to start from."""
-        if self.kind == "transforms":
-            with suppress(OSError):
-                return b'"ply_file_path"' not in (self.root / self.pose_files[0]).read_bytes()
-        return self.kind in ("llff", "meganerf")
+        """Whether it has poses, and starting points have to be triangulated for them."""
+        if self.kind == NO_POSES:
+            return False
+        return importers()[self.kind].lacks_points(self.root / self.pose_files[0])
 
 
 def survey_capture(root: Path, settings: SceneSettings) -> Survey:
     if root.is_file() and suffix(root.name) in VIDEOS:
-        return Survey(root.parent, "photos", [], [root.name], {}, [], {})
+        return Survey(root.parent, NO_POSES, [], [root.name], {}, [], {})
     if not root.is_dir():
         cause = "is neither a folder nor a video" if root.exists() else "no such folder"
         raise InputError(
@@ -66,31 +66,35 @@ def survey_capture(root: Path, settings: SceneSettings) -> Survey:
     files = list_files(root)
     plain = [name for name, fault in files.items() if fault is None]
     kind, pose_files = find_poses(root, plain, settings.poses)
-    pictures = [name for name in plain if suffix(name) in PICTURES]
-    folder = _photo_folder(root, pictures, kind, settings.images)
-    anywhere = kind == "transforms" and not settings.images  # it may list photos of any folder
-    stills = {splitext(name)[0] for name in pictures}
+    images = [name for name in plain if suffix(name) in IMAGES]
+    importer = importers().get(kind)
+    folder = _photo_folder(root, images, importer, settings.images)
+    anywhere = bool(importer and importer.names_any_file and not settings.images)
+    stills = {splitext(name)[0] for name in images}
 
     reasons = {
-        name: files[name] or _why_not(name, kind, folder, stills, anywhere) for name in files
+        name: files[name] or _why_not(name, bool(importer), folder, stills, anywhere)
+        for name in files
     }
     for name in pose_files:
         del reasons[name]
     subjects = [name for name, reason in reasons.items() if not reason]
-    masks, all_masks = split_masks(root, pictures, subjects)
+    masks, all_masks = split_masks(root, images, subjects)
     used = set(masks.values())
     for name in all_masks:
         is_copy = re.search(r"masks?_\d+/", name) or settings.masks == "none"
-        reasons[name] = "a mask" if name in used or is_copy else "a mask that fits no photo's name"
+        reasons[name] = skips.MASK if name in used or is_copy else skips.UNMATCHED_MASK
     for name in subjects:
         has_still = suffix(name) in VIDEOS and splitext(name)[0] in stills
         if has_still and len(stills) > 10 and (root / name).stat().st_size < _LONGEST_LIVE_BYTES:
-            reasons[name] = "taken for the clip of a live photo; if it is none, rename it"
+            reasons[name] = skips.other(
+                "taken for the clip of a live photo; if it is none, rename it"
+            )
     others = {name: reason for name, reason in reasons.items() if reason}
-    photos = [name for name in subjects if name not in others and suffix(name) in PICTURES]
+    photos = [name for name in subjects if name not in others and suffix(name) in IMAGES]
     videos = [name for name in subjects if name not in others and suffix(name) in VIDEOS]
     if not photos and not videos:
-        example = next((f" ({name}: {reason})" for name, reason in others.items()), "")
+        example = next((f" ({name}: {skip.reason})" for name, skip in others.items()), "")
         raise InputError(
             root, f"holds no photo or video{example}", "Put photos in it, or in its images/"
         )
@@ -98,43 +102,46 @@ def survey_capture(root: Path, settings: SceneSettings) -> Survey:
     return Survey(root, kind, photos, videos, masks, pose_files, others)
 
 
-def _photo_folder(root: Path, pictures: list[str], kind: Kind, wanted: str | None) -> str:
-    """Beside images/ there are often smaller copies and depth maps. Empty for anywhere."""
+def _photo_folder(
+    root: Path, images: list[str], importer: Importer | None, wanted: str | None
+) -> str:
+    """The folder of the photos, or "" for any. Others often hold smaller copies and depth maps."""
     if wanted:
         folder = f"{normpath(wanted)}/".removeprefix("./")
-        if not any(name.startswith(folder) for name in pictures):
+        if not any(name.startswith(folder) for name in images):
             raise InputError(root / wanted, "holds no photo", "Correct the scene's `images`")
         return folder
-    found = {int(m[1] or 0): m[0] for name in pictures if (m := _PHOTO_FOLDER.match(name))}
+    found = {int(m[1] or 0): m[0] for name in images if (m := _PHOTO_FOLDER.match(name))}
     # Without poses, images_1 and images_2 may as well be two outings.
-    if kind in ("blender", "meganerf") or not found or (kind == "photos" and 0 not in found):
+    if not found or (importer.has_split_folders if importer else 0 not in found):
         return ""
     return found[min(found)]
 
 
-def _why_not(name: str, kind: Kind, folder: str, stills: set[str], anywhere: bool) -> str | None:
+def _why_not(
+    name: str, has_poses: bool, folder: str, stills: set[str], anywhere: bool
+) -> Skip | None:
+    """Why the file is not a photo or video to use, or None if it is one."""
     ending = suffix(name)
     if ending in UNDEVELOPED:
         is_developed = splitext(name)[0] in stills
-        return (
-            "a smaller or larger copy" if is_developed else "raw or HDR: export it as JPEG or TIFF"
-        )
-    if ending not in PICTURES and ending not in VIDEOS:
-        return "not a photo"
+        return skips.COPY if is_developed else skips.other("raw or HDR: export it as JPEG or TIFF")
+    if ending not in IMAGES and ending not in VIDEOS:
+        return skips.other("not a photo")
     if not name.startswith(folder):
         original = folder + splitext(name)[0].partition("/")[2]
-        if _PHOTO_FOLDER.match(name) and (kind != "photos" or original in stills):
-            return "a smaller or larger copy"
+        if _PHOTO_FOLDER.match(name) and (has_poses or original in stills):
+            return skips.COPY
         if not anywhere:
-            return f"outside {folder}"
-    if ending in VIDEOS and kind != "photos":
-        return "a video, for which there are no poses"
+            return skips.other(f"outside {folder}")
+    if ending in VIDEOS and has_poses:
+        return skips.other("a video, for which there are no poses")
     if name.encode(errors="replace").decode() != name:
-        return "its name is not UTF-8; rename it"
+        return skips.other("its name is not UTF-8; rename it")
     return None
 
 
-def may_be_missed(name: str, reason: str) -> bool:
+def may_be_missed(name: str, skip: Skip) -> bool:
     """Whether the user probably meant this skipped file to be used."""
     ending = suffix(name)
-    return reason not in _EXPECTED and (ending in PICTURES or ending in UNDEVELOPED | VIDEOS)
+    return skip.cause not in _EXPECTED and (ending in IMAGES or ending in UNDEVELOPED | VIDEOS)

@@ -1,1 +1,42 @@
-"""Poses that came with a capture, in each format that is read."""
+"""The registry of pose formats. Each module here is one format, and defines its `IMPORTER`.
+
+A module's name is the format's name in a scene's `poses`. Planning a study imports them all to
+recognise captures, so they import numpy, torch and pycolmap only inside their `read`.
+"""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nerfcore.capture.importing.builder import SceneBuilder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Importer:
+    # From the paths of a capture's files to its pose files; empty if it is not of this format.
+    find: Callable[[list[str]], list[str]]
+    # Adds the cameras, and any points and split, to the builder.
+    read: Callable[["SceneBuilder"], None]
+    # Of the formats that a capture has, the one with the lowest rank is used.
+    rank: int = 100
+    # Whether points must be triangulated, given the first pose file.
+    lacks_points: Callable[[Path], bool] = lambda _: True
+    # Files that belong at the top of a capture, the required one first. Misplaced, they are named.
+    top_files: tuple[str, ...] = ()
+    # Whether the photos lie in a folder for each split, rather than in images/.
+    has_split_folders: bool = False
+    # Whether a pose file may name photos, masks and point clouds anywhere in the capture.
+    names_any_file: bool = False
+
+
+@cache
+def importers() -> dict[str, Importer]:
+    """Every format by name, in the order in which they are tried."""
+    names = (module.name for module in pkgutil.iter_modules(__path__))
+    found = {name: import_module(f"{__name__}.{name}").IMPORTER for name in names}
+    return dict(sorted(found.items(), key=lambda item: item[1].rank))

@@ -1,46 +1,48 @@
-"""Reading LLFF's poses_bounds.npy."""
+"""LLFF's poses_bounds.npy."""
 
-from pathlib import Path
 from tokenize import TokenError
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from nerfcore.capture.discovery.files import PICTURES, suffix
-from nerfcore.capture.importers.building import ModelBuilder
-from nerfcore.capture.importers.names import is_faulty
-from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.posed import PosedScene
+from nerfcore.capture.importers import Importer
 from nerfcore.errors import InputError
-from nerfcore.geometry.camera import Float64
+
+if TYPE_CHECKING:
+    from nerfcore.capture.importing.builder import SceneBuilder
+
+_FILE = "poses_bounds.npy"
 
 
-def read_llff(capture: Path, inventory: Inventory) -> PosedScene:
+def find(names: list[str]) -> list[str]:
+    return [_FILE] if _FILE in names else []
+
+
+def read(scene: "SceneBuilder") -> None:
     """The file names no photo: its rows follow the photos' sorted names."""
-    path = capture / inventory.pose_files[0]
-    rows, usable = _rows(path), {photo.name for photo in inventory.photos}
-    damaged = {name for name, why in inventory.skipped.items() if is_faulty(why)}
-    names = sorted(usable | {name for name in damaged if suffix(name) in PICTURES})
+    import numpy as np
+
+    path = scene.capture / _FILE
+    try:
+        # Mapped, so that a damaged header cannot ask for all memory.
+        stored = np.lib.format.open_memmap(path, mode="r")
+        if stored.ndim != 2 or stored.shape[1] != 17 or stored.dtype.kind != "f":
+            shape = f"{stored.dtype} of shape {stored.shape}"
+            raise ValueError(f"it is {shape}, not 17 numbers a photo")
+        rows = np.array(stored, np.float64)
+    except (OSError, ValueError, SyntaxError, TypeError, OverflowError, TokenError) as error:
+        raise InputError(path, f"cannot be read ({error})", "Export it again") from error
+
+    names = sorted([*scene.photos, *scene.unusable])
     if len(names) != len(rows):
         raise InputError(
             path,
             f"has {len(rows)} poses for {len(names)} photos, and does not say whose they are",
             "Keep exactly the photos that it was made from, or set `poses: estimate` on the scene",
         )
-    builder = ModelBuilder()
     for name, row in zip(names, rows, strict=True):
-        if name in usable:
+        if name in scene.photos:
             down, right, back, center, (height, width, focal) = row[:15].reshape(3, 5).T
             lens = "PINHOLE", width, height, (focal, focal, width / 2, height / 2)
-            builder.add(path, name, lens, np.column_stack([right, -down, back, center]))
-    return PosedScene(builder.model, "llff", {}, [], None)
+            scene.add_camera(path, name, lens, np.column_stack([right, -down, back, center]))
 
 
-def _rows(path: Path) -> Float64:
-    try:
-        # Mapped, so that a damaged header cannot ask for all memory.
-        rows = np.lib.format.open_memmap(path, mode="r")
-        if rows.ndim != 2 or rows.shape[1] != 17 or rows.dtype.kind != "f":
-            raise ValueError(f"it is {rows.dtype} of shape {rows.shape}, not 17 numbers a photo")
-        return np.array(rows, np.float64)
-    except (OSError, ValueError, SyntaxError, TypeError, OverflowError, TokenError) as error:
-        raise InputError(path, f"cannot be read ({error})", "Export it again") from error
+IMPORTER = Importer(find=find, read=read, rank=40, top_files=(_FILE,))

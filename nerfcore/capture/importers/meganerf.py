@@ -1,42 +1,49 @@
-"""Reading Mega-NeRF's layout: train/ and val/, each with rgbs/ and metadata/."""
+"""Mega-NeRF's layout: train/ and val/, each with rgbs/ and metadata/."""
 
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
-
-from nerfcore.capture.importers.building import Lens, ModelBuilder
-from nerfcore.capture.importers.names import PhotoNames
-from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.posed import PosedScene
+from nerfcore.capture.importers import Importer
 from nerfcore.errors import InputError
-from nerfcore.geometry.camera import Float64
+
+if TYPE_CHECKING:
+    from nerfcore.capture.importing.builder import Lens, SceneBuilder
+
+_FILE = re.compile(r"(train|val)/metadata/[^/]+\.pt")
 
 
-def read_meganerf(capture: Path, inventory: Inventory) -> PosedScene:
-    names = PhotoNames(capture, inventory)
-    stems = {f: f.replace("/metadata/", "/rgbs/").removesuffix(".pt") for f in inventory.pose_files}
-    find, builder = names.finder(list(stems.values())), ModelBuilder()
-    missing, held_out = {}, []
+def find(names: list[str]) -> list[str]:
+    return list(filter(_FILE.fullmatch, names))
+
+
+def read(scene: "SceneBuilder") -> None:
+    stems = {f: f.replace("/metadata/", "/rgbs/").removesuffix(".pt") for f in scene.pose_files}
+    photo_of = scene.photo_finder(list(stems.values()))
     for file, stem in stems.items():
-        if (name := find(stem)) not in names:
-            missing[name] = f"in {file}, but missing"
+        if (name := photo_of(stem)) not in scene.photos:
+            scene.left_out[name] = f"in {file}, but missing"
             continue
-        builder.add(capture / file, name, *_camera(capture / file))
-        held_out += [name] * file.startswith("val/")
-    return PosedScene(builder.model, "meganerf", missing, [], sorted(held_out) or None)
+        scene.add_camera(scene.capture / file, name, *_camera(scene.capture / file))
+        if file.startswith("val/"):
+            scene.held_out.add(name)
 
 
-def _camera(path: Path) -> tuple[Lens, Float64]:
-    """Its `distortion` is that of the original: the photos in rgbs/ are undistorted."""
+def _camera(path: Path) -> tuple["Lens", list[list[float]]]:
+    """The lens and the camera-to-world matrix. `distortion` is ignored: rgbs/ is undistorted."""
+    import torch
+
     try:
         given = torch.load(path, map_location="cpu", weights_only=True)
         fx, fy, cx, cy = map(float, given["intrinsics"])
         lens = "PINHOLE", float(given["W"]), float(given["H"]), (fx, fy, cx, cy)
-        return lens, np.array(given["c2w"].tolist(), np.float64).reshape(-1, 4)[:3].reshape(3, 4)
+        return lens, given["c2w"].double().reshape(-1, 4)[:3].reshape(3, 4).tolist()
     except Exception as error:  # an unpickler raises anything
         raise InputError(
             path,
             f"is not Mega-NeRF metadata of plain tensors ({type(error).__name__})",
             "It needs `c2w`, `intrinsics`, `W` and `H`. Export it again",
         ) from error
+
+
+IMPORTER = Importer(find=find, read=read, rank=50, has_split_folders=True)

@@ -1,21 +1,22 @@
-"""Reading the transforms*.json of Blender's NeRF sets, D-NeRF, Instant-NGP and nerfstudio."""
+"""Instant-NGP's and nerfstudio's transforms.json. Blender's files have the same keys."""
 
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from nerfcore.capture.importers.building import Lens, ModelBuilder
-from nerfcore.capture.importers.names import PhotoNames, plain_path
-from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.media.photos import Photo
-from nerfcore.capture.posed import PosedScene
-from nerfcore.capture.sfm.colmap import pycolmap
+from nerfcore.capture.discovery.files import plain_path
+from nerfcore.capture.importers import Importer
 from nerfcore.config.text import read_text
 from nerfcore.errors import InputError
-from nerfcore.formats.point_cloud import read_point_cloud
 from nerfcore.store.records import Record
+
+if TYPE_CHECKING:
+    from nerfcore.capture.importing.builder import Lens, SceneBuilder
+    from nerfcore.capture.media.photos import Photo
+
+_FILE = "transforms.json"
 
 _Row = tuple[float, float, float, float]
 
@@ -26,7 +27,7 @@ _UNREAD_LENSES = "latlong", "equirectangular", "orthographic", "ftheta_p0", "dis
 class _Intrinsics(BaseModel):
     """For the whole file, or for one frame."""
 
-    model_config = ConfigDict(allow_inf_nan=False, extra="allow")
+    model_config = ConfigDict(allow_inf_nan=False, extra="allow", defer_build=True)
 
     camera_angle_x: float | None = Field(None, gt=1e-6, lt=math.pi)
     camera_angle_y: float | None = Field(None, gt=1e-6, lt=math.pi)
@@ -61,23 +62,33 @@ class _Transforms(_Intrinsics):
     test_filenames: list[str] | None = None
 
 
-def read_transforms(capture: Path, inventory: Inventory) -> PosedScene:
-    """Trains on `train`, and holds out `test`, or `val` if there is no `test`."""
-    photos, names = {p.name: p for p in inventory.photos}, PhotoNames(capture, inventory)
-    first, *scoring = [file for file in inventory.pose_files if file.endswith(".json")]
-    builder = ModelBuilder()
+def find(names: list[str]) -> list[str]:
+    return [_FILE] if _FILE in names else []
+
+
+def lacks_points(path: Path) -> bool:
+    try:
+        return b'"ply_file_path"' not in path.read_bytes()
+    except OSError:  # the import stage will say so
+        return False
+
+
+def read(scene: "SceneBuilder") -> None:
+    """Train on `train`, and hold out `test`, or `val` if there is no `test`."""
+    capture, photos = scene.capture, scene.photos
+    first, *scoring = scene.pose_files
     listed: dict[str, str] = {}  # a photo's file of poses
-    left_out, times, masks, held_out = {}, dict[str, float](), dict[str, str](), set[str]()
+    times, masks = dict[str, float](), dict[str, str]()
     for file in [first, *scoring[-1:]]:
         whole = _parse(capture / file)
         shared = {key: value for key, value in whole if value is not None}
-        find = names.finder([frame.file_path for frame in whole.frames])
-        scored = set(map(find, whole.test_filenames or whole.val_filenames or []))
-        wanted = whole.train_filenames and scored | set(map(find, whole.train_filenames))
+        photo_of = scene.photo_finder([frame.file_path for frame in whole.frames])
+        scored = set(map(photo_of, whole.test_filenames or whole.val_filenames or []))
+        wanted = whole.train_filenames and scored | set(map(photo_of, whole.train_filenames))
         for frame in whole.frames:
-            name = find(frame.file_path)
+            name = photo_of(frame.file_path)
             if name not in photos:
-                left_out[name] = f"in {file}, but missing"
+                scene.left_out[name] = f"in {file}, but missing"
                 continue
             if wanted and name not in wanted:
                 continue
@@ -88,7 +99,7 @@ def read_transforms(capture: Path, inventory: Inventory) -> PosedScene:
                     "List each photo once: a view that is trained on cannot be held out",
                 )
             listed[name] = file
-            held_out |= {name} if file != first or name in scored else set()
+            scene.held_out |= {name} if file != first or name in scored else set()
             times |= {} if frame.time is None else {name: frame.time}
             masks |= {name: plain_path(frame.mask_path)} if frame.mask_path else {}
             given = shared | frame.model_dump(exclude_none=True)
@@ -99,32 +110,27 @@ def read_transforms(capture: Path, inventory: Inventory) -> PosedScene:
                     "Add `w` and `h`",
                 )
             lens = _lens(capture / file, given, photos[name])
-            builder.add(capture / file, name, lens, np.array(frame.transform_matrix)[:3])
+            scene.add_camera(capture / file, name, lens, frame.transform_matrix[:3])
         if file not in listed.values():
             raise InputError(capture / file, "lists no photo that exists", "Check its `file_path`s")
         if file == first and whole.ply_file_path:
-            cloud = read_point_cloud(capture / plain_path(whole.ply_file_path))
-            for position, color in zip(*cloud, strict=True):
-                builder.model.add_point3D(position, pycolmap.Track(), color)
+            scene.add_points(capture / plain_path(whole.ply_file_path))
 
-    if held_out == set(listed):
+    if scene.held_out == set(listed):
         raise InputError(capture / first, "holds out every photo", "Leave some to train on")
     if times and (timeless := next((name for name in listed if name not in times), None)):
         raise InputError(
             capture / listed[timeless], f"gives {timeless} no `time`", "Give all frames one"
         )
-    details: Record = {"times": _from_0_to_1(times)} if times else {}
-    details |= {"split_file": scoring[-1]} if scoring else {}
-    details |= {"masks": masks} if masks and inventory.masks != "none" else {}
-    return PosedScene(
-        builder.model, inventory.kind, left_out, [], sorted(held_out) or None, details
-    )
+    scene.details |= {"times": _from_0_to_1(times)} if times else {}
+    scene.details |= {"split_file": scoring[-1]} if scoring else {}
+    scene.details |= {"masks": masks} if masks and scene.uses_masks else {}
 
 
 def _is_copy(name: str, listed: str) -> bool:
-    return name.startswith("images_") and name.partition("/")[0] not in plain_path(listed).split(
-        "/"
-    )
+    """Whether the photo was found in an images_N/ other than the one that the file lists."""
+    folders = plain_path(listed).split("/")
+    return name.startswith("images_") and name.partition("/")[0] not in folders
 
 
 def _from_0_to_1(times: dict[str, float]) -> dict[str, float]:
@@ -141,7 +147,7 @@ def _parse(path: Path) -> _Transforms:
         raise InputError(path, f"is wrong at {place} ({fault['msg']})", "Correct it") from None
 
 
-def _lens(path: Path, given: Record, photo: Photo) -> Lens:
+def _lens(path: Path, given: Record, photo: "Photo") -> "Lens":
     model = given.get("camera_model", "OPENCV")
     unread = [key for key in _UNREAD_LENSES if given.get(key)]
     if unread or model not in (*_PERSPECTIVE, "OPENCV_FISHEYE"):
@@ -181,3 +187,13 @@ def _unread_lens(path: Path, what: str) -> InputError:
         f"describes a lens that is not read ({what})",
         "Give the poses as a COLMAP model, or set `poses: estimate` on the scene",
     )
+
+
+IMPORTER = Importer(
+    find=find,
+    read=read,
+    rank=30,
+    lacks_points=lacks_points,
+    top_files=(_FILE,),
+    names_any_file=True,
+)

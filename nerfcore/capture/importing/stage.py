@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nerfcore.capture.importers.colmap import read_colmap
-from nerfcore.capture.importers.llff import read_llff
-from nerfcore.capture.importers.transforms import read_transforms
+from nerfcore.capture.discovery.layouts import NO_POSES
+from nerfcore.capture.importers import importers
+from nerfcore.capture.importing.builder import SceneBuilder
 from nerfcore.capture.ingest import FEWEST_PHOTOS, Inventory, summarise
 from nerfcore.capture.media.photos import Photo, Source, same_shape
 from nerfcore.capture.posed import PosedScene, save_posed_scene
@@ -24,7 +24,7 @@ _ESTIMATE = "or set `poses: estimate` on the scene"
 
 def import_poses(capture: Path, scene: SceneFolder, threads: int = 1) -> None:
     inventory = Inventory.read(scene)
-    if inventory.kind == "photos":
+    if inventory.kind == NO_POSES:
         raise InputError(capture, "holds no poses", "Run `nerfcore features`, `matches` and `map`")
     posed = _read(capture, inventory)
 
@@ -67,16 +67,14 @@ def import_poses(capture: Path, scene: SceneFolder, threads: int = 1) -> None:
 
 
 def _read(capture: Path, inventory: Inventory) -> PosedScene:
-    if inventory.kind == "meganerf":
-        from nerfcore.capture.importers.meganerf import read_meganerf  # it loads torch
-
-        return read_meganerf(capture, inventory)
-    read = {"colmap": read_colmap, "llff": read_llff}.get(inventory.kind, read_transforms)
-    return read(capture, inventory)
+    built = SceneBuilder(capture, inventory)
+    importers()[inventory.kind].read(built)
+    held_out = sorted(built.held_out) or None
+    return PosedScene(built.model, inventory.kind, built.left_out, [], held_out, built.details)
 
 
 def _needs_rotation(capture: Path, photo: Photo, image: pycolmap.Image) -> bool:
-    """COLMAP poses the pixels as stored, so rotate only where the camera's shape demands it."""
+    """Whether the pose is for the EXIF-rotated photo. As in COLMAP, not if the stored one fits."""
     camera, path = image.camera, capture / photo.name
     numbers = [*image.cam_from_world().matrix().ravel(), *camera.params]
     if not camera.is_perspective():

@@ -7,23 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from nerfcore.capture.discovery.files import PICTURES, suffix
+from nerfcore.capture.discovery.files import IMAGES, plain_path, suffix
 from nerfcore.capture.ingest import Inventory
 from nerfcore.errors import InputError
 
 
-def plain_path(name: str) -> str:
-    return posixpath.normpath(name.replace("\\", "/"))
-
-
-def is_faulty(reason: str) -> bool:
-    """Whether a skipped file was meant as a photo, and failed as one."""
-    return reason.startswith(("cannot", "all of", "is too"))
-
-
 def _loosely(name: str) -> str:
-    """Without its suffix, its letter case or the _4 of images_4."""
-    stem = posixpath.splitext(name)[0] if suffix(name) in PICTURES else name
+    """The name without its suffix, its letter case or the _4 of images_4."""
+    stem = posixpath.splitext(name)[0] if suffix(name) in IMAGES else name
     return re.sub(r"^images_\d+/", "images/", unicodedata.normalize("NFC", stem).casefold())
 
 
@@ -32,16 +23,13 @@ class PhotoNames:
         self._capture = capture
         self._photos = {photo.name for photo in inventory.photos}
         # A photo that is damaged must not be stood in for by another of its stem.
-        self._unusable = {name for name, why in inventory.skipped.items() if is_faulty(why)}
+        self._unusable = set(inventory.unusable)
         self._loose: dict[str, list[str]] = defaultdict(list)
         for name in sorted(self._photos):
             self._loose[_loosely(name)].append(name)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._photos
-
     def finder(self, listed: list[str]) -> Callable[[str], str]:
-        """From a listed name to its photo, or to what that would be called if it were there.
+        """A function from a listed name to its photo's, or to what a missing one would be called.
 
         The names may start at a folder of the capture, or far above it on another machine.
         """

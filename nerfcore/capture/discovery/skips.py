@@ -1,0 +1,28 @@
+"""Why a file of a capture is not used as a photo."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Cause(Enum):
+    HIDDEN = auto()
+    COPY = auto()  # of a photo, at another size or undeveloped
+    MASK = auto()
+    UNMATCHED_MASK = auto()
+    UNUSABLE = auto()  # a photo that is damaged, too small or wholly masked
+    OTHER = auto()
+
+
+class Skip(NamedTuple):
+    cause: Cause  # for code to decide by
+    reason: str  # for the user, in images.csv and in warnings
+
+
+HIDDEN = Skip(Cause.HIDDEN, "hidden")
+COPY = Skip(Cause.COPY, "a smaller or larger copy")
+MASK = Skip(Cause.MASK, "a mask")
+UNMATCHED_MASK = Skip(Cause.UNMATCHED_MASK, "a mask that fits no photo's name")
+
+
+def other(reason: str) -> Skip:
+    return Skip(Cause.OTHER, reason)

@@ -1,0 +1,1 @@
+"""The import stage, and what it gives every importer to work with."""
