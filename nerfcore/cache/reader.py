@@ -64,10 +64,13 @@ class Cache:
         numbers = self._index["shard"]
         return {int(n): np.flatnonzero(numbers == n).tolist() for n in np.unique(numbers)}
 
+    def is_masked(self, view: int) -> bool:
+        """Whether some of the view's pixels must be ignored."""
+        return bool(self._index["valid_count"][view] < self._index["size"][view].prod())
+
     def view_bytes(self, view: int) -> int:
         width, height = self._index["size"][view]
-        masked = self._index["valid_count"][view] < width * height
-        return int(width * height * (self._index["channels"][view] + masked))
+        return int(width * height * (self._index["channels"][view] + self.is_masked(view)))
 
     def read(self, view: int, rows: range | None = None) -> View:
         """The view, or these rows of it. Only their bands are read from the disk."""

@@ -172,6 +172,14 @@ def repair(
         repair_cache(capture, *given)
 
 
+def dataset(scene: SceneDir, threads: Threads = None, log: Log = None) -> None:
+    """Write the training views as a COLMAP project, for another trainer."""
+    from nerfcore.dataset.stage import write_dataset
+
+    with _stage("dataset", scene, None, threads, log) as (folder, _, allotted):
+        write_dataset(folder, allotted)
+
+
 COMMANDS: dict[str, Callable[..., None]] = {
     "builtin": builtin,
     "ingest": ingest,
@@ -182,4 +190,5 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "import": import_,
     "cache": cache,
     "repair": repair,
+    "dataset": dataset,
 }

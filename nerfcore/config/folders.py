@@ -20,6 +20,8 @@ class SceneFolder:
         self.manifest = self.cache / "manifest.json"
         self.damage = self.cache / "damaged"  # left by a reader, so that the cache is rebuilt
         self.repaired = root / ".repaired"
+        self.dataset = root / "dataset"
+        self.held_out_cameras = self.dataset / "held-out.json"
         self.provenance = root / "provenance"
 
     def part(self, stage: str, name: str) -> Path:

@@ -26,13 +26,14 @@ def read_point_cloud(path: Path) -> tuple[NDArray[np.float64], NDArray[np.uint8]
 
 
 def write_point_cloud(
-    path: Path, positions: NDArray[np.float64], colors: NDArray[np.uint8]
+    path: Path, positions: NDArray[np.float64], colors: NDArray[np.uint8], normals: bool = False
 ) -> None:
-    """In doubles only where floats would lose a millimetre."""
+    """In doubles only where floats would lose a millimetre. `normals` adds zeros, for 3DGS."""
     number, kind = ("double", "<f8") if abs(positions).max(initial=0) > 1e4 else ("float", "<f4")
-    rows = np.empty(len(positions), [("xyz", kind, 3), ("rgb", "u1", 3)])
-    rows["xyz"], rows["rgb"] = positions, colors
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(rows)}"]
-    header += [f"property {number} {axis}" for axis in "xyz"]
+    names = ["x", "y", "z", *["nx", "ny", "nz"] * normals]
+    vertices = np.zeros(len(positions), [("numbers", kind, len(names)), ("rgb", "u1", 3)])
+    vertices["numbers"][:, :3], vertices["rgb"] = positions, colors
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}"]
+    header += [f"property {number} {name}" for name in names]
     header += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
-    write_bytes(path, "\n".join([*header, "end_header\n"]).encode() + rows.tobytes())
+    write_bytes(path, "\n".join([*header, "end_header\n"]).encode() + vertices.tobytes())

@@ -1,0 +1,1 @@
+"""The training views as a COLMAP project, for trainers other than ours."""
