@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from nerfcore.config.base import unknown
@@ -12,16 +13,18 @@ from nerfcore.errors import InputError
 
 _NAME_COLUMNS = "scene", "name"
 _REMARK_COLUMNS = "note", "notes", "comment", "comments", "description", "remarks"
+_SOURCE_COLUMNS = {"path", "builtin", "url"}  # a header has at least one
+_COLUMNS = [*_NAME_COLUMNS, *Scene.model_fields, *_REMARK_COLUMNS]
+_SEPARATORS = ",;|\t"  # the tab last, since beside another it is only padding
 
 Row = tuple[int, list[str]]  # its line, and its cells
 
 
 def read_sheet(path: Path) -> dict[str, Scene]:
     header, rows = _table(path)
-    known = [*_NAME_COLUMNS, *Scene.model_fields, *_REMARK_COLUMNS]
     for column in filter(None, header):
-        if column not in known:
-            raise unknown(str(path), "column", column, known)
+        if column not in _COLUMNS:
+            raise unknown(str(path), "column", column, _COLUMNS)
         if header.count(column) > 1:
             raise InputError(path, f"has the column `{column}` twice", "Keep one")
     scenes: dict[str, Scene] = {}
@@ -49,30 +52,37 @@ def read_sheet(path: Path) -> dict[str, Scene]:
 
 
 def _table(path: Path) -> tuple[list[str], list[Row]]:
-    """The header is the first row that has a `path`. Titles may come before it."""
-    text = read_text(path, otherwise="cp1252")
-    found: list[tuple[list[str], list[Row]]] = []
-    for delimiter in "\t;,|":
-        try:
-            rows = _rows(text, delimiter)
-        except csv.Error:
-            continue
+    """The header, which is the first row that has a `path`, and the rows below it."""
+    lines = io.StringIO(read_text(path, otherwise="cp1252"), newline="").readlines()
+    with suppress(csv.Error):
+        reader = csv.reader(lines, delimiter=_separator(lines), skipinitialspace=True, strict=True)
+        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [(line, cells) for line, cells in rows if any(cells) and cells[0][:2] != "# "]
         for at, (_, cells) in enumerate(rows):
-            header = [re.sub(r"[\s-]+", "_", cell.casefold()) for cell in cells]
-            if {"path", "builtin", "url"} & set(header):
-                found.append((header, [row for row in rows[at + 1 :] if row[1] != cells]))
-                break
-    if not found:
-        raise InputError(
-            path,
-            "has no column `path`, or a quote is not closed",
-            "Start it with the row `name,path`",
-        )
-    return max(found, key=lambda table: len(table[0]))
+            if _SOURCE_COLUMNS.intersection(header := list(map(_column, cells))):
+                return header, [row for row in rows[at + 1 :] if row[1] != cells]
+    raise InputError(
+        path, "has no column `path`, or a quote is not closed", "Start it with the row `name,path`"
+    )
 
 
-def _rows(text: str, delimiter: str) -> list[Row]:
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("# ")]
+def _separator(lines: list[str]) -> str:
+    """The header's separator. Other lines would mislead: titles and cells hold any of them."""
+
+    def unlike_a_header(line: str) -> tuple[bool, int]:
+        columns = {_column(cell.strip('" ')) for cell in re.split(f"[{_SEPARATORS}]", line.strip())}
+        return columns.isdisjoint(_SOURCE_COLUMNS), len(columns - {"", *_COLUMNS})
+
+    header = min((line for line in lines if line[:2] != "# "), key=unlike_a_header, default="")
+    header = header.strip().replace('"', "")
+    if set(header).isdisjoint(_SEPARATORS):
+        # With one column, cells are not split, unless a separator follows a quoted one.
+        quoted = (re.match(rf' *"(?:[^"]|"")*"([{_SEPARATORS}])', line) for line in lines)
+        return next((found[1] for found in quoted if found), "\t")
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    return sniffer.sniff(header, _SEPARATORS).delimiter
+
+
+def _column(title: str) -> str:
+    return re.sub(r"[\s-]+", "_", title.strip().casefold())

@@ -1,7 +1,5 @@
 """Reading text as editors and spreadsheets save it."""
 
-import codecs
-from contextlib import suppress
 from pathlib import Path
 
 from nerfcore.errors import InputError
@@ -10,7 +8,9 @@ MOST_BYTES = 16 << 20
 
 
 def read_text(path: Path, most_bytes: int = MOST_BYTES, otherwise: str | None = None) -> str:
-    """UTF-8, or UTF-16 with its mark, or else the encoding `otherwise`."""
+    """The file as its byte order mark says, or else as UTF-8, or else as `otherwise`."""
+    from bs4 import UnicodeDammit  # slow to import, and most stages read no text
+
     try:
         if path.stat().st_size > most_bytes:
             raise InputError(
@@ -20,8 +20,9 @@ def read_text(path: Path, most_bytes: int = MOST_BYTES, otherwise: str | None = 
     except (OSError, ValueError) as error:
         detail = getattr(error, "strerror", error)
         raise InputError(path, f"cannot be read ({detail})", "Check the path") from None
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if is_wide else filter(None, ["utf-8-sig", otherwise]):
-        with suppress(UnicodeDecodeError):
-            return content.decode(encoding)
-    raise InputError(path, "is not UTF-8 text", "Save it as UTF-8")
+    # Latin-1 decodes anything, so the library never gets as far as guessing.
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", otherwise or "utf-8", "latin-1"])
+    marked = decoded.detector.sniffed_encoding
+    if decoded.original_encoding not in ([marked] if marked else ["utf-8", otherwise]):
+        raise InputError(path, "is not UTF-8 text", "Save it as UTF-8")
+    return decoded.unicode_markup or ""

@@ -60,12 +60,29 @@ def test_what_yaml_would_misread_or_choke_on_is_refused(tmp_path, content, messa
         ),
         ("path\tscene\tmax_size\t\ra, b\tfée\t480\t\rc\t007\t\t\r", "utf-16"),
         ("name;path;max_size\nfée;a, b;480\n007;c;\n", "cp1252"),
+        ("Sites: name, path, size\nname;path;max_size\nfée;a, b;480\n007;c;\n", "utf-8"),
+        ('"name"|"path"|"max_size"\n"fée"|"a, b"|"480"\n"007"|"c"|""\n', "utf-16"),
     ],
 )
 def test_scenes_come_from_a_sheet(tmp_path, content, encoding):
     scenes = studied(tmp_path / "scenes.csv", content, encoding).scenes
     found = [(name, scene.path, scene.max_size) for name, scene in scenes.items()]
     assert found == [("fée", "a, b", 480), ("007", "c", 1600)]
+
+
+def test_a_sheet_of_one_column_is_not_split(tmp_path):
+    scenes = studied(tmp_path / "scenes.csv", "path\na, b\nc; d\n").scenes
+    assert [scene.path for scene in scenes.values()] == ["a, b", "c; d"]
+
+
+def test_an_encoding_is_never_guessed(tmp_path):
+    # In cp1252, the name's bytes happen to be valid UTF-8 too.
+    sheet = studied(tmp_path / "scenes.csv", "name,path\nCAFÉ’s,fée\n", "cp1252")  # noqa: RUF001
+    assert list(sheet.scenes) == ["CAFÉ’s"]  # noqa: RUF001
+    with pytest.raises(InputError, match=r"my\.yaml: is not UTF-8"):
+        studied(tmp_path / "my.yaml", CONFIG, "cp1252")
+    with pytest.raises(InputError, match="is not UTF-8"):  # although it is marked as such
+        studied(tmp_path / "scenes.csv", "ï»¿path\nfée\n", "cp1252")
 
 
 @pytest.mark.parametrize(
