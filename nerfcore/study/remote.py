@@ -6,8 +6,9 @@ from urllib.parse import unquote, urlparse
 from nerfcore.capture.discovery.files import VIDEOS, suffix
 from nerfcore.config.scene import Scene
 from nerfcore.errors import InputError
+from nerfcore.store.archives import is_archive, unpack
 from nerfcore.store.atomic import atomic_path, remove
-from nerfcore.store.download import download, is_archive, unpack
+from nerfcore.store.download import download
 from nerfcore.store.locks import sole_writer
 from nerfcore.store.records import digest
 
@@ -25,7 +26,7 @@ class RemoteScene:
 
     @property
     def capture(self) -> Path:
-        """An archive's one top folder need not be named."""
+        """The capture's folder in the download. An archive's one top folder need not be named."""
         folder, inside = self._files, self._scene.path
         while self.is_fetched and not (inside and (folder / inside).exists()):
             entries = [p for p in folder.iterdir() if p.name[0] != "." and p.name != "__MACOSX"]

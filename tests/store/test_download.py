@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+import random
 import shutil
 import tarfile
 import threading
 import zipfile
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -25,7 +27,8 @@ class Handler(BaseHTTPRequestHandler):
         if (content := server.files.get(self.path)) is None:
             return self.send_error(404)
         tag = hashlib.sha256(content).hexdigest()
-        start = int(asked[6:-1]) if asked and self.headers["If-Range"] == tag else 0
+        resumes = asked and server.ranges and self.headers["If-Range"] in (tag, None)
+        start = int(asked[6:-1]) if resumes else 0
         server.starts.append(start)
         self.send_response(206 if start else 200)
         self.send_header("ETag", tag)
@@ -33,29 +36,72 @@ class Handler(BaseHTTPRequestHandler):
         if start:
             self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
         self.end_headers()
-        return self.wfile.write(content[start : server.ends.pop(0) if server.ends else None])
+        with suppress(ConnectionError):  # the client may want only the headers
+            self.wfile.write(content[start : server.ends.pop(0) if server.ends else None])
+        return None
 
 
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download.time, "sleep", lambda _: None)
+    monkeypatch.setattr(random, "uniform", lambda *_: 0)  # gdown's pause between attempts
     with HTTPServer(("127.0.0.1", 0), Handler) as own:
-        own.files, own.starts, own.ends = {}, [], []
+        own.files, own.starts, own.ends, own.ranges = {}, [], [], True
         own.url = f"http://127.0.0.1:{own.server_port}"
         threading.Thread(target=own.serve_forever, args=[0.01], daemon=True).start()
         yield own
         own.shutdown()
 
 
-def test_a_download_goes_on_where_it_broke_off_unless_the_file_has_changed(server, tmp_path):
-    server.files["/a"], server.ends = bytes(range(200)), [50, 90, 90, 90, 90]
-    with pytest.raises(InputError, match=r"broke off.*same command"):
-        download.download(f"{server.url}/a", tmp_path / "a", None)
-    assert server.starts == [0, 50, 90, 90, 90]
-    server.files["/a"] = changed = bytes(range(50, 250))
-    download.download(f"{server.url}/a", tmp_path / "a", hashlib.sha256(changed).hexdigest())
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [changed]
+MB = 1 << 20
+OLD, NEW = (random.Random(seed).randbytes(4 * MB) for seed in (0, 1))
+
+
+def fetched(server, folder, content=None, retries=0):
+    """With the checksum of `content`, if that is given."""
+    checksum = content and hashlib.sha256(content).hexdigest()
+    download.download(f"{server.url}/a", folder / "a", checksum, retries)
+    assert list(folder.iterdir()) == [folder / "a"]
+    return (folder / "a").read_bytes()
+
+
+def break_off(server, folder, content=None):
+    server.files["/a"], server.ends = OLD, [2 * MB]
+    with pytest.raises(InputError, match=r"/a: cannot be fetched.*run the command again"):
+        fetched(server, folder, content)
+    assert not (folder / "a").exists()
+
+
+def test_a_download_goes_on_where_it_broke_off(server, tmp_path):
+    server.files["/a"], server.ends = OLD, [MB, 3 * MB]
+    assert fetched(server, tmp_path, retries=2) == OLD
+    assert server.starts == [0, MB, 3 * MB]
+    (usual := tmp_path / "b").touch()
+    assert (tmp_path / "a").stat().st_mode == usual.stat().st_mode
+
+
+def test_with_a_checksum_the_next_command_goes_on_too(server, tmp_path):
+    break_off(server, tmp_path, OLD)
+    assert fetched(server, tmp_path, OLD) == OLD
+    assert server.starts[-1] == 2 * MB
+
+
+@pytest.mark.parametrize("checked", [None, NEW], ids=["unchecked", "checked"])
+def test_parts_of_two_versions_are_never_joined(server, tmp_path, checked):
+    break_off(server, tmp_path, checked)
+    server.files["/a"] = NEW
+    if checked:
+        with pytest.raises(InputError, match="has the SHA-256"):
+            fetched(server, tmp_path, checked)
+    assert fetched(server, tmp_path, checked) == NEW
+
+
+def test_a_server_that_cannot_resume_is_asked_for_the_whole_file_next(server, tmp_path):
+    server.ranges = False
+    break_off(server, tmp_path, OLD)
+    with pytest.raises(InputError, match="the server cannot resume it"):
+        fetched(server, tmp_path, OLD)
+    assert fetched(server, tmp_path, OLD) == OLD
 
 
 def archive(kind, name, link=None):
@@ -108,6 +154,8 @@ def test_weights_are_fetched_once_and_checked(server, tmp_path, monkeypatch):
     sources = {server.url + n: hashlib.sha256(c).hexdigest()[:8] for n, c in server.files.items()}
     monkeypatch.setattr(weights, "SOURCES", {"vgg": sources})
     monkeypatch.setenv("NERFCORE_WEIGHTS", str(tmp_path))
+    with pytest.raises(InputError, match="NERFCORE_OFFLINE: is set"):
+        weights.fetch_weights(["vgg"])
     monkeypatch.delenv("NERFCORE_OFFLINE")
     weights.fetch_weights(["vgg", "vgg_legacy"])
     assert [path.read_bytes() for path in weights.weight_files("vgg")] == [b"1", b"2"]
