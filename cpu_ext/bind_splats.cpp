@@ -131,8 +131,107 @@ void bind_projection(nb::module_& module) {
       });
 }
 
+template <class T>
+using GaussianArrays =
+    std::tuple<Array<T, -1, 3>, Array<T, -1, 4>, Array<T, -1, 3>, List<T>, Table<T>>;
+
+// Colours with no columns stand for none.
+template <class T>
+Gaussians<T> gaussians_of(const GaussianArrays<T>& arrays, int degree, size_t count) {
+  const auto& [means, quats, scales, opacities, colors] = arrays;
+  for (size_t size :
+       {means.shape(0), quats.shape(0), scales.shape(0), opacities.shape(0), colors.shape(0)})
+    require(size == count, "every array must have one entry for each splat");
+  require(degree >= kPlainColor && degree <= 3, "the degree of the harmonics must be 0 to 3");
+  const int64_t stride = colors.shape(1);
+  require(degree == kPlainColor ? stride == 0 || stride == 3
+                                : stride >= 3 * splat::coefficients(degree),
+          "the colours do not fit the degree");
+  return {means.data(),
+          quats.data(),
+          scales.data(),
+          opacities.data(),
+          stride ? colors.data() : nullptr,
+          int64_t(count),
+          stride};
+}
+
+void bind_gaussians(nb::module_& module) {
+  define(
+      module, "project_gaussians",
+      +[](GaussianArrays<const float> arrays, int degree, PackedCamera camera, Screen<float> out) {
+        const auto gaussians = gaussians_of(arrays, degree, out.shape(0));
+        nb::gil_scoped_release unlocked;
+        project_gaussians(gaussians, degree, unpack(camera), out.data());
+      });
+  define(
+      module, "project_gaussians_backward",
+      +[](GaussianArrays<const float> arrays, int degree, PackedCamera camera,
+          Screen<const float> d_screen, GaussianArrays<float> d_arrays) {
+        const auto gaussians = gaussians_of(arrays, degree, d_screen.shape(0));
+        const auto gradients = gaussians_of(d_arrays, degree, d_screen.shape(0));
+        nb::gil_scoped_release unlocked;
+        project_gaussians_backward(gaussians, degree, unpack(camera), d_screen.data(), gradients);
+      });
+}
+
+template <class T>
+using FeatureImage = Array<T, -1, -1, -1>;
+
+template <class AnyImage>
+void require_binned(const Screen<const float>& screen, const Tiles& tiles, const AnyImage& image) {
+  require(int64_t(screen.shape(0)) == tiles.splat_count &&
+              int(image.shape(0)) == tiles.end_row - tiles.first_row &&
+              int(image.shape(1)) == tiles.width,
+          "the sizes must be those that were binned");
+}
+
+template <class AnyImage>
+Features features_of(const Table<const float>& features, const Tiles& tiles,
+                     const AnyImage& image) {
+  require(int64_t(features.shape(0)) == tiles.splat_count && features.shape(1) > 0 &&
+              features.shape(1) == image.shape(2),
+          "the features must match the splats and the image");
+  return {features.data(), int(features.shape(1))};
+}
+
 void bind_blend(nb::module_& module) {
   nb::class_<Tiles>(module, "Tiles").def_ro("pair_count", &Tiles::pair_count);
+  define(
+      module, "bin", +[](Screen<const float> screen, int width, int first_row, int end_row) {
+        require(width >= 0 && first_row <= end_row, "an image cannot have a negative size");
+        nb::gil_scoped_release unlocked;
+        return Tiles(screen.data(), screen.shape(0), width, first_row, end_row);
+      });
+  define(
+      module, "blend",
+      +[](Screen<const float> screen, Tiles& tiles, Color background, Image<float> image) {
+        require_binned(screen, tiles, image);
+        nb::gil_scoped_release unlocked;
+        blend(screen.data(), tiles, background, image.data());
+      });
+  define(
+      module, "blend_features",
+      +[](Screen<const float> screen, Tiles& tiles, Table<const float> features,
+          FeatureImage<float> image) {
+        require_binned(screen, tiles, image);
+        nb::gil_scoped_release unlocked;
+        blend_features(screen.data(), tiles, features_of(features, tiles, image), image.data());
+      });
+  define(
+      module, "blend_features_backward",
+      +[](Screen<const float> screen, const Tiles& tiles, Table<const float> features,
+          FeatureImage<const float> image, FeatureImage<const float> d_image, bool absgrad,
+          Screen<float> d_screen, Table<float> d_features) {
+        require_binned(screen, tiles, image);
+        require(tiles.sorted && same_size(image, d_image) && image.shape(2) == d_image.shape(2) &&
+                    same_size(screen, d_screen) && same_size(features, d_features),
+                "the sizes must be those of the forward pass");
+        nb::gil_scoped_release unlocked;
+        blend_features_backward(screen.data(), tiles, features_of(features, tiles, image),
+                                image.data(), d_image.data(), absgrad, d_screen.data(),
+                                d_features.data());
+      });
   define(
       module, "rasterize",
       +[](Screen<const float> screen, int first_row, Color background, Image<float> image) {
@@ -145,14 +244,12 @@ void bind_blend(nb::module_& module) {
   define(
       module, "rasterize_backward",
       +[](Screen<const float> screen, const Tiles& tiles, Image<const float> image,
-          Image<const float> d_image, bool absolute_pull, Screen<float> d_screen) {
-        require(int64_t(screen.shape(0)) == tiles.splat_count &&
-                    int(image.shape(0)) == tiles.end_row - tiles.first_row &&
-                    int(image.shape(1)) == tiles.width && same_size(image, d_image) &&
-                    same_size(screen, d_screen),
+          Image<const float> d_image, bool absgrad, Screen<float> d_screen) {
+        require_binned(screen, tiles, image);
+        require(tiles.sorted && same_size(image, d_image) && same_size(screen, d_screen),
                 "the sizes must be those of the forward pass");
         nb::gil_scoped_release unlocked;
-        blend_backward(screen.data(), tiles, image.data(), d_image.data(), absolute_pull,
+        blend_backward(screen.data(), tiles, image.data(), d_image.data(), absgrad,
                        d_screen.data());
       });
 }
@@ -208,6 +305,7 @@ void bind_optimizer(nb::module_& module) {
 void bind_splats(nb::module_& module) {
   bind_visibility(module);
   bind_projection(module);
+  bind_gaussians(module);
   bind_blend(module);
   bind_loss(module);
   bind_optimizer(module);

@@ -7,6 +7,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <stdexcept>
@@ -27,6 +28,8 @@ template <class T>
 constexpr bool kIsArray = false;
 template <class... Traits>
 constexpr bool kIsArray<nb::ndarray<Traits...>> = true;
+template <class... Parts>
+constexpr bool kIsArray<std::tuple<Parts...>> = (kIsArray<Parts> || ...);
 
 // Arrays are never converted: that would make a copy, and lose what is written to it.
 template <class T>

@@ -1,6 +1,7 @@
 // Blending, a tile a task. Each splat visits only the blocks that its ellipse covers and that are
 // not yet opaque; the backward pass retraces those visits.
 #include "batch.h"
+#include "channels.h"
 #include "kernels.h"
 #include "threads.h"
 
@@ -9,7 +10,7 @@ namespace {
 
 constexpr size_t kItemsBetweenLooks = 4 * kBlocks;  // for blocks that have become opaque
 
-// Calls visit(block, the place in it of a row's first pixel, its offset in the image, the count)
+// Calls visit(block, the place in it of a row's first pixel, its index in the image, the count)
 // for the rows of a tile's blocks.
 template <class Visit>
 NC_INLINE void for_each_run(const Tiles& tiles, int tile, const Visit& visit) {
@@ -17,10 +18,10 @@ NC_INLINE void for_each_run(const Tiles& tiles, int tile, const Visit& visit) {
   const unsigned width = std::min(kTileSide, tiles.width - left);
   const unsigned height = std::min(kTileSide, tiles.end_row - top);
   for (unsigned y = 0; y < height; ++y) {
-    const int64_t row = (int64_t(top - tiles.first_row + y) * tiles.width + left) * 3;
+    const int64_t row = int64_t(top - tiles.first_row + y) * tiles.width + left;
     const auto run = [&](unsigned x, unsigned count) {
-      visit(y / kBlockSide * kBlocksAcross + x / kBlockSide, y % kBlockSide * kBlockSide,
-            row + 3 * x, count);
+      visit(y / kBlockSide * kBlocksAcross + x / kBlockSide, y % kBlockSide * kBlockSide, row + x,
+            count);
     };
     for (unsigned x = 0; x + kBlockSide <= width; x += kBlockSide) run(x, kBlockSide);
     if (width % kBlockSide) run(width - width % kBlockSide, width % kBlockSide);
@@ -28,12 +29,12 @@ NC_INLINE void for_each_run(const Tiles& tiles, int tile, const Visit& visit) {
 }
 
 // A tile's rows lie too far apart for the processor to fetch them ahead by itself.
-NC_INLINE void prefetch_tile(const Tiles& tiles, int tile, const float* image) {
+NC_INLINE void prefetch_tile(const Tiles& tiles, int tile, const float* image, int stride) {
   const int left = tiles.left(tile), top = tiles.top(tile);
-  const int floats = 3 * std::min(kTileSide, tiles.width - left);
+  const int floats = stride * std::min(kTileSide, tiles.width - left);
   for (int y = top; y < std::min(top + kTileSide, tiles.end_row); ++y)
     for (int i = 0; i < floats; i += 16)
-      __builtin_prefetch(image + (int64_t(y - tiles.first_row) * tiles.width + left) * 3 + i);
+      __builtin_prefetch(image + (int64_t(y - tiles.first_row) * tiles.width + left) * stride + i);
 }
 
 NC_INLINE float* pixels_of(Block& block) { return reinterpret_cast<float*>(block); }
@@ -65,16 +66,18 @@ NC_INLINE void covered_blocks(const Vec* row, float left, float top, Bits (&halv
   }
 }
 
-void blend_tile(const float* screen, Tiles& tiles, int tile, Color background, float* image) {
+template <class Channels>
+void blend_tile(const float* screen, Tiles& tiles, int tile, Channels channels, float* image) {
+  constexpr int kWidth = Channels::kWidth;
   // Colours are taken less the background's, so that the last transmittance need not be kept.
   struct {
-    Block transmittance, color[3];
+    Block transmittance, color[kWidth];
   } pixels[kBlocks];
   const BlockCenters centers(tiles, tile);
   for (int block = 0; block < kBlocks; ++block)
     for (int v = 0; v < kBlockVectors; ++v) {
       pixels[block].transmittance[v] = select(centers.inside(tiles, block, v), 1.0f, 0.0f);
-      for (int c = 0; c < 3; ++c) pixels[block].color[c][v] = background[c];
+      for (int c = 0; c < kWidth; ++c) pixels[block].color[c][v] = channels.background[c];
     }
   const auto open_blocks = [&] {
     uint64_t open = 0;
@@ -86,7 +89,7 @@ void blend_tile(const float* screen, Tiles& tiles, int tile, Color background, f
     return open;
   };
 
-  tiles.sort_by_depth(tile);
+  if (!tiles.sorted) tiles.sort_by_depth(tile);
   const float left = float(tiles.left(tile)), top = float(tiles.top(tile));
   const int64_t end = tiles.start[tile + 1];
   int64_t at = tiles.start[tile];
@@ -94,7 +97,8 @@ void blend_tile(const float* screen, Tiles& tiles, int tile, Color background, f
   Batch batch;
   for (uint64_t open = open_blocks(); open && at < end; at += batch.splat_count) {
     batch.load(screen, tiles, at, end);
-    for (int c = 0; c < 3; ++c) batch.splats.color[c] -= background[c];
+    channels.load(batch, tiles, at, end);
+    channels.subtract_background(batch);
     Bits halves[2];
     covered_blocks(batch.row, left, top, halves);
     uint64_t* masks = &tiles.blended_blocks[at];
@@ -108,13 +112,12 @@ void blend_tile(const float* screen, Tiles& tiles, int tile, Color background, f
       const Block* alphas = batch.alphas;
       for (const Item* item = batch.items + first; item < batch.items + last; ++item, ++alphas) {
         auto& pixel = pixels[item->block];
-        const size_t lane = item->lane;
-        const Vec* colors = batch.splats.color;
-        const Vec color[] = {colors[0].v[lane], colors[1].v[lane], colors[2].v[lane]};
+        Vec color[kWidth];
+        for (int c = 0; c < kWidth; ++c) color[c] = channels.value(batch, item->lane, c);
         for (int v = 0; v < kBlockVectors; ++v) {
           Mask open;
           const Vec weight = share_of((*alphas)[v], pixel.transmittance[v], open);
-          for (int c = 0; c < 3; ++c) pixel.color[c][v] += weight * color[c];
+          for (int c = 0; c < kWidth; ++c) pixel.color[c][v] += weight * color[c];
         }
       }
     }
@@ -125,18 +128,18 @@ void blend_tile(const float* screen, Tiles& tiles, int tile, Color background, f
   }
   tiles.blended_end[tile] = at;
 
-  for_each_run(tiles, tile, [&](unsigned block, unsigned place, int64_t offset, unsigned count) {
+  for_each_run(tiles, tile, [&](unsigned block, unsigned place, int64_t index, unsigned count) {
     for (unsigned i = 0; i < count; ++i)
-      for (int c = 0; c < 3; ++c)
-        image[offset + 3 * i + c] = pixels_of(pixels[block].color[c])[place + i];
+      for (int c = 0; c < channels.count; ++c)
+        image[(index + i) * channels.stride + c] = pixels_of(pixels[block].color[c])[place + i];
   });
 }
 
-template <int From = 0>
+template <int Count, int From = 0>
 NC_INLINE void store_sums(const Vec* sums, float* to) {
-  constexpr int kHere = std::min(kLanes, screen::kColumns - From);
+  constexpr int kHere = std::min(kLanes, Count - From);
   store_first<kHere>(sum_each<kHere>(sums + From), to + From);
-  if constexpr (From + kLanes < screen::kColumns) store_sums<From + kLanes>(sums, to);
+  if constexpr (From + kLanes < Count) store_sums<Count, From + kLanes>(sums, to);
 }
 
 // Where each pair's sums wait to be added up in a fixed order. Atomics would not be repeatable.
@@ -145,26 +148,28 @@ struct PairSums {
   uint8_t* filled;
 };
 
+template <int Width>
 struct BackwardPixels {
   // `behind` is the gradient . (the colour that the splats still to come add).
-  Block transmittance, behind, gradient[3];
+  Block transmittance, behind, gradient[Width];
 };
 
 // Replaces the items' alphas with their weights, and finds the gradients of their exponents.
-NC_INLINE void retrace_items(Batch& batch, size_t first, size_t end, BackwardPixels* pixels,
-                             Block* d_powers) {
+template <class Channels, int Width>
+NC_INLINE void retrace_items(Batch& batch, const Channels& channels, size_t first, size_t end,
+                             BackwardPixels<Width>* pixels, Block* d_powers) {
   Block* alphas = batch.alphas;
   for (const Item* item = batch.items + first; item < batch.items + end; ++item) {
-    BackwardPixels& pixel = pixels[item->block];
-    const size_t lane = item->lane;
-    const Vec* colors = batch.splats.color;
-    const Vec color[] = {colors[0].v[lane], colors[1].v[lane], colors[2].v[lane]};
+    auto& pixel = pixels[item->block];
+    Vec color[Width];
+    for (int c = 0; c < Width; ++c) color[c] = channels.value(batch, item->lane, c);
     for (int v = 0; v < kBlockVectors; ++v) {
-      const Vec d_pixel[] = {pixel.gradient[0][v], pixel.gradient[1][v], pixel.gradient[2][v]};
+      Vec d_pixel[Width];
+      for (int c = 0; c < Width; ++c) d_pixel[c] = pixel.gradient[c][v];
       const Vec alpha = (*alphas)[v], odds = alpha / (1.0f - alpha);
       Mask open;
       const Vec weight = (*alphas)[v] = share_of(alpha, pixel.transmittance[v], open);
-      const Vec own = weight * dot3(color, d_pixel), behind = pixel.behind[v] -= own;
+      const Vec own = weight * dot<Width>(color, d_pixel), behind = pixel.behind[v] -= own;
       // A clamped alpha has no gradient. The margin covers the rounding of exp2.
       (*d_powers)[v] = select(open & (alpha < kMaxAlpha - 4e-6f), own - behind * odds, 0.0f);
     }
@@ -174,24 +179,25 @@ NC_INLINE void retrace_items(Batch& batch, size_t first, size_t end, BackwardPix
 
 // One splat's sums over its items, as BlendSums has them. A block's vectors share their x, so what
 // depends on that alone is applied to their sum.
-template <bool Absgrad>
+template <bool Absgrad, class Channels, int Width>
 NC_INLINE void sum_items(const Batch& batch, int lane, const Block* weights, const Block* d_powers,
-                         const BlockCenters& centers, const BackwardPixels* pixels, float* to) {
+                         const BlockCenters& centers, const BackwardPixels<Width>* pixels,
+                         float* to) {
   using namespace screen;
   const BlendSplat<Vec>& splats = batch.splats;
   const Vec x = splats.x.v[lane], y = splats.y.v[lane];
   const Vec xx = 2.0f * splats.xx.v[lane], xy = splats.xy.v[lane], yy = 2.0f * splats.yy.v[lane];
-  Vec sum[kColumns];
+  Vec sum[Channels::kSums];
   for (Vec& column : sum) column = 0.0f;
   const Item* const end = batch.items + batch.first_item[lane + 1];
   for (const Item* item = batch.items + batch.first_item[lane]; item < end; ++item) {
-    const BackwardPixels& pixel = pixels[item->block];
+    const auto& pixel = pixels[item->block];
     const Vec dx = x - centers.x(*item);
     Vec powers, along_y, abs_x, abs_y;
     for (int v = 0; v < kBlockVectors; ++v) {
       const auto gather = [v](Vec& total, Vec term) { total = v ? total + term : term; };
       const Vec weight = (*weights)[v], d_power = (*d_powers)[v];
-      for (int c = 0; c < 3; ++c) sum[kColor + c] += weight * pixel.gradient[c][v];
+      for (int c = 0; c < Width; ++c) sum[Channels::kFirstSum + c] += weight * pixel.gradient[c][v];
       sum[kWeight] += weight;
       const Vec dy = y - centers.y(*item, v), moment = d_power * dy;
       sum[kConicYY] += moment * dy;
@@ -210,22 +216,25 @@ NC_INLINE void sum_items(const Batch& batch, int lane, const Block* weights, con
     if constexpr (Absgrad) sum[kAbsX] += abs_x, sum[kAbsY] += abs_y;
     ++weights, ++d_powers;
   }
-  store_sums(sum, to);
+  store_sums<Channels::kSums>(sum, to);
 }
 
-template <bool Absgrad>
-void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, const float* image,
-                         const float* d_image, PairSums out) {
+template <bool Absgrad, class Channels>
+void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, Channels channels,
+                         const float* image, const float* d_image, PairSums out) {
+  constexpr int kWidth = Channels::kWidth, kSums = Channels::kSums;
   const int64_t begin = tiles.start[tile], end = tiles.blended_end[tile];
   if (begin == end) return;
-  prefetch_tile(tiles, tile, image), prefetch_tile(tiles, tile, d_image);
-  BackwardPixels pixels[kBlocks] = {};  // those past the image's edge stay finished
-  for_each_run(tiles, tile, [&](unsigned block, unsigned place, int64_t offset, unsigned count) {
+  if (channels.count == channels.stride)
+    for (const float* each : {image, d_image}) prefetch_tile(tiles, tile, each, channels.stride);
+  BackwardPixels<kWidth> pixels[kBlocks] = {};  // those past the image's edge stay finished
+  for_each_run(tiles, tile, [&](unsigned block, unsigned place, int64_t index, unsigned count) {
     for (unsigned i = 0; i < count; ++i) {
-      const float* d_pixel = d_image + offset + 3 * i;
-      for (int c = 0; c < 3; ++c) pixels_of(pixels[block].gradient[c])[place + i] = d_pixel[c];
-      pixels_of(pixels[block].behind)[place + i] = dot3(image + offset + 3 * i, d_pixel);
-      pixels_of(pixels[block].transmittance)[place + i] = is_scored(d_pixel);
+      float pixel[kWidth], d_pixel[kWidth];
+      channels.read(image, index + i, pixel), channels.read(d_image, index + i, d_pixel);
+      for (int c = 0; c < kWidth; ++c) pixels_of(pixels[block].gradient[c])[place + i] = d_pixel[c];
+      pixels_of(pixels[block].behind)[place + i] = dot<kWidth>(pixel, d_pixel);
+      pixels_of(pixels[block].transmittance)[place + i] = is_scored(d_pixel, kWidth);
     }
   });
 
@@ -234,61 +243,100 @@ void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, cons
   Block d_powers[Batch::kAhead];
   for (int64_t at = begin; at < end; at += kLanes) {
     batch.load(screen, tiles, at, end);
+    channels.load(batch, tiles, at, end);
     batch.list_items(&tiles.blended_blocks[at]);
     const int* first_item = batch.first_item;
     for (int lane = 0; lane < batch.splat_count; ++lane)
-      __builtin_prefetch(out.sums + int64_t(tiles.pairs[at + lane].slot) * screen::kColumns, 1);
+      __builtin_prefetch(out.sums + int64_t(tiles.pairs[at + lane].slot) * kSums, 1);
     // A round takes as many whole splats as its alphas have room for.
     for (int lane = 0, last = 0; lane < batch.splat_count;) {
       const int first = first_item[lane];
       while (last < batch.splat_count && first_item[last + 1] - first <= Batch::kAhead) ++last;
       batch.compute_alphas(centers, first, first_item[last]);
-      retrace_items(batch, first, first_item[last], pixels, d_powers);
+      retrace_items(batch, channels, first, first_item[last], pixels, d_powers);
       for (; lane < last; ++lane) {
         if (first_item[lane] == first_item[lane + 1]) continue;
         const int64_t slot = tiles.pairs[at + lane].slot;
         const int own = first_item[lane] - first;
-        sum_items<Absgrad>(batch, lane, batch.alphas + own, d_powers + own, centers, pixels,
-                           out.sums + slot * screen::kColumns);
+        sum_items<Absgrad, Channels>(batch, lane, batch.alphas + own, d_powers + own, centers,
+                                     pixels, out.sums + slot * kSums);
         out.filled[slot] = 1;
       }
     }
   }
 }
 
-void sum_pairs(const float* screen, const Tiles& tiles, PairSums in, int64_t splat,
-               float* d_screen) {
-  float total[screen::kColumns] = {};
-  for (int64_t slot = tiles.first_slot[splat]; slot < tiles.first_slot[splat + 1]; ++slot)
-    if (in.filled[slot])
-      for (int i = 0; i < screen::kColumns; ++i) total[i] += in.sums[slot * screen::kColumns + i];
-  if (total[screen::kWeight] > 0.0f)
-    finish_blend_gradient(screen + splat * screen::kColumns, total);
-  std::copy_n(total, screen::kColumns, d_screen + splat * screen::kColumns);
+template <class Channels>
+void blend_tiles(const float* screen, Tiles& tiles, const Channels& channels, float* image) {
+  tiles.blended_blocks.reserve(tiles.pair_count);
+  tiles.blended_end.resize(tiles.count());
+  run_tasks(tiles.count(),
+            [&](int64_t i) { blend_tile(screen, tiles, tiles.by_cost[i], channels, image); });
+  tiles.sorted = true;
+}
+
+PairSums empty_pair_sums(int64_t pairs, int columns) {
+  static thread_local Buffer<float> sums;
+  static thread_local Buffer<uint8_t> filled;
+  std::fill_n(filled.reserve(pairs), pairs, 0);
+  return {sums.reserve(pairs * columns), filled.data()};
+}
+
+// Calls take(splat, its gradient), which has Channels::kSums columns.
+template <class Channels, class Take>
+void blend_tiles_backward(const float* screen, const Tiles& tiles, const Channels& channels,
+                          const float* image, const float* d_image, bool absgrad,
+                          const Take& take) {
+  constexpr int kSums = Channels::kSums;
+  const PairSums pairs = empty_pair_sums(tiles.pair_count, kSums);
+  const auto retrace =
+      absgrad ? blend_tile_backward<true, Channels> : blend_tile_backward<false, Channels>;
+  run_tasks(tiles.count(), [&](int64_t i) {
+    retrace(screen, tiles, tiles.by_cost[i], channels, image, d_image, pairs);
+  });
+  run_ranges(tiles.splat_count, 2048, [&](int64_t begin, int64_t end) {
+    for (int64_t splat = begin; splat < end; ++splat) {
+      float total[kSums] = {};
+      for (int64_t slot = tiles.first_slot[splat]; slot < tiles.first_slot[splat + 1]; ++slot)
+        if (pairs.filled[slot])
+          for (int i = 0; i < kSums; ++i) total[i] += pairs.sums[slot * kSums + i];
+      if (total[screen::kWeight] > 0.0f)
+        finish_blend_gradient(screen + splat * screen::kColumns, total);
+      take(splat, total);
+    }
+  });
 }
 
 }  // namespace
 
 void blend(const float* screen, Tiles& tiles, Color background, float* image) {
-  tiles.blended_blocks.reserve(tiles.pair_count);
-  tiles.blended_end.resize(tiles.count());
-  run_tasks(tiles.count(),
-            [&](int64_t i) { blend_tile(screen, tiles, tiles.by_cost[i], background, image); });
+  blend_tiles(screen, tiles, Rgb{background}, image);
 }
 
 void blend_backward(const float* screen, const Tiles& tiles, const float* image,
-                    const float* d_image, bool absolute_pull, float* d_screen) {
-  static thread_local Buffer<float> sums;
-  static thread_local Buffer<uint8_t> filled;
-  const PairSums pairs{sums.reserve(tiles.pair_count * screen::kColumns),
-                       filled.reserve(tiles.pair_count)};
-  std::fill_n(pairs.filled, tiles.pair_count, 0);
-  const auto retrace = absolute_pull ? blend_tile_backward<true> : blend_tile_backward<false>;
-  run_tasks(tiles.count(),
-            [&](int64_t i) { retrace(screen, tiles, tiles.by_cost[i], image, d_image, pairs); });
-  run_ranges(tiles.splat_count, 2048, [&](int64_t begin, int64_t end) {
-    for (int64_t splat = begin; splat < end; ++splat)
-      sum_pairs(screen, tiles, pairs, splat, d_screen);
+                    const float* d_image, bool absgrad, float* d_screen) {
+  blend_tiles_backward(screen, tiles, Rgb{}, image, d_image, absgrad,
+                       [=](int64_t splat, const float* total) {
+                         std::copy_n(total, screen::kColumns, d_screen + splat * screen::kColumns);
+                       });
+}
+
+void blend_features(const float* screen, Tiles& tiles, Features features, float* image) {
+  for_each_group(features, [&](int first, const auto& group) {
+    blend_tiles(screen, tiles, group, image + first);
+  });
+}
+
+void blend_features_backward(const float* screen, const Tiles& tiles, Features features,
+                             const float* image, const float* d_image, bool absgrad,
+                             float* d_screen, float* d_features) {
+  for_each_group(features, [&](int first, const auto& group) {
+    const auto take = [&](int64_t splat, const float* total) {
+      float* d_row = d_screen + splat * screen::kColumns;
+      for (int i = 0; i < screen::kColumns; ++i) d_row[i] = first ? d_row[i] + total[i] : total[i];
+      std::copy_n(total + group.kFirstSum, group.count, d_features + splat * group.stride + first);
+    };
+    blend_tiles_backward(screen, tiles, group, image + first, d_image + first, absgrad, take);
   });
 }
 

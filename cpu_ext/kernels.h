@@ -52,9 +52,31 @@ void project_backward(const float* splats, Shape shape, int degree, const Camera
 void project_update(float* splats, Shape shape, int degree, const Camera& camera,
                     const float* d_screen, const AdamState& state, Spheres spheres);
 
+// Activated parameters, an array each. `colors` is null, or has `color_stride` floats a splat.
+template <class Float>
+struct Gaussians {
+  Float *means, *quats, *scales, *opacities, *colors;
+  int64_t count, color_stride;
+};
+
+void project_gaussians(const Gaussians<const float>& gaussians, int degree, const Camera& camera,
+                       float* screen);
+void project_gaussians_backward(const Gaussians<const float>& gaussians, int degree,
+                                const Camera& camera, const float* d_screen,
+                                const Gaussians<float>& gradients);
+
+struct Features {
+  const float* values;
+  int channels;
+};
+
+void blend_features(const float* screen, Tiles& tiles, Features features, float* image);
+void blend_features_backward(const float* screen, const Tiles& tiles, Features features,
+                             const float* image, const float* d_image, bool absgrad,
+                             float* d_screen, float* d_features);
 void blend(const float* screen, Tiles& tiles, Color background, float* image);
 void blend_backward(const float* screen, const Tiles& tiles, const float* image,
-                    const float* d_image, bool absolute_pull, float* d_screen);
+                    const float* d_image, bool absgrad, float* d_screen);
 
 struct LossInput {
   const float* image;

@@ -50,12 +50,6 @@ void project_range(const float* splats, const Shape shape, int64_t begin, int64_
   }
 }
 
-bool has_gradient(const float* d_row) {
-  bool found = false;
-  for (int i = 0; i < screen::kWeight; ++i) found |= d_row[i] != 0.0f;
-  return found;
-}
-
 // Calls prefetch(row) ahead of each splat that has a gradient, and take(lanes, index, d_row) for
 // each vector of them, where index(lane) is the row.
 template <int Degree, class Prefetch, class Take>

@@ -32,7 +32,8 @@ struct Tiles {
   Buffer<Pair> pairs;           // by tile; by depth too after sort_by_depth
   Buffer<uint32_t> first_slot;  // of each splat, and the end of the last
 
-  // Left by the blend for its backward pass.
+  // Left by the blend for its backward pass. They are the same whichever channels it blends.
+  bool sorted = false;
   Buffer<uint64_t> blended_blocks;   // of each pair
   std::vector<int64_t> blended_end;  // of each tile: the pairs from here on were hidden
 

@@ -9,7 +9,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline __attribute__((always_inline))
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define NC_SHARED(type, name)                   \
   static type name;                             \
   static unsigned long long name##_block = 0;   \

@@ -1,55 +1,8 @@
-// Blending, a pixel a thread, and the backward pass that retraces it. A block loads its tile's
-// splats in batches; each warp visits only those that touch its patch.
+// Blending RGB, and the backward pass that retraces it.
 #include "accumulate.cuh"
-#include "strip.cuh"
+#include "walk.cuh"
 
 namespace nc {
-
-struct alignas(16) Entry {
-  BlendSplat<float> splat;
-  int number;
-};
-
-struct Batch {
-  Entry entries[kTilePixels];
-  unsigned patches[kTilePixels];
-};
-
-struct TileList {
-  const float4* screen;
-  const int* starts;  // of each tile's pairs, and the end of the last
-  const int* splats;  // of each pair
-};
-
-// Calls enter(bucket of this tile) before each 32 splats, and visit(entry) with the whole warp for
-// the splats that may matter to it. Ends once no `transmittance` of the block is positive.
-template <class Enter, class Visit>
-NC_INLINE void walk_tile(const TileList& list, const Strip& strip, const float& transmittance,
-                         const Enter& enter, const Visit& visit) {
-  NC_SHARED(Batch, batch);
-  const int tile = blockIdx.x, begin = list.starts[tile], end = list.starts[tile + 1];
-  for (int at = begin; at < end; at += kTilePixels) {
-    // Also keeps the batch until every warp is through with it.
-    if (!__syncthreads_or(transmittance > 0.0f)) break;
-    unsigned patches = 0;
-    if (const int own = at + threadIdx.x; own < end) {
-      const int number = list.splats[own];
-      const ScreenRow row(list.screen, number);
-      batch.entries[threadIdx.x] = {BlendSplat<float>::from_row(row.column), number};
-      patches = covered_patches(row, strip, tile);
-    }
-    batch.patches[threadIdx.x] = patches;
-    __syncthreads();
-
-    for (int first = 0; first < min(kTilePixels, end - at); first += kWarp) {
-      enter((at - begin + first) / kWarp);
-      if (!__any_sync(kAllLanes, transmittance > 0.0f)) continue;
-      const bool touches = batch.patches[first + lane_number()] >> warp_number() & 1;
-      for (unsigned left = __ballot_sync(kAllLanes, touches); left; left &= left - 1)
-        visit(batch.entries[first + lowest_lane(left)]);
-    }
-  }
-}
 
 // For buckets.cu, if `snapshots` is not null, it leaves each pixel's colour and transmittance in
 // front of each bucket that it reaches, and that bucket's tile.
@@ -71,7 +24,7 @@ blend(const float4* screen, const int* starts, const int* splats, Strip strip, C
   });
   if (pixel.inside)
     for (int c = 0; c < 3; ++c)
-      image[pixel.offset + c] = color[c] + abs(transmittance) * background.channel[c];
+      image[3 * pixel.index + c] = color[c] + abs(transmittance) * background.channel[c];
 }
 
 template <Variant V>
@@ -80,8 +33,8 @@ NC_INLINE void retrace_tile(const TileList& list, const Strip& strip, const floa
   const Pixel pixel(strip, blockIdx.x, warp_number());
   float transmittance = pixel.initial_transmittance(), d_pixel[3] = {}, behind = 0.0f;
   if (pixel.inside) {
-    for (int c = 0; c < 3; ++c) d_pixel[c] = d_image[pixel.offset + c];
-    behind = dot3<float>(image + pixel.offset, d_pixel);
+    for (int c = 0; c < 3; ++c) d_pixel[c] = d_image[3 * pixel.index + c];
+    behind = dot3<float>(image + 3 * pixel.index, d_pixel);
   }
   if (!is_scored(d_pixel)) transmittance = -1.0f;
   const auto address = [=](unsigned splat, int i) {

@@ -52,8 +52,8 @@ blend_backward_bucketed(const float4* screen, const int* starts, const int* spla
     float d_pixel[3] = {}, rest[3] = {before.x, before.y, before.z};
     if (before.w > 0.0f)
       for (int c = 0; c < 3; ++c) {
-        d_pixel[c] = d_image[pixel.offset + c];
-        rest[c] = image[pixel.offset + c] - rest[c];
+        d_pixel[c] = d_image[3 * pixel.index + c];
+        rest[c] = image[3 * pixel.index + c] - rest[c];
       }
     __syncwarp();
     const int place = (entered + lane) % (2 * kWarp);

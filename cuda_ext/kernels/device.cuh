@@ -6,6 +6,8 @@
 
 #define NC_INLINE __device__ __forceinline__
 #define NC_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+// Asks for only two blocks a multiprocessor, where the compiler would otherwise spill to fit more.
+#define NC_LARGE_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 2)
 #ifndef NC_SHARED  // the emulator's fills it with NaNs
 #define NC_SHARED(type, name) __shared__ type name
 #endif

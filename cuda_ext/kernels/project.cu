@@ -25,9 +25,7 @@ NC_INLINE void project_one(const float4* source, const Camera& camera, float4* t
 
 NC_INLINE bool load_gradient(const float4* d_screen, i64 i, float* d_out) {
   load_row<screen::kColumns>(d_screen + i * kScreenStride, d_out);
-  bool moves = false;
-  for (int column = 0; column < screen::kWeight; ++column) moves |= d_out[column] != 0.0f;
-  return moves;
+  return has_gradient(d_out);
 }
 
 template <int Degree>

@@ -8,6 +8,7 @@ namespace nc {
 constexpr int kTile = 16, kTilePixels = kTile * kTile;
 constexpr int kPatchWidth = 8, kPatchHeight = 4, kPatches = kTilePixels / kWarp;
 constexpr int kPatchesAcross = kTile / kPatchWidth;
+constexpr int kNarrowGroup = 4;  // up to so many feature channels have kernels of their own
 
 struct Strip {
   int width, first_row, end_row;
@@ -29,7 +30,7 @@ struct ScreenRow {
 struct Pixel {
   float x, y;
   bool inside;
-  i64 offset;  // in the strip's image
+  i64 index;  // in the strip's image
 
   NC_INLINE Pixel(const Strip& strip, int tile, int patch) {
     const int lane = lane_number();
@@ -37,7 +38,7 @@ struct Pixel {
     const int row = strip.top(tile) + patch / kPatchesAcross * kPatchHeight + lane / kPatchWidth;
     x = column + 0.5f, y = row + 0.5f;
     inside = column < strip.width && row < strip.end_row;
-    offset = 3 * (i64(row - strip.first_row) * strip.width + column);
+    index = i64(row - strip.first_row) * strip.width + column;
   }
 
   // Pixels past the edge start out finished.

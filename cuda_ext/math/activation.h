@@ -18,6 +18,13 @@ NC_INLINE T dot3(const T* a, const T* b) {
   return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 }
 
+template <int Count, class T>
+NC_INLINE T dot(const T* a, const T* b) {
+  T sum = dot3(a, b);
+  for (int i = 3; i < Count; ++i) sum = sum + a[i] * b[i];
+  return sum;
+}
+
 // The rotation of a quaternion wxyz of any length. A zero quaternion gives the identity.
 template <class T>
 struct Rotation {

@@ -41,8 +41,17 @@ NC_INLINE T blend_weight(T alpha, T& transmittance) {
 }
 
 // A pixel without a gradient is masked, or another rank's. The backward pass takes it as finished.
-NC_INLINE bool is_scored(const float* d_pixel) {
-  return d_pixel[0] != 0.0f || d_pixel[1] != 0.0f || d_pixel[2] != 0.0f;
+NC_INLINE bool is_scored(const float* d_pixel, int channels = 3) {
+  for (int c = 0; c < channels; ++c)
+    if (d_pixel[c] != 0.0f) return true;
+  return false;
+}
+
+// Whether the blend left a gradient in this row. Many splats are hidden or outside the view.
+NC_INLINE bool has_gradient(const float* d_row) {
+  bool found = false;
+  for (int i = 0; i < screen::kWeight; ++i) found |= d_row[i] != 0.0f;
+  return found;
 }
 
 // A splat's sums over pixels, from which its gradient follows.
@@ -58,9 +67,16 @@ struct BlendSums {
   // `behind` is d_pixel . (the colour that this splat and all behind it add), and is moved on.
   NC_INLINE void add(const BlendSplat<T>& splat, T pixel_x, T pixel_y, T alpha, T weight,
                      const T* d_pixel, T& behind) {
+    add_geometry(splat, pixel_x, pixel_y, alpha, weight, weight * dot3(splat.color, d_pixel),
+                 behind);
+    for (int c = 0; c < 3; ++c) sum[screen::kColor + c] += weight * d_pixel[c];
+  }
+
+  // All sums but the colour's. `own` is d_pixel . (the colour that this splat adds).
+  NC_INLINE void add_geometry(const BlendSplat<T>& splat, T pixel_x, T pixel_y, T alpha, T weight,
+                              T own, T& behind) {
     using namespace screen;
     const T odds = alpha / (1.0f - alpha);
-    const T own = weight * dot3(splat.color, d_pixel);
     behind -= own;
     // A clamped alpha has no gradient. The margin covers the rounding of exp2.
     const auto moves = (weight > 0.0f) & (alpha < kMaxAlpha - 1e-6f);
@@ -73,7 +89,6 @@ struct BlendSums {
     sum[kConicXY] += along_x * dy;
     sum[kConicYY] += along_y * dy;
     sum[kOpacity] += d_power;
-    for (int c = 0; c < 3; ++c) sum[kColor + c] += weight * d_pixel[c];
     sum[kWeight] += weight;
     sum[kAbsX] += abs((splat.xx + splat.xx) * along_x + splat.xy * along_y);
     sum[kAbsY] += abs(splat.xy * along_x + (splat.yy + splat.yy) * along_y);

@@ -65,7 +65,7 @@ NC_INLINE void harmonic_basis_backward(T x, T y, T z, const T* g, T* d) {
 
 template <int Degree, class T>
 struct ViewColor {
-  static constexpr int kCount = splat::coefficients(Degree);
+  static constexpr int kCount = splat::coefficients(Degree), kValues = 3 * kCount;
   T direction[3], inverse_distance;
   T basis[kCount];
   T color[3];
@@ -98,6 +98,21 @@ struct ViewColor {
       for (int i = 0; i < 3; ++i)
         d_row[splat::kMean + i] += (d_direction[i] - direction[i] * radial) * inverse_distance;
     }
+  }
+};
+
+// With this degree, a row has a colour in place of harmonics, which is used as it is.
+template <class T>
+struct ViewColor<kPlainColor, T> {
+  static constexpr int kValues = 3;
+  T color[3];
+
+  NC_INLINE ViewColor(const T* row, const Camera&) {
+    for (int c = 0; c < 3; ++c) color[c] = row[splat::kHarmonics + c];
+  }
+
+  NC_INLINE void backward(const T*, const T* d_color, T* d_row) const {
+    for (int c = 0; c < 3; ++c) d_row[splat::kHarmonics + c] = d_color[c];
   }
 };
 

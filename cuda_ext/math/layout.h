@@ -35,6 +35,9 @@ struct Camera {
   float antialiased;  // 0 or 1
 };
 
+constexpr int kPlainColor = -1;    // in place of a degree: RGB, and no harmonics
+constexpr int kFeatureGroup = 16;  // the most feature channels that one pass blends
+
 constexpr float kLog2E = 1.44269504089f;
 constexpr float kMinAlpha = 1.0f / 255.0f;
 constexpr float kMaxAlpha = 0.99f;

@@ -5,9 +5,11 @@ namespace nc {
 
 // The Jacobian is taken no further out than this many half-widths of the image.
 constexpr float kJacobianLimit = 1.3f;
-constexpr float kLeastAreaShare = 1e-6f;  // which already makes any splat too faint to draw
+constexpr float kLeastAreaShare = 1e-6f;  // which already makes any splat too faint to render
+constexpr float kLeastScale = 1e-20f;     // a scale's gradient vanishes with the scale
 
-template <class T>
+// `Activated`: the row holds scales and an opacity in place of their logs and logit.
+template <class T, bool Activated = false>
 struct Projection {
   Rotation<T> rotation;
   T depth, inverse_depth;
@@ -28,7 +30,7 @@ struct Projection {
     for (int i = 0; i < 3; ++i) {
       point[i] = view[3 * i] * mean[0] + view[3 * i + 1] * mean[1] + view[3 * i + 2] * mean[2] +
                  camera.translation[i];
-      scale[i] = exponential(row[splat::kLogScale + i]);
+      scale[i] = Activated ? row[splat::kLogScale + i] : exponential(row[splat::kLogScale + i]);
     }
     depth = point[2];
     inverse_depth = 1.0f / max(depth, T(camera.near));
@@ -54,7 +56,8 @@ struct Projection {
     conic[0] = variance[1] * inverse_determinant;
     conic[1] = -dot3(axes[0], axes[1]) * inverse_determinant;
     conic[2] = variance[0] * inverse_determinant;
-    opacity = own_opacity = sigmoid(row[splat::kOpacityLogit]);
+    opacity = own_opacity =
+        Activated ? row[splat::kOpacityLogit] : sigmoid(row[splat::kOpacityLogit]);
     if (camera.antialiased != 0.0f) {
       area_share = max(undilated * inverse_determinant, T(kLeastAreaShare));
       opacity = own_opacity * sqrt(area_share);
@@ -82,7 +85,8 @@ struct Projection {
   NC_INLINE void backward(const Camera& camera, const T* d_screen, T* d_row) const {
     using namespace screen;
     const float dilation = camera.dilation;
-    d_row[splat::kOpacityLogit] = d_screen[kOpacity] * opacity * (1.0f - own_opacity);
+    d_row[splat::kOpacityLogit] = Activated ? d_screen[kOpacity] * sqrt(area_share)
+                                            : d_screen[kOpacity] * opacity * (1.0f - own_opacity);
 
     // d_axes = -2 Q G (Q axes). Q axes is written with cross products, again so that needles don't
     // cancel.
@@ -103,8 +107,10 @@ struct Projection {
       const T gu = g_xx * u + g_xy * v, gv = g_xy * u + g_yy * v;
       d_axes[0][j] = -2.0f * (conic[0] * gu + conic[1] * gv);
       d_axes[1][j] = -2.0f * (conic[1] * gu + conic[2] * gv);
+      const T d_log_scale = -2.0f * (u * gu + v * gv);  // equals the dot product of d_axes and axes
       d_row[splat::kLogScale + j] =
-          -2.0f * (u * gu + v * gv);  // equals the dot product of d_axes and axes
+          Activated ? select(abs(scale[j]) > kLeastScale, d_log_scale / scale[j], T(0.0f))
+                    : d_log_scale;
     }
 
     T d_matrix[3][3], d_unscaled[2][3];

@@ -14,7 +14,16 @@ from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.cpu_fields import CpuFieldKernels
 from nerfcore.kernels.frustum import frustum_planes
-from nerfcore.kernels.interface import AdamStep, Color, Raster, Tally, Target, packed_camera
+from nerfcore.kernels.interface import (
+    AdamStep,
+    Bins,
+    Color,
+    Gaussians,
+    Raster,
+    Tally,
+    Target,
+    packed_camera,
+)
 from nerfcore.kernels.layout import SCREEN_COLUMNS
 
 ISA_VARIABLE = "NERFCORE_CPU_ISA"
@@ -34,6 +43,10 @@ def _module(isa: str) -> ModuleType:
 
 def _listed(tensor: Tensor | None) -> Any:
     return None if tensor is None else tensor.numpy()
+
+
+def _arrays(gaussians: Gaussians) -> tuple[Any, ...]:
+    return tuple(part.numpy() for part in gaussians)
 
 
 class CpuKernels(CpuFieldKernels):
@@ -122,6 +135,21 @@ class CpuKernels(CpuFieldKernels):
         adam = moments[0].numpy(), moments[1].numpy(), step.rates, step.constants, step.sparse
         self._native.project_update(splats.numpy(), *view, *adam, _listed(spheres))
 
+    def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
+        screen = gaussians.means.new_empty(len(gaussians.means), SCREEN_COLUMNS)
+        self._native.project_gaussians(
+            _arrays(gaussians), degree, packed_camera(camera), screen.numpy()
+        )
+        return screen
+
+    def project_gaussians_backward(
+        self, gaussians: Gaussians, camera: Camera, degree: int, d_screen: Tensor
+    ) -> Gaussians:
+        gradients = Gaussians(*map(torch.empty_like, gaussians))
+        view = degree, packed_camera(camera), d_screen.numpy()
+        self._native.project_gaussians_backward(_arrays(gaussians), *view, _arrays(gradients))
+        return gradients
+
     def tally_view(
         self,
         tally: Tally,
@@ -135,10 +163,17 @@ class CpuKernels(CpuFieldKernels):
         view = screen.numpy(), d_screen.numpy(), _listed(rows)
         self._native.tally_view(*view, columns.start, factors, *sums)
 
+    def bin(self, screen: Tensor, width: int, rows: range) -> Bins:
+        tiles = self._native.bin(screen.numpy(), width, rows.start, rows.start + len(rows))
+        return Bins(screen, width, rows, tiles)
+
+    def blend(self, bins: Bins, background: Color) -> Raster:
+        image = bins.screen.new_empty(len(bins.rows), bins.width, 3)
+        self._native.blend(bins.screen.numpy(), bins.tiles, background, image.numpy())
+        return Raster(image, bins.screen, bins.tiles)
+
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
-        image = screen.new_empty(len(rows), width, 3)
-        tiles = self._native.rasterize(screen.numpy(), rows.start, background, image.numpy())
-        return Raster(image, screen, tiles)
+        return self.blend(self.bin(screen, width, rows), background)
 
     def rasterize_backward(
         self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
@@ -153,6 +188,23 @@ class CpuKernels(CpuFieldKernels):
             d_screen.numpy(),
         )
         return d_screen
+
+    def blend_features(self, bins: Bins, features: Tensor) -> Tensor:
+        image = features.new_empty(len(bins.rows), bins.width, features.shape[1])
+        self._native.blend_features(
+            bins.screen.numpy(), bins.tiles, features.numpy(), image.numpy()
+        )
+        return image
+
+    def blend_features_backward(
+        self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
+    ) -> tuple[Tensor, Tensor]:
+        d_screen, d_features = torch.empty_like(bins.screen), torch.empty_like(features)
+        forward = bins.screen.numpy(), bins.tiles, features.numpy(), image.numpy()
+        self._native.blend_features_backward(
+            *forward, d_image.numpy(), absgrad, d_screen.numpy(), d_features.numpy()
+        )
+        return d_screen, d_features
 
     def photometric_loss(
         self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize, pad
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.fields import HashLevel, MarchGrid, MarchRays, Samples
-from nerfcore.kernels.interface import AdamStep, Kernels, Tally, Target
+from nerfcore.kernels.interface import AdamStep, Gaussians, Kernels, Tally, Target
 from nerfcore.kernels.reference import ReferenceKernels
 
 Results = dict[str, Tensor]
@@ -79,6 +79,34 @@ def blending(kernels: Kernels) -> Results:
     raster = kernels.rasterize(screen, _CAMERA.width, range(3, _CAMERA.height), _BACKGROUND)
     d_screen = kernels.rasterize_backward(raster, draw(*raster.image.shape, low=-0.5))
     return {"image": raster.image.flatten(0, 1), "gradient": d_screen}
+
+
+def activated_projection(kernels: Kernels) -> Results:
+    draw, results = _Draws(kernels), {}
+    geometry = 2 * draw.signed(300, 3), draw.signed(300, 4), draw(300, 3, high=0.3), draw(300)
+    for degree, values in ((layout.PLAIN_COLOR, 0), (layout.PLAIN_COLOR, 3), (2, 48), (3, 48)):
+        gaussians = Gaussians(*geometry, draw.signed(300, values))
+        screen = kernels.project_gaussians(gaussians, _CAMERA, degree)
+        d_screen = draw.signed(*screen.shape) * (screen[:, layout.OPACITY, None] > 0)
+        gradients = kernels.project_gaussians_backward(gaussians, _CAMERA, degree, d_screen)
+        results[f"degree {degree}, {values} values"] = torch.column_stack([screen, *gradients])
+    return results
+
+
+def features(kernels: Kernels) -> Results:
+    draw, results = _Draws(kernels), {}
+    screen = ReferenceKernels().project(draw.splats(300).cpu(), _CAMERA, 0).to(kernels.device)
+    bins = kernels.bin(screen, 41, range(17, 38))
+    for channels in (2, 19):
+        values = draw.signed(len(screen), channels)
+        image = kernels.blend_features(bins, values)
+        d_image = draw(*image.shape, low=-0.5)
+        d_screen, d_values = kernels.blend_features_backward(bins, values, image, d_image, True)
+        results[f"image, {channels} channels"] = image.flatten(0, 1)
+        # The columns from WEIGHT on are summed over groups of channels, which the reference lacks.
+        gradients = d_screen[:, : layout.WEIGHT], d_values
+        results[f"gradients, {channels} channels"] = torch.cat(gradients, 1)
+    return results
 
 
 def loss(kernels: Kernels) -> Results:
@@ -218,6 +246,16 @@ def network(kernels: Kernels) -> Results:
 
 
 EXAMPLES: list[Callable[[Kernels], Results]] = [
-    *(projection, blending, loss, adam, fused_update, visibility, mcmc),
+    *(
+        projection,
+        activated_projection,
+        blending,
+        features,
+        loss,
+        adam,
+        fused_update,
+        visibility,
+        mcmc,
+    ),
     *(marching, compositing, resampling, hash_encoding, voxels, network),
 ]

@@ -6,7 +6,7 @@ whoever spreads a step over ranks can exchange screen rows between two plain cal
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -15,6 +15,27 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.fields import FieldKernels
 
 Color = tuple[float, float, float]
+
+
+class Gaussians(NamedTuple):
+    """Activated parameters, or their gradients, in contiguous float32 tensors of their own."""
+
+    means: Tensor  # (N, 3)
+    quats: Tensor  # (N, 4) wxyz, of any length
+    scales: Tensor  # (N, 3)
+    opacities: Tensor  # (N,)
+    # (N, 3 * coefficients) harmonics. With layout.PLAIN_COLOR: (N, 3), or (N, 0) for no colours.
+    colors: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """Projected splats, sorted into the tiles of some rows of an image."""
+
+    screen: Tensor
+    width: int
+    rows: range
+    tiles: Any  # the back end's own
 
 
 @dataclass(frozen=True)
@@ -132,6 +153,14 @@ class Kernels(FieldKernels, Protocol):
     ) -> None:
         """`project_backward`, `adam` and `bounding_spheres` in one pass, with no gradient table."""
 
+    def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
+        """`project`, for parameters that are already activated."""
+
+    def project_gaussians_backward(
+        self, gaussians: Gaussians, camera: Camera, degree: int, d_screen: Tensor
+    ) -> Gaussians:
+        """The gradient of each of the parameters."""
+
     def tally_view(
         self,
         tally: Tally,
@@ -143,13 +172,27 @@ class Kernels(FieldKernels, Protocol):
     ) -> None:
         """Add a view. `factors` scale the gradient's two `columns`, and the weight."""
 
+    def bin(self, screen: Tensor, width: int, rows: range) -> Bins:
+        """What any number of blends of these rows of the image share."""
+
+    def blend(self, bins: Bins, background: Color) -> Raster:
+        """The RGB image. A pixel's value does not depend on the range of rows."""
+
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
-        """Blend these rows of the image. A pixel's value does not depend on the range."""
+        """`bin`, then `blend`."""
 
     def rasterize_backward(
         self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
     ) -> Tensor:
         """The screen gradient. Without `absolute_pull`, those columns may be left at zero."""
+
+    def blend_features(self, bins: Bins, features: Tensor) -> Tensor:
+        """The image (rows, width, C) of `features` (N, C), over a background of zeros."""
+
+    def blend_features_backward(
+        self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of the projected splats, as from `rasterize_backward`, and the features."""
 
     def photometric_loss(
         self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float

@@ -28,6 +28,8 @@ SCREEN_COLUMNS = 12
 WEIGHT = 9  # how many pixels' worth the splat gave, of those that have a gradient
 ABSOLUTE_PULL = slice(10, 12)  # the centre's gradient, summed over pixels without its sign
 
+PLAIN_COLOR = -1  # in place of a degree: RGB, and no harmonics
+
 MIN_ALPHA = 1 / 255
 MAX_ALPHA = 0.99
 MIN_TRANSMITTANCE = 1e-4

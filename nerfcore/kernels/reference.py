@@ -13,7 +13,7 @@ from torch.nn.functional import conv2d
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.frustum import frustum_planes
-from nerfcore.kernels.interface import AdamStep, Color, Raster, Tally, Target
+from nerfcore.kernels.interface import AdamStep, Bins, Color, Gaussians, Raster, Tally, Target
 from nerfcore.kernels.reference_fields import ReferenceFieldKernels
 from nerfcore.kernels.torch_maths import harmonic_basis, rotation_matrices
 
@@ -55,31 +55,50 @@ class ReferenceKernels(ReferenceFieldKernels):
         self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
     ) -> Tensor:
         splats = splats if rows is None else splats[rows]
-        view = splats.new_tensor(camera.rotation)
-        focal = splats.new_tensor([camera.fx, camera.fy])
-        size = splats.new_tensor([camera.width, camera.height])
-        points = splats[:, layout.MEAN] @ view.T + splats.new_tensor(camera.translation)
+        parts = (
+            splats[:, layout.MEAN],
+            splats[:, layout.ROTATION],
+            splats[:, layout.LOG_SCALE].exp(),
+        )
+        opacities, colors = splats[:, layout.OPACITY_LOGIT].sigmoid(), splats[:, layout.HARMONICS :]
+        return self.project_gaussians(Gaussians(*parts, opacities, colors), camera, degree)
+
+    def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
+        means, quats, scales, opacities, colors = gaussians
+        view = means.new_tensor(camera.rotation)
+        focal = means.new_tensor([camera.fx, camera.fy])
+        size = means.new_tensor([camera.width, camera.height])
+        points = means @ view.T + means.new_tensor(camera.translation)
         depth = points[:, 2:].clamp(min=camera.near)
         tangent = points[:, :2] / depth
-        center = focal * tangent + splats.new_tensor([camera.cx, camera.cy])
+        center = focal * tangent + means.new_tensor([camera.cx, camera.cy])
 
         limit = 1.3 * size / 2 / focal
-        identity = torch.eye(2, dtype=splats.dtype).expand(len(splats), 2, 2)
+        identity = torch.eye(2, dtype=means.dtype).expand(len(means), 2, 2)
         jacobian = torch.cat([identity, -tangent.clamp(-limit, limit)[:, :, None]], 2)
         to_screen = (focal / depth)[:, :, None] * jacobian @ view
-        covariance = to_screen @ _covariances(splats) @ to_screen.mT + camera.dilation * identity
+        covariance = (
+            to_screen @ _covariances(quats, scales) @ to_screen.mT + camera.dilation * identity
+        )
         conic = torch.linalg.inv(covariance)[:, [0, 0, 1], [0, 1, 1]]
 
-        opacity = splats[:, layout.OPACITY_LOGIT, None].sigmoid()
+        opacity = opacities[:, None]
         if camera.antialiased:
             share = (covariance - camera.dilation * identity).det() / covariance.det()
             opacity = opacity * share.clamp(min=1e-6).sqrt()[:, None]
         level = 2 * (opacity / layout.MIN_ALPHA).clamp(min=1).log() + 0.01
         reach = (level * covariance.diagonal(dim1=1, dim2=2)).sqrt().detach()
-        color = _view_colors(splats, camera, degree)
+        color = _view_colors(means, colors, camera, degree)
         screen = torch.cat([center, conic, opacity, color, depth.detach(), reach], 1)
         on_image = ((center + reach > 0) & (center - reach < size)).all(1, keepdim=True)
         return screen * (on_image & (depth > camera.near) & (opacity >= layout.MIN_ALPHA))
+
+    def project_gaussians_backward(
+        self, gaussians: Gaussians, camera: Camera, degree: int, d_screen: Tensor
+    ) -> Gaussians:
+        leaves = Gaussians(*(part.detach().requires_grad_() for part in gaussians))
+        screen = self.project_gaussians(leaves, camera, degree)
+        return Gaussians(*torch.autograd.grad(screen, leaves, d_screen, materialize_grads=True))
 
     def project_backward(
         self,
@@ -124,27 +143,50 @@ class ReferenceKernels(ReferenceFieldKernels):
         tally.views[own] += screen[:, layout.OPACITY] > 0
         tally.weight[own] += factors[2] * d_screen[:, layout.WEIGHT]
 
+    def bin(self, screen: Tensor, width: int, rows: range) -> Bins:
+        return Bins(screen, width, rows, _patches(screen, width, rows))
+
+    def blend(self, bins: Bins, background: Color) -> Raster:
+        colors = bins.screen[:, layout.COLOR]
+        behind = colors.new_tensor(background)
+        image = self.blend_features(bins, colors - behind) + behind
+        return Raster(image, bins.screen, (bins, colors - behind))
+
     def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
-        image = screen.new_empty(len(rows), width, 3)
-        for window, pixels, chosen in _patches(screen, width, rows):
-            offsets = screen[chosen, layout.CENTER] - pixels[:, :, None]
-            image[window] = _blend(screen[chosen], offsets, background)[0]
-        return Raster(image, screen, (rows, background))
+        return self.blend(self.bin(screen, width, rows), background)
 
     def rasterize_backward(
         self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
     ) -> Tensor:
-        rows, background = raster.saved
-        d_screen = torch.zeros_like(raster.screen)
-        for window, pixels, chosen in _patches(raster.screen, d_image.shape[1], rows):
-            splats = raster.screen[chosen].requires_grad_()
+        bins, colors = raster.saved
+        d_screen, d_colors = self.blend_features_backward(bins, colors, raster.image, d_image, True)
+        d_screen[:, layout.COLOR] = d_colors
+        return d_screen
+
+    def blend_features(self, bins: Bins, features: Tensor) -> Tensor:
+        image = features.new_empty(len(bins.rows), bins.width, features.shape[1])
+        for window, pixels, chosen in bins.tiles:
+            splats = bins.screen[chosen]
+            weights = _weights(splats, splats[:, layout.CENTER] - pixels[:, :, None])
+            image[window] = weights @ features[chosen]
+        return image
+
+    def blend_features_backward(
+        self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
+    ) -> tuple[Tensor, Tensor]:
+        d_screen, d_features = torch.zeros_like(bins.screen), torch.zeros_like(features)
+        for window, pixels, chosen in bins.tiles:
+            splats, values = bins.screen[chosen].requires_grad_(), features[chosen].requires_grad_()
             offsets = splats[:, layout.CENTER] - pixels[:, :, None]
-            colors, weights = _blend(splats, offsets, background)
-            d_splats, d_offsets = torch.autograd.grad(colors, (splats, offsets), d_image[window])
+            weights = _weights(splats, offsets)
+            d_splats, d_values, d_offsets = torch.autograd.grad(
+                weights @ values, (splats, values, offsets), d_image[window]
+            )
             d_splats[:, layout.WEIGHT] = weights.detach()[d_image[window].any(2)].sum(0)
             d_splats[:, layout.ABSOLUTE_PULL] = d_offsets.abs().sum((0, 1))
             d_screen[chosen] += d_splats
-        return d_screen
+            d_features[chosen] += d_values
+        return d_screen, d_features
 
     def photometric_loss(
         self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
@@ -200,9 +242,8 @@ class ReferenceKernels(ReferenceFieldKernels):
         radius, angle = ((bits.to(splats.dtype) + 0.5) / 2**23).view(-1, 3, 2).unbind(-1)
         noise = (-2 * radius.log()).sqrt() * (math.pi * (angle - 0.5)).sin()
         gate = (-100 * (splats[:, layout.OPACITY_LOGIT, None].sigmoid() - 0.005)).sigmoid()
-        splats[:, layout.MEAN] += (
-            strength * gate * (_covariances(splats) @ noise[..., None])[..., 0]
-        )
+        covariances = _covariances(splats[:, layout.ROTATION], splats[:, layout.LOG_SCALE].exp())
+        splats[:, layout.MEAN] += strength * gate * (covariances @ noise[..., None])[..., 0]
 
 
 def _shared_update(values: Tensor, gradient: Tensor, second: Tensor, step: AdamStep) -> None:
@@ -216,16 +257,18 @@ def _shared_update(values: Tensor, gradient: Tensor, second: Tensor, step: AdamS
     slopes.zero_()
 
 
-def _covariances(splats: Tensor) -> Tensor:
-    axes = rotation_matrices(splats[:, layout.ROTATION]) * splats[:, None, layout.LOG_SCALE].exp()
+def _covariances(quats: Tensor, scales: Tensor) -> Tensor:
+    axes = rotation_matrices(quats) * scales[:, None]
     return axes @ axes.mT
 
 
-def _view_colors(splats: Tensor, camera: Camera, degree: int) -> Tensor:
-    offsets = splats[:, layout.MEAN] - splats.new_tensor(camera.center)
+def _view_colors(means: Tensor, colors: Tensor, camera: Camera, degree: int) -> Tensor:
+    if degree == layout.PLAIN_COLOR:
+        return colors if colors.shape[1] else torch.zeros_like(means)
+    offsets = means - means.new_tensor(camera.center)
     directions = offsets / offsets.square().sum(1, keepdim=True).clamp(min=1e-24).sqrt()
     basis = harmonic_basis(directions.T, degree).T
-    harmonics = splats[:, layout.HARMONICS : layout.columns(degree)].view(-1, basis.shape[1], 3)
+    harmonics = colors[:, : 3 * basis.shape[1]].view(-1, basis.shape[1], 3)
     return (0.5 + (basis[:, :, None] * harmonics).sum(1)).relu()
 
 
@@ -249,17 +292,15 @@ def _patches(
     return patches
 
 
-def _blend(splats: Tensor, offsets: Tensor, background: Color) -> tuple[Tensor, Tensor]:
-    """Colours (h, w, 3) and weights (h, w, N), from the splats' offsets (h, w, N, 2)."""
+def _weights(splats: Tensor, offsets: Tensor) -> Tensor:
+    """Each splat's share of each pixel, (h, w, N), from the splats' offsets (h, w, N, 2)."""
     dx, dy = offsets.unbind(-1)
     xx, xy, yy = splats[:, layout.CONIC].unbind(-1)
     falloff = (-0.5 * (xx * dx * dx + yy * dy * dy) - xy * dx * dy).exp()
     alpha = (splats[:, layout.OPACITY] * falloff).clamp(max=layout.MAX_ALPHA)
     alpha = alpha * (alpha >= layout.MIN_ALPHA)
     alpha = alpha * ((1 - alpha).cumprod(-1) >= layout.MIN_TRANSMITTANCE)
-    weights = alpha * (1 - alpha).cumprod(-1) / (1 - alpha)
-    behind = (1 - alpha).prod(-1, keepdim=True) * splats.new_tensor(background)
-    return weights @ splats[:, layout.COLOR] + behind, weights
+    return alpha * (1 - alpha).cumprod(-1) / (1 - alpha)
 
 
 def _ssim_map(x: Tensor, y: Tensor) -> Tensor:

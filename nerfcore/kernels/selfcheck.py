@@ -24,7 +24,11 @@ Example = Callable[[Kernels], examples.Results]
 
 # Of a column's length. Where a kernel decides, as at alpha's cut-off, rounding can tip it.
 _TOLERANCE = 2e-4
-_DECIDING: dict[Example, float] = {examples.blending: 2e-3, examples.marching: 1e-2}
+_DECIDING: dict[Example, float] = {
+    examples.blending: 2e-3,
+    examples.features: 2e-3,
+    examples.marching: 1e-2,
+}
 _TF32_TOLERANCE = 0.1  # where the user lets cuBLAS round to 10 bits, a ReLU can tip too
 _ACCUMULATING: dict[Example, tuple[str, ...]] = {
     examples.blending: VARIANTS,

@@ -76,10 +76,10 @@ def test_rows_add_up_to_the_whole_and_too_many_pairs_are_split(variant, monkeypa
     assert torch.equal(torch.cat([raster.image for raster, _ in parts]), whole.image)
     assert_close_by_column(sum(part for _, part in parts), gradient, 2e-5)
 
-    (only,) = whole.saved.saved.binned.lists
+    (only,) = whole.saved.saved.bins.tiles
     monkeypatch.setattr(tiles, "MOST_PAIRS", len(only.splats) // 2)
     split, split_gradient = blended(kernels)
-    assert len(split.saved.saved.binned.lists) == 3
+    assert len(split.saved.saved.bins.tiles) == 3
     assert torch.equal(split.image, whole.image)
     assert_close_by_column(split_gradient, gradient, 2e-5)
     monkeypatch.setattr(tiles, "MOST_PAIRS", 10)

@@ -138,7 +138,7 @@ def _breakages():
     emulator, though not by CUDA's rules, order memory too.
     """
     users = {
-        "blend.cu": "blending",
+        "walk.cuh": "blending",
         "loss.cu": "loss",
         "optimize.cu": "adam",
         "voxels.cu": "voxels",
@@ -148,7 +148,7 @@ def _breakages():
         for number, found in enumerate(re.finditer(r"__sync(threads|warp)\(\);", text)):
             yield pytest.param(name, found.span(), "", example, id=f"{name}-barrier-{number}")
     for name, old, new, example in [
-        ("blend.cu", "!__syncthreads_or(transmittance > 0.0f)", "false", "blending"),
+        ("walk.cuh", "!__syncthreads_or(transmittance > 0.0f)", "false", "blending"),
         ("buckets.cu", "kAllLanes, behind, 1", "kAllLanes, behind, 2", "blending"),
         ("accumulate.cuh", "low : high, Offset", "low : high, 1", "hash_encoding"),
         ("accumulate.cuh", "__shfl_sync(group,", "__shfl_sync(kAllLanes,", "hash_encoding"),

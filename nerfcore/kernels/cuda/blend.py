@@ -1,7 +1,8 @@
-"""The blend, forward and backward, with each way of accumulating its gradients."""
+"""Launching the blends, forward and backward, over each strip of a view."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,51 +10,40 @@ from torch import Tensor
 from nerfcore.kernels.cuda.accumulation import Accumulation
 from nerfcore.kernels.cuda.launcher import WARP, Launcher
 from nerfcore.kernels.cuda.tiles import TILE, TileLists
-from nerfcore.kernels.interface import Color
+from nerfcore.kernels.interface import Bins, Color
 
-
-@dataclass(frozen=True, eq=False)
-class Binned:
-    """A view's splats, ready to be blended."""
-
-    screen: Tensor
-    lists: list[TileLists]
-    background: Color
-
-    def rows_of(self, image: Tensor) -> Iterator[Tensor]:
-        """The part that each list covers."""
-        top = self.lists[0].strip.first_row
-        return (image[own.strip.first_row - top : own.strip.end_row - top] for own in self.lists)
+_NARROW_GROUP, _FEATURE_GROUP = 4, 16
 
 
 @dataclass(frozen=True, eq=False)
 class Blended:
-    binned: Binned
+    """An RGB image, and what its backward pass needs."""
+
+    bins: Bins
+    background: Color
     accumulation: Accumulation
     image: Tensor
-    buckets: list[tuple[Tensor, Tensor]]  # each list's snapshots and their tiles, if bucketed
+    buckets: list[tuple[Tensor, Tensor]]  # each strip's snapshots and their tiles, if bucketed
 
 
-def blend(launch: Launcher, binned: Binned, accumulation: Accumulation) -> Blended:
-    screen, first, last = binned.screen, binned.lists[0].strip, binned.lists[-1].strip
-    image = screen.new_empty(last.end_row - first.first_row, first.width, 3)
+def blend(launch: Launcher, bins: Bins, background: Color, accumulation: Accumulation) -> Blended:
+    screen = bins.screen
+    image = screen.new_empty(len(bins.rows), bins.width, 3)
     buckets: list[tuple[Tensor, Tensor]] = []
-    for own, rows in zip(binned.lists, binned.rows_of(image), strict=True):
+    for own, tiled, rows in _strips(bins):
         if accumulation.variant == "bucketed":
             count = len(own.splats) // WARP + own.tiles
             buckets.append((screen.new_empty(count, TILE**2, 4), own.starts.new_full((count,), -1)))
-        tiled = screen, own.starts, own.splats, own.strip
         saved = buckets[-1] if buckets else (None, None)
-        launch("blend", own.tiles * TILE**2, *tiled, binned.background, rows, *saved)
-    return Blended(binned, accumulation, image, buckets)
+        launch("blend", own.tiles * TILE**2, *tiled, background, image[rows], *saved)
+    return Blended(bins, background, accumulation, image, buckets)
 
 
 def blend_backward(launch: Launcher, blended: Blended, d_image: Tensor) -> Tensor:
-    binned, screen = blended.binned, blended.binned.screen
+    screen = blended.bins.screen
     kernel, sums = f"blend_backward_{blended.accumulation.variant}", torch.zeros_like(screen)
-    parts = zip(binned.lists, binned.rows_of(blended.image), binned.rows_of(d_image), strict=True)
-    for number, (own, rows, d_rows) in enumerate(parts):
-        common = screen, own.starts, own.splats, own.strip, rows, d_rows
+    for number, (own, tiled, rows) in enumerate(_strips(blended.bins)):
+        common = *tiled, blended.image[rows], d_image[rows]
         if blended.buckets:
             snapshots, tiles = blended.buckets[number]
             count = len(tiles)
@@ -62,3 +52,39 @@ def blend_backward(launch: Launcher, blended: Blended, d_image: Tensor) -> Tenso
             launch(kernel, own.tiles * TILE**2, *common, blended.accumulation.threshold, sums)
     launch("finish_blend_gradients", len(screen), screen, len(screen), sums)
     return sums
+
+
+def blend_features(launch: Launcher, bins: Bins, features: Tensor) -> Tensor:
+    channels = features.shape[1]
+    kernel, groups = _feature_kernel(channels)
+    image = features.new_empty(len(bins.rows), bins.width, channels)
+    for own, tiled, rows in _strips(bins):
+        launch(kernel, own.tiles * TILE**2, *tiled, features, channels, image[rows], rows=groups)
+    return image
+
+
+def blend_features_backward(
+    launch: Launcher, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor
+) -> tuple[Tensor, Tensor]:
+    screen, channels = bins.screen, features.shape[1]
+    kernel, groups = _feature_kernel(channels)
+    sums, d_features = torch.zeros_like(screen), torch.zeros_like(features)
+    for own, tiled, rows in _strips(bins):
+        given = *tiled, features, channels, image[rows], d_image[rows], sums, d_features
+        launch(f"{kernel}_backward", own.tiles * TILE**2, *given, rows=groups)
+    launch("finish_blend_gradients", len(screen), screen, len(screen), sums)
+    return sums, d_features
+
+
+def _feature_kernel(channels: int) -> tuple[str, int]:
+    """The kernel's name, and the number of groups of channels."""
+    if channels <= _NARROW_GROUP:
+        return "blend_features_narrow", 1
+    return "blend_features_wide", -(-channels // _FEATURE_GROUP)
+
+
+def _strips(bins: Bins) -> Iterator[tuple[TileLists, tuple[Any, ...], slice]]:
+    """Each strip's lists, the first arguments of its kernels, and its rows of the image."""
+    for own in bins.tiles:
+        rows = slice(own.strip.first_row - bins.rows.start, own.strip.end_row - bins.rows.start)
+        yield own, (bins.screen, own.starts, own.splats, own.strip), rows

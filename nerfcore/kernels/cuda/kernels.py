@@ -9,12 +9,27 @@ from torch import Tensor
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.cuda.accumulation import Accumulation, Tuner, candidates
-from nerfcore.kernels.cuda.blend import Binned, Blended, blend, blend_backward
+from nerfcore.kernels.cuda.blend import (
+    Blended,
+    blend,
+    blend_backward,
+    blend_features,
+    blend_features_backward,
+)
 from nerfcore.kernels.cuda.fields import CudaFieldKernels, require
 from nerfcore.kernels.cuda.launcher import WARP, Launcher
 from nerfcore.kernels.cuda.tiles import TILE, bin_splats
 from nerfcore.kernels.frustum import frustum_planes
-from nerfcore.kernels.interface import AdamStep, Color, Raster, Tally, Target, packed_camera
+from nerfcore.kernels.interface import (
+    AdamStep,
+    Bins,
+    Color,
+    Gaussians,
+    Raster,
+    Tally,
+    Target,
+    packed_camera,
+)
 from nerfcore.kernels.timing import Timeline
 
 _MOST_RATES = 64
@@ -108,6 +123,21 @@ class CudaKernels(CudaFieldKernels):
         adam = *moments, *_packed_step(splats, moments, step)
         self.launch("project_update", len(d_screen), *view, *adam, spheres, len(splats))
 
+    def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
+        screen = gaussians.means.new_empty(len(gaussians.means), layout.SCREEN_COLUMNS)
+        view = *_checked(gaussians, degree), packed_camera(camera)
+        self.launch("project_gaussians", len(screen), *view, screen)
+        return screen
+
+    def project_gaussians_backward(
+        self, gaussians: Gaussians, camera: Camera, degree: int, d_screen: Tensor
+    ) -> Gaussians:
+        require(d_screen, len(gaussians.means), layout.SCREEN_COLUMNS)
+        gradients = Gaussians(*map(torch.zeros_like, gaussians))
+        view = *_checked(gaussians, degree), packed_camera(camera), d_screen
+        self.launch("project_gaussians_backward", len(d_screen), *view, *_pointers(gradients))
+        return gradients
+
     def tally_view(
         self,
         tally: Tally,
@@ -125,11 +155,16 @@ class CudaKernels(CudaFieldKernels):
         view = screen, d_screen, rows, count, columns.start, *factors
         self.launch("tally_view", count, *view, tally.gradient, tally.views, tally.weight)
 
-    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
+    def bin(self, screen: Tensor, width: int, rows: range) -> Bins:
         require(screen, len(screen), layout.SCREEN_COLUMNS)
-        binned = Binned(screen, bin_splats(self.launch, screen, width, rows), background)
-        blended = blend(self.launch, binned, self._blend_tuner.choice)
-        return Raster(blended.image, screen, blended)
+        return Bins(screen, width, rows, bin_splats(self.launch, screen, width, rows))
+
+    def blend(self, bins: Bins, background: Color) -> Raster:
+        blended = blend(self.launch, bins, background, self._blend_tuner.choice)
+        return Raster(blended.image, bins.screen, blended)
+
+    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
+        return self.blend(self.bin(screen, width, rows), background)
 
     def rasterize_backward(
         self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
@@ -139,7 +174,8 @@ class CudaKernels(CudaFieldKernels):
 
         def trial(way: Accumulation) -> Tensor:
             """With the forward pass, to which buckets add work."""
-            return blend_backward(self.launch, blend(self.launch, blended.binned, way), d_image)
+            again = blend(self.launch, blended.bins, blended.background, way)
+            return blend_backward(self.launch, again, d_image)
 
         tuner = self._blend_tuner
         if tuner.passes % _PASSES_BETWEEN_LOOKS == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS:
@@ -147,6 +183,18 @@ class CudaKernels(CudaFieldKernels):
         if tuner.before_pass(len(raster.screen) * d_image.numel(), trial):
             self.launch.forget_peak()
         return blend_backward(self.launch, blended, d_image)
+
+    def blend_features(self, bins: Bins, features: Tensor) -> Tensor:
+        require(features, len(bins.screen), features.shape[1])
+        return blend_features(self.launch, bins, features)
+
+    def blend_features_backward(
+        self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
+    ) -> tuple[Tensor, Tensor]:
+        require(features, len(bins.screen), features.shape[1])
+        for each in (image, d_image):
+            require(each, len(bins.rows), bins.width, features.shape[1])
+        return blend_features_backward(self.launch, bins, features, image, d_image)
 
     def photometric_loss(
         self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
@@ -201,6 +249,21 @@ def _packed_step(values: Tensor, moments: tuple[Tensor, Tensor], step: AdamStep)
     if columns % 16 or active % 16 or not 0 < active <= min(columns, _MOST_RATES):
         raise ValueError(f"{active} rates do not fit a table of {columns} columns")
     return [*step.rates, *[0.0] * (_MOST_RATES - active)], step.constants, step.sparse
+
+
+def _checked(gaussians: Gaussians, degree: int) -> tuple[Any, ...]:
+    """The first arguments of the kernels of gaussians.cu."""
+    count, values = gaussians.colors.shape
+    for part, shape in zip(gaussians[:4], ([3], [4], [3], []), strict=True):
+        require(part, count, *shape)
+    plain = degree == layout.PLAIN_COLOR and values in (0, 3)
+    if not (plain or (0 <= degree <= 3 and values >= 3 * layout.coefficients(degree))):
+        raise ValueError(f"{values} numbers a colour do not fit the degree {degree}")
+    return *_pointers(gaussians), values, count, degree
+
+
+def _pointers(gaussians: Gaussians) -> tuple[Tensor | None, ...]:
+    return *gaussians[:4], gaussians.colors if gaussians.colors.shape[1] else None
 
 
 def _chosen(

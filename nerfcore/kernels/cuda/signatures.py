@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_KERNEL = re.compile(r"NC_KERNEL\((\d+)\)\s+(\w+)\(([^)]*)\)")
+_KERNEL = re.compile(r"NC_(?:LARGE_)?KERNEL\((\d+)\)\s+(\w+)\(([^)]*)\)")
 _PARAMETER = re.compile(r"\s*(?:const )?(\w+)(\*?) (\w+)\s*")
 
 _POINTEES = {  # the tensor's type, and its alignment in bytes
