@@ -1,5 +1,7 @@
 """The `nerfcore` command."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -47,7 +49,7 @@ def _options(
 
 
 def configure_torch() -> None:
-    """By the variables that it reads as it loads. The user's own stand."""
+    """Set the variables that torch reads as it loads, unless the user has set them."""
     # Its idle threads would otherwise spin on the kernels' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # oneDNN would keep a 16-bit kernel for every batch size that it meets: gigabytes of them.
@@ -59,6 +61,8 @@ def configure_torch() -> None:
 
 
 def main() -> None:
+    # Python would spend a second at exit in search of cycles among torch's objects.
+    atexit.register(gc.freeze)
     configure_torch()
     show_messages()
     try:
