@@ -1,9 +1,10 @@
 usage:
   mandatory-flags:
-    desc: Run Snakemake from the environment of workflow/envs/nerfcore.yaml, and name your study.
+    desc: Install nerfcore first, with pip or from workflow/envs/nerfcore.yaml, and name your study.
     flags: --configfile config/demo.yaml
+  # Snakemake deploys nothing: planning a study needs nerfcore, so it is installed beforehand.
   software-stack-deployment:
-    conda: true
+    conda: false
     singularity: false
     singularity+conda: false
   report: true
