@@ -1,10 +1,13 @@
 """Reading text as editors and spreadsheets save it."""
 
+import logging
 from pathlib import Path
 
 from nerfcore.errors import InputError
 
 MOST_BYTES = 16 << 20
+
+logging.getLogger("bs4.dammit").disabled = True  # it warns of an empty file
 
 
 def read_text(path: Path, most_bytes: int = MOST_BYTES, otherwise: str | None = None) -> str:
