@@ -67,11 +67,23 @@ def assert_true_poses(capture, scene):
     return cache
 
 
+def mapped_copy(untidy, folder, **keys):
+    scene = SceneFolder(shutil.copytree(untidy[1].root, folder / "scene"))
+    mapping.map_poses(untidy[0], scene, SceneSettings(**keys), threads=2)
+    return untidy[0], scene
+
+
+@pytest.fixture(scope="module")
+def mapped(untidy, tmp_path_factory):
+    """By the default mapper, which is the incremental one."""
+    return mapped_copy(untidy, tmp_path_factory.mktemp("mapped"))
+
+
 @pytest.mark.parametrize("mapper", ["incremental", "global"])
-def test_estimated_poses_are_the_true_ones(untidy, mapper):
-    mapping.map_poses(*untidy, SceneSettings(mapper=mapper), threads=2)
-    cache = assert_true_poses(*untidy)
-    attempts = json.loads(untidy[1].poses.read_text())["attempts"]
+def test_estimated_poses_are_the_true_ones(untidy, mapped, tmp_path, mapper):
+    own = mapped if mapper == "incremental" else mapped_copy(untidy, tmp_path, mapper=mapper)
+    cache = assert_true_poses(*own)
+    attempts = json.loads(own[1].poses.read_text())["attempts"]
     assert attempts == [{"mapper": mapper, "model_sizes": [COUNT]}]
 
     view = cache.read(3)
@@ -80,17 +92,16 @@ def test_estimated_poses_are_the_true_ones(untidy, mapper):
     assert np.median(abs(view.pixels.numpy()[y, x] - cache.colors[seen].astype(int))) < 15
 
 
-def test_the_same_matches_give_the_same_poses(untidy):
-    models = []
-    for _ in range(2):
-        mapping.map_poses(*untidy, SETTINGS, threads=2)
-        models.append({path.name: path.read_bytes() for path in untidy[1].sparse.iterdir()})
-    assert models[0] == models[1]
+def test_the_same_matches_give_the_same_poses(untidy, mapped, tmp_path):
+    scenes = mapped[1], mapped_copy(untidy, tmp_path, mapper="incremental")[1]
+    first, second = ({p.name: p.read_bytes() for p in scene.sparse.iterdir()} for scene in scenes)
+    assert first == second
 
 
 def test_a_mapper_that_leaves_photos_out_is_followed_by_another(untidy, monkeypatch):
     def in_fragments(database, threads):
-        fragments = [mappers._incremental(database, threads)[0] for _ in range(2)]
+        whole = mappers._incremental(database, threads)[0]
+        fragments = [pycolmap.Reconstruction(whole), whole]
         for model, kept in zip(fragments, (3, 12), strict=True):
             for frame in model.reg_frame_ids()[kept:]:
                 model.deregister_frame(frame)
@@ -157,11 +168,10 @@ def test_photos_that_overlap_most_look_most_alike(untidy):
         assert np.argmax(shared) in own
 
 
-def test_without_gps_the_model_is_level(untidy):
-    mapping.map_poses(*untidy, SETTINGS, threads=2)
+def test_without_gps_the_model_is_level(mapped):
     ups = [
         image.cam_from_world().rotation.matrix()[:, 2]
-        for image in posed_images(read_model(untidy[1].sparse))
+        for image in posed_images(read_model(mapped[1].sparse))
     ]
     true = [camera.rotation @ TRUE_UP for camera, _ in shots(COUNT, WIDTH)]
     assert np.degrees(np.arccos(np.einsum("ij,ij->i", ups, true).min())) < 3
@@ -169,8 +179,8 @@ def test_without_gps_the_model_is_level(untidy):
 
 def test_with_gps_the_model_is_metric_and_a_wrong_fix_is_flagged(untidy, tmp_path, caplog):
     capture, scene = untidy[0], SceneFolder(shutil.copytree(untidy[1].root, tmp_path / "scene"))
-    turn = Rotation.from_euler("z", 40, degrees=True).as_matrix() @ levelling(TRUE_UP)
-    true = np.array([10 * turn @ to_world(camera)[:3, 3] for camera, _ in shots(COUNT, WIDTH)])
+    rotation = Rotation.from_euler("z", 40, degrees=True).as_matrix() @ levelling(TRUE_UP)
+    true = np.array([10 * rotation @ to_world(camera)[:3, 3] for camera, _ in shots(COUNT, WIDTH)])
     measured = true + np.random.default_rng(0).normal(0, 0.3, true.shape)
     measured[5, 0] += 80
     wgs84 = pycolmap.GPSTransform(pycolmap.GPSTransformEllipsoid.WGS84)

@@ -2,13 +2,10 @@
 
 import json
 import shutil
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-import nerfcore
 from nerfcore.cache.reader import Cache
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.sfm.colmap import point_cloud, posed_images, read_model
@@ -25,7 +22,7 @@ from support.captures import (
     to_world,
     true_model,
 )
-from support.commands import real_capture, run
+from support.commands import copied_installation, real_capture, run
 from support.formats import llff, meganerf, transforms
 
 VIEWS = 20, 192
@@ -56,20 +53,17 @@ IMPORTER = Importer(find=lambda names: [name for name in names if name == "rig.j
 
 
 def test_a_new_format_is_one_new_file(tmp_path):
-    package, capture = tmp_path / "nerfcore", tmp_path / "capture"
-    shutil.copytree(Path(nerfcore.__file__).parent, package)
-    (package / "capture/importers/rig.py").write_text(NEW_FORMAT)
+    python, capture = copied_installation(tmp_path / "copy"), tmp_path / "capture"
+    (tmp_path / "copy/nerfcore/capture/importers/rig.py").write_text(NEW_FORMAT)
     poses = {f"{n}.png": to_world(camera)[:3] for n, (camera, _) in enumerate(shots()[:4])}
     blank_photos(capture, poses, (64, 48))
     (capture / "rig.json").write_text(json.dumps({n: m.tolist() for n, m in poses.items()}))
     script = (
-        # Without this, an editable installation would be found before the copy.
-        "import sys; sys.meta_path = [f for f in sys.meta_path if 'editable' not in repr(f)]\n"
         "from nerfcore.cli.app import app\n"
         "app(['ingest', 'capture', 'scene', '--set=poses=rig'], standalone_mode=False)\n"
         "app(['import', 'capture', 'scene'])"
     )
-    run([sys.executable, "-c", script], cwd=tmp_path)
+    run(python(script), cwd=tmp_path)
     found = [i.projection_center() for i in posed_images(read_model(tmp_path / "scene/sparse"))]
     np.testing.assert_allclose(found, [matrix[:, 3] for matrix in poses.values()], atol=1e-9)
 

@@ -29,6 +29,20 @@ def run(command, expect=0, **options):
     return result.stdout
 
 
+def copied_installation(folder):
+    """A copy of the package and the workflow to edit, as a function from code to its command."""
+    ignored = shutil.ignore_patterns("*.so")
+    for part in ("nerfcore", "workflow", "profiles"):
+        shutil.copytree(REPOSITORY / part, folder / part, ignore=ignored)
+    shutil.copy(REPOSITORY / "Snakefile", folder)
+    start = (
+        f"import sys; sys.path.insert(0, {str(folder)!r})\n"
+        # An editable installation's finder would come before the copy.
+        "sys.meta_path = [finder for finder in sys.meta_path if 'editable' not in repr(finder)]\n"
+    )
+    return lambda code: [sys.executable, "-c", start + code]
+
+
 def the_error(output):
     """The one message of a failure."""
     assert "Traceback" not in output

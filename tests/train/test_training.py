@@ -103,9 +103,37 @@ def test_a_breakdown_is_diagnosed_and_spares_the_last_state(
     assert record(trained(scene, tmp_path, densify="none"))["resumed_from"] == 45
 
 
-def test_the_record_accounts_for_the_time(scene, tmp_path):
-    training = record(trained(scene, tmp_path, batch_size=3))
-    assert (training["steps"], training["backend"], training["world_size"]) == (200, "cpu", 1)
-    assert training["seconds"] == pytest.approx(sum(training["phases"].values()))
-    assert {"input", "rasterize", "optimizer", "checkpoint"} <= training["phases"].keys()
+def test_the_record_accounts_for_the_time(scene, tmp_path, monkeypatch):
+    """By a clock that stands still, but for a second each report and a minute each checkpoint."""
+    from nerfcore.kernels import timing
+    from nerfcore.parallel.checkpoints import RankCheckpoints
+
+    clock, reported, save = [0.0], [], RankCheckpoints.save
+
+    def report(progress):
+        clock[0] += 1
+        reported.append(progress.step)
+        if len(reported) == 7:  # at step 65: what follows the checkpoint at 45 is lost
+            raise InterruptedError
+
+    def slow_save(*given):
+        clock[0] += 60
+        save(*given)
+
+    monkeypatch.setattr(timing, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
+    monkeypatch.setattr(RankCheckpoints, "save", slow_save)
+    with pytest.raises(InterruptedError):
+        trained(scene, tmp_path, report=report, steps=100)
+    clock[0] += 10_000  # between the two attempts
+    training = record(trained(scene, tmp_path, report=report, steps=100))
+
+    assert reported == [10, 20, 30, 40, 45, 55, 65, 55, 65, 75, 85, 90, 100]
+    # Eleven reports count, and the checkpoints at 90 and 100: the one at 45 cannot hold its own.
+    spent = {phase: seconds for phase, seconds in training["phases"].items() if seconds}
+    assert spent == {"progress": 11, "checkpoint": 120}
+    assert training["seconds"] == 131
+    assert training["curve"][-1]["seconds"] == 70
+    assert training["ranks"][0]["compute"] == 0
+    assert {"input", "rasterize", "optimizer"} <= training["phases"].keys()
+    assert (training["steps"], training["backend"], training["world_size"]) == (100, "cpu", 1)
     assert training["peak_memory_bytes"] > 50e6

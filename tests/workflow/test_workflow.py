@@ -21,7 +21,16 @@ from nerfcore.store.locks import sole_writer
 from nerfcore.store.records import file_digest
 
 from support.captures import account, blender_capture, colmap_capture, save, shots
-from support.commands import NERFCORE, REPOSITORY, SNAKEMAKE, made_once, run, the_error, wait_for
+from support.commands import (
+    NERFCORE,
+    REPOSITORY,
+    SNAKEMAKE,
+    copied_installation,
+    made_once,
+    run,
+    the_error,
+    wait_for,
+)
 from support.training import small
 from support.workflow import jobs, snakemake
 
@@ -117,10 +126,10 @@ def test_other_changes_rerun_only_what_they_touch(study, config, expected):
     assert jobs(snakemake(study, config, "-n")) == expected
 
 
-@pytest.mark.parametrize("edit", ["add", "remove"])
-def test_a_photo_more_or_less_reruns_its_scene(study, edit):
+@pytest.mark.parametrize("change", ["add", "remove"])
+def test_a_photo_more_or_less_reruns_its_scene(study, change):
     photo = study / "photos/0001.jpg"
-    shutil.copy2(photo, photo.with_stem("old")) if edit == "add" else photo.unlink()
+    shutil.copy2(photo, photo.with_stem("old")) if change == "add" else photo.unlink()
     stages = {(rule, "photos") for rule in ("ingest", "features", "matches", "map", "cache")}
     assert jobs(snakemake(study, CONFIG, "-n")) == stages | run_jobs(("photos", "a"))
 
@@ -179,21 +188,40 @@ def test_a_result_says_how_it_was_made(finished):
     assert made["hardware"][0]["device"].startswith("cpu")
 
 
-def test_an_upgrade_that_changes_no_result_reruns_nothing(study, tmp_path):
-    newer = tmp_path / "newer"
-    for part in ("workflow", "profiles"):
-        shutil.copytree(REPOSITORY / part, newer / part)
-    shutil.copy(REPOSITORY / "Snakefile", newer)
-    rules = newer / "workflow/rules/runs.smk"
-    rules.write_text(rules.read_text().replace(" --log ", "  --log "))
-    snakefile = f"--snakefile={newer}/workflow/Snakefile"
-    assert "Nothing to be done" in snakemake(study, CONFIG, snakefile, "--cores=1")
+def edit(path, pattern, replacement):
+    text, count = re.subn(pattern, replacement, path.read_text(), flags=re.M)
+    assert count, f"{path} has no {pattern}"
+    path.write_text(text)
+
+
+def test_an_upgrade_that_changes_no_result_reruns_nothing(finished, tmp_path):
+    # With Snakemake's own records, by which it would see that commands and parameters differ.
+    study, newer = shutil.copytree(finished[0], tmp_path / "study"), tmp_path / "newer"
+    python = copied_installation(newer)
+    edit(newer / "nerfcore/__init__.py", r"^__version__ = .*", '__version__ = "9.0.0"')
+    edit(newer / "nerfcore/config/run.py", r"^class Run\(.*", r"\g<0>\n    new_key: int = 1")
+    scene_keys = newer / "nerfcore/config/scene.py"
+    edit(scene_keys, r"^class SceneSettings\(.*", r"\g<0>\n    new_key: int = 1")
+    edit(scene_keys, r'"cache": \[', r'\g<0>"new_key", ')
+    for name in ("poses", "cache", "runs"):
+        rules = newer / f"workflow/rules/{name}.smk"
+        edit(rules, " --log ", " --threads={threads} --log ")
+        edit(rules, r"^    params:\n", r"\g<0>        new_parameter=1,\n")
+
+    def upgraded(config, *options):
+        (study / "my.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+        options = [f"--snakefile={newer}/Snakefile", *options, "--configfile", "my.yaml"]
+        return run([*python("from snakemake.cli import main; main()"), *options], cwd=study)
+
+    assert "Nothing to be done" in upgraded(CONFIG, "-n")
+    # The newer code is what ran: it knows the key, and reruns what sets it.
+    assert jobs(upgraded(changed("runs", "b", "new_key", 2), "-n")) == run_jobs((ODD, "b"))
 
 
 def test_the_same_command_recovers_from_sigkill_and_a_second_one_is_refused(study):
-    config = changed("runs", "b", TINY | {"steps": 5000, "checkpoint_every": 50, "scenes": [ODD]})
+    config = changed("runs", "b", TINY | {"steps": 1500, "checkpoint_every": 50, "scenes": [ODD]})
     folder = StudyFolder(study / "out put").run(ODD, "b")
-    snakemake(study, config, "-n")
+    (study / "my.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     command = [*SNAKEMAKE, "--configfile", "my.yaml"]
     with subprocess.Popen(command, cwd=study, start_new_session=True) as process:
         try:
@@ -203,7 +231,7 @@ def test_the_same_command_recovers_from_sigkill_and_a_second_one_is_refused(stud
         finally:
             os.killpg(process.pid, signal.SIGKILL)
     assert jobs(snakemake(study, config)) == run_jobs((ODD, "b"))
-    assert 100 <= json.loads(folder.training.read_text())["resumed_from"] < 5000
+    assert 100 <= json.loads(folder.training.read_text())["resumed_from"] < 1500
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 75), (signal.SIGKILL, -9)])
@@ -274,12 +302,41 @@ def test_without_a_config_the_demo_is_planned(tmp_path):
     assert {("builtin", "demo"), ("map", "demo"), ("evaluate", "demo", "splat")} <= planned
 
 
-def test_every_rule_has_a_log_threads_and_resources():
-    text = "".join(path.read_text() for path in (REPOSITORY / "workflow/rules").glob("*.smk"))
-    rules = re.split(r"^rule ", text, flags=re.M)[1:]
-    assert len(rules) >= 9
-    for rule in (rule for rule in rules if "shell:" in rule):
-        assert all(part in rule for part in ("log:", "threads:", "mem_mb=", "runtime=")), rule
+# Snakemake's own view of the rules, in which those made by `use rule` are whole.
+LIST_RULES = """
+include: {snakefile!r}
+
+import json
+
+for rule in filter(lambda rule: rule.shellcmd, workflow.rules):
+    parts = list(map(str, rule.log)), rule.ruleinfo.threads is not None, list(rule.resources)
+    print("RULE", json.dumps([rule.name, *parts, rule.shellcmd]))
+"""
+
+
+def test_every_rule_has_a_log_threads_and_resources(tmp_path):
+    (tmp_path / "Snakefile").write_text(LIST_RULES.format(snakefile=f"{REPOSITORY}/Snakefile"))
+    colmap_capture(tmp_path / "posed")
+    scenes = {"made": {"builtin": "still-life", "photos_per_job": 25}, "posed": {"path": "posed"}}
+    runs = {"a": {}, "b": {"model": "hashgrid", "strategy": "segments", "segments": 2}}
+    config = {"scenes": scenes, "runs": runs}
+    output = snakemake(tmp_path, config, "all", "--snakefile=Snakefile", "-n", "--cores=2")
+
+    rules = [json.loads(line) for line in re.findall(r"^RULE (.*)", output, re.M)]
+    assert len(rules) >= 15
+    for name, logs, has_threads, resources, command in rules:
+        assert len(logs) == 1, name
+        assert "--log {log:q}" in command, name
+        assert has_threads, name
+        assert {"mem_mb", "runtime"} <= set(resources), name
+
+    # As they come out for a study's jobs: each has a log to itself, and asks for something.
+    bodies = re.findall(r"^(?:local)?rule (?!all:)\w+:\n((?:    .*\n)*)", output, re.M)
+    logs = [re.search(r"^    log: (.*)", body, re.M)[1] for body in bodies]
+    assert len(set(logs)) == len(logs) >= 30
+    for body in bodies:
+        assert re.search(r"\bmem_mb=[1-9]\d\d", body), body
+        assert re.search(r"\bruntime=[1-9]", body), body
 
 
 def test_planning_loads_nothing_heavy():
