@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 INDEX_NAME = "index.h5"
 
-# Pictures are chunked and checksummed in bands of this many rows, so that a reader of some rows
+# Images are chunked and checksummed in bands of this many rows, so that a reader of some rows
 # touches no others.
 BAND_ROWS = 16
 
@@ -23,7 +23,7 @@ def group_name(view: int) -> str:
 
 
 def band_checksums(pixels: Bytes, valid: Bytes | None) -> list[int]:
-    """Kept in the index, because HDF5's own Fletcher sum passes a chunk that was zeroed."""
+    """The CRC-32 of each band. HDF5's own Fletcher sum would pass a chunk that was zeroed."""
     checksums = []
     for top in range(0, len(pixels), BAND_ROWS):
         checksum = zlib.crc32(pixels[top : top + BAND_ROWS].data)

@@ -1,4 +1,4 @@
-"""The pixels from which rays are drawn: all of them, or a window that slides through the cache."""
+"""The pixels that rays are sampled from: all of them, or a window that slides over the cache."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nerfcore.schedule import shuffled
 _FEWEST_SLOTS = 16
 _WELL_MIXED = 2048  # slots
 _STEPS_TO_TURN_OVER = 16
-_FRESH_PIXELS_PER_RAY = 3  # that enter the pool at each step, so that few are drawn twice
+_FRESH_PIXELS_PER_RAY = 3  # that enter the pool at each step, so that few are sampled twice
 
 
 class PixelPool:
@@ -30,7 +30,7 @@ class PixelPool:
             (view, top) for view, c in cameras.items() for top in range(0, c.height, BAND_ROWS)
         ]
         width = max(camera.width for camera in cameras.values())
-        channels = 5 if cache.has_alpha else 4  # the last says whether the pixel may be drawn
+        channels = 5 if cache.has_alpha else 4  # the last says whether the pixel is valid
         slot_bytes = BAND_ROWS * width * channels
         slots, self._stride = min(len(self._bands), budget_bytes // slot_bytes), 1
         if slots < min(len(self._bands), _FEWEST_SLOTS):

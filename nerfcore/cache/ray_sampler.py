@@ -1,4 +1,4 @@
-"""Drawing each step's rays, ahead of the training or in step with it."""
+"""Sampling each step's rays, ahead of the training or in step with it."""
 
 import math
 from collections.abc import Generator, Iterable
@@ -10,14 +10,14 @@ import torch
 from nerfcore.cache.pool import PixelPool
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
-from nerfcore.cache.transfer import Parcel, Transfer
+from nerfcore.cache.transfer import PendingCopy, Transfer
 from nerfcore.geometry.depth_maps import DepthRanges
 from nerfcore.geometry.rays import Indices, RayBlock, RayCaster
 from nerfcore.geometry.space import Space
 from nerfcore.schedule import Draw, generator
 
 _BLOCKS_AHEAD = 4
-_MOST_DRAWS = 32  # a pool that is nearly all masked gives a short block, and not an endless search
+_MOST_TRIES = 32  # a pool that is nearly all masked gives a short block, and not an endless search
 
 
 class RaySampler:
@@ -33,7 +33,7 @@ class RaySampler:
         own: slice = slice(None),
         depths: DepthRanges | None = None,
     ) -> None:
-        """It makes only the rays `own` of each block, so the whole is the same for any ranks."""
+        """`own` is this rank's slice of each block. The whole block is the same for any ranks."""
         self.pool = PixelPool(cache, seed, rays, budget_bytes)
         self._caster, self._seed, self._rays = RayCaster(cache.cameras, space), seed, rays
         self._own, self._depths, self._log_radius = own, depths, math.log(space.radius)
@@ -43,21 +43,21 @@ class RaySampler:
     ) -> Generator[RayBlock, None, None]:
         transfer = Transfer(device)
 
-        def send(step: int) -> tuple[Parcel, range | None]:
+        def send(step: int) -> tuple[PendingCopy, range | None]:
             block = self.block(step)
             return transfer.send(block.table), block.share
 
         with closing(prefetch(send, steps, _BLOCKS_AHEAD if pipelined else 0)) as sent:
-            for parcel, share in sent:
-                yield RayBlock(transfer.receive(parcel), share)
+            for pending, share in sent:
+                yield RayBlock(transfer.receive(pending), share)
 
     def block(self, step: int) -> RayBlock:
         pool, random = self.pool, generator(self._seed, Draw.RAYS, step)
         pool.move_to(step)
-        everyones = self._valid_places(random)
+        all_places = self._valid_places(random)
         places, noise = (
-            everyones[self._own],
-            random.random((4, len(everyones)), np.float32)[:, self._own],
+            all_places[self._own],
+            random.random((4, len(all_places)), np.float32)[:, self._own],
         )
         pixels = pool.pixels.reshape(-1, pool.pixels.shape[3]).take(places, axis=0)
         *rgb_and_alpha, _ = pixels.T.astype(np.float32, order="C") / 255
@@ -68,15 +68,15 @@ class RaySampler:
         columns = [self._caster.columns(*located), colors, noise]
         if self._depths:
             columns.append(self._depths.at(*located) - self._log_radius)
-        share = range(self._own.start or 0, len(everyones), self._own.step or 1)
+        share = range(self._own.start or 0, len(all_places), self._own.step or 1)
         return RayBlock(torch.from_numpy(np.concatenate(columns)).T, share)
 
     def _valid_places(self, random: np.random.Generator) -> Indices:
         valid = self.pool.pixels.reshape(-1, self.pool.pixels.shape[3])[:, -1]
         places = np.empty(0, np.int64)
-        for _ in range(_MOST_DRAWS):
-            drawn = random.integers(len(valid), size=self._rays)
-            places = np.concatenate([places, drawn[valid[drawn] > 0]])
+        for _ in range(_MOST_TRIES):
+            sampled = random.integers(len(valid), size=self._rays)
+            places = np.concatenate([places, sampled[valid[sampled] > 0]])
             if len(places) >= self._rays:
                 break
         return places[: self._rays]

@@ -60,7 +60,7 @@ class Cache:
         self._first_band = np.cumsum([0, *(-(-index["size"][:, 1] // BAND_ROWS))])
 
     def shards(self) -> dict[int, list[int]]:
-        """The views of each."""
+        """The views of each shard, by its number."""
         numbers = self._index["shard"]
         return {int(n): np.flatnonzero(numbers == n).tolist() for n in np.unique(numbers)}
 

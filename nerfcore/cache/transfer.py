@@ -11,7 +11,7 @@ from torch import Tensor
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.geometry.view import View
 
-Parcel = tuple[Tensor, Any]  # and the event that marks its arrival, on a GPU
+PendingCopy = tuple[Tensor, Any]  # and, on a GPU, the event that marks the end of the copy
 
 
 class Transfer:
@@ -19,8 +19,8 @@ class Transfer:
         self._device = device
         self._stream = torch.Stream(device) if device.type == "cuda" else None
 
-    def send(self, tensor: Tensor) -> Parcel:
-        """On the producer's thread. torch reuses a pinned buffer only once its copy is done."""
+    def send(self, tensor: Tensor) -> PendingCopy:
+        """Start the copy, on the producer's thread. torch keeps the pinned buffer until it ends."""
         if self._stream is None:
             return tensor.to(self._device), None
         torch.cuda.set_device(self._device)  # or leaving the stream would wake GPU 0 on this thread
@@ -28,12 +28,12 @@ class Transfer:
             sent = tensor.pin_memory().to(self._device, non_blocking=True)
             return sent, self._stream.record_event()
 
-    def receive(self, parcel: Parcel) -> Tensor:
-        """On the trainer's thread. It is the trainer's stream that waits, and not the thread."""
-        tensor, arrival = parcel
-        if arrival is not None:
+    def receive(self, pending: PendingCopy) -> Tensor:
+        """The tensor, on the trainer's thread. Only its stream waits for the copy."""
+        tensor, copied = pending
+        if copied is not None:
             stream = torch.accelerator.current_stream(self._device)
-            stream.wait_event(arrival)
+            stream.wait_event(copied)
             tensor.record_stream(stream)  # or the copy stream might reuse its memory too soon
         return tensor
 
@@ -47,16 +47,16 @@ def views_on(
         return
     transfer = Transfer(device)
 
-    def send(views: list[View]) -> list[tuple[View, Parcel, Parcel | None]]:
+    def send(views: list[View]) -> list[tuple[View, PendingCopy, PendingCopy | None]]:
         return [
             (v, transfer.send(v.pixels), None if v.valid is None else transfer.send(v.valid))
             for v in views
         ]
 
-    def receive(view: View, pixels: Parcel, valid: Parcel | None) -> View:
+    def receive(view: View, pixels: PendingCopy, valid: PendingCopy | None) -> View:
         mask = None if valid is None else transfer.receive(valid)
         return replace(view, pixels=transfer.receive(pixels), valid=mask)
 
     with closing(prefetch(send, batches, ahead=1)) as sent:
-        for parcels in sent:
-            yield [receive(*parts) for parts in parcels]
+        for pending in sent:
+            yield [receive(*parts) for parts in pending]

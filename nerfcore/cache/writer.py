@@ -35,7 +35,7 @@ _PART = Format("cache part", 1, "cache")
 
 @dataclass(frozen=True)
 class Picture:
-    """A view on its way in. geometry/view.py gives the shapes."""
+    """A view to be cached. geometry/view.py gives the shapes."""
 
     name: str
     camera: Camera
@@ -46,7 +46,7 @@ class Picture:
 
 def write_cache(
     scene: SceneFolder,
-    pictures: Iterable[Picture],
+    views: Iterable[Picture],
     points: Float64,
     colors: Bytes,
     protocol: Record,
@@ -55,24 +55,22 @@ def write_cache(
     with atomic_path(scene.cache) as folder:
         folder.mkdir()
         _write_index(
-            folder, _write_shards(folder, pictures, 0, 0, shard_bytes), points, colors, protocol
+            folder, _write_shards(folder, views, 0, 0, shard_bytes), points, colors, protocol
         )
 
 
-def write_part(
-    scene: SceneFolder, part: Part, pictures: Iterable[Picture], first_view: int
-) -> None:
+def write_part(scene: SceneFolder, part: Part, views: Iterable[Picture], first_view: int) -> None:
     with atomic_path(scene.part("cache", str(part))) as folder:
         folder.mkdir()
         # A shard holds a view at least, so the parts' numbers cannot meet.
-        rows = _write_shards(folder, pictures, first_view, first_view, SHARD_BYTES)
+        rows = _write_shards(folder, views, first_view, first_view, SHARD_BYTES)
         _PART.write(folder / "rows.json", {"rows": rows})
 
 
 def gather_parts(
     scene: SceneFolder, parts: int, points: Float64, colors: Bytes, protocol: Record
 ) -> None:
-    """The parts stay whole, in case this fails."""
+    """Join the parts into the cache. They are left whole, in case this fails."""
     rows: list[Record] = []
     with atomic_path(scene.cache) as folder:
         folder.mkdir()
@@ -87,28 +85,28 @@ def gather_parts(
 
 
 def rewrite_shard(
-    scene: SceneFolder, shard: int, pictures: Iterable[Picture], first_view: int
+    scene: SceneFolder, shard: int, views: Iterable[Picture], first_view: int
 ) -> None:
     with atomic_path(scene.cache / shard_name(shard)) as partial, _new_file(partial) as file:
-        for view, picture in enumerate(pictures, first_view):
-            _write_picture(file.create_group(group_name(view)), picture)
+        for number, view in enumerate(views, first_view):
+            _write_view(file.create_group(group_name(number)), view)
 
 
 def _write_shards(
-    folder: Path, pictures: Iterable[Picture], view: int, shard: int, shard_bytes: int
+    folder: Path, views: Iterable[Picture], first_view: int, shard: int, shard_bytes: int
 ) -> list[Record]:
-    """Take the pictures one at a time, so that memory holds one shard and no more."""
+    """Write shards from these numbers on, holding one in memory, and return the index's rows."""
     rows: list[Record] = []
-    remaining = iter(pictures)
-    picture = next(remaining, None)
-    while picture is not None:
+    remaining = iter(views)
+    view = next(remaining, None)
+    while view is not None:
         with _new_file(folder / shard_name(shard)) as file:
             held = 0
-            while picture is not None and held < shard_bytes:
-                _write_picture(file.create_group(group_name(view + len(rows))), picture)
-                rows.append(_index_row(picture, shard))
-                held += picture.pixels.nbytes
-                picture = next(remaining, None)
+            while view is not None and held < shard_bytes:
+                _write_view(file.create_group(group_name(first_view + len(rows))), view)
+                rows.append(_index_row(view, shard))
+                held += view.pixels.nbytes
+                view = next(remaining, None)
         shard += 1
     return rows
 
@@ -139,7 +137,7 @@ def _write_index(
 
 
 def _coverage(rows: list[Record], points: Float64, cut_out: bool) -> Record:
-    """For the estimates of a study, which is planned without opening the index."""
+    """The training views' coverage, so that a study is planned without opening the index."""
     cameras = []
     for row in rows:
         (width, height), (fx, fy, cx, cy) = row["size"], row["intrinsics"]
@@ -161,25 +159,25 @@ def _new_file(path: Path) -> Iterator[h5py.File]:
     memory.close()  # now, as h5py's objects may keep it alive
 
 
-def _write_picture(group: h5py.Group, picture: Picture) -> None:
-    height, width, channels = picture.pixels.shape
+def _write_view(group: h5py.Group, view: Picture) -> None:
+    height, width, channels = view.pixels.shape
     band = min(BAND_ROWS, height)
-    group.create_dataset("pixels", data=picture.pixels, chunks=(band, width, channels))
-    if picture.valid is not None:
-        group.create_dataset("valid", data=picture.valid, chunks=(band, width), compression="gzip")
+    group.create_dataset("pixels", data=view.pixels, chunks=(band, width, channels))
+    if view.valid is not None:
+        group.create_dataset("valid", data=view.valid, chunks=(band, width), compression="gzip")
 
 
-def _index_row(picture: Picture, shard: int) -> Record:
-    camera, valid = picture.camera, picture.valid
+def _index_row(view: Picture, shard: int) -> Record:
+    camera, valid = view.camera, view.valid
     return {
-        "name": picture.name,
+        "name": view.name,
         "shard": shard,
-        "held_out": picture.held_out,
+        "held_out": view.held_out,
         "size": [camera.width, camera.height],
-        "channels": picture.pixels.shape[2],
+        "channels": view.pixels.shape[2],
         "intrinsics": [camera.fx, camera.fy, camera.cx, camera.cy],
         "rotation": camera.rotation.tolist(),
         "translation": camera.translation.tolist(),
         "valid_count": camera.width * camera.height if valid is None else int((valid > 0).sum()),
-        "checksums": band_checksums(picture.pixels, valid),
+        "checksums": band_checksums(view.pixels, valid),
     } | ({} if camera.time is None else {"time": camera.time})

@@ -45,10 +45,8 @@ class _Views:
         self._poses, self.model = POSES.read(scene.poses), read_model(scene.sparse)
         self._images = posed_images(self.model)
         names, photos = [i.name for i in self._images], {p.name: p for p in inventory.photos}
-        if stranger := next((name for name in names if name not in photos), None):
-            raise InputError(
-                scene.sparse, f"poses {stranger}, which is gone", "Make the poses again"
-            )
+        if gone := next((name for name in names if name not in photos), None):
+            raise InputError(scene.sparse, f"poses {gone}, which is gone", "Make the poses again")
         for name, mask in self._poses.get("masks", {}).items():
             photos[name] = replace(photos[name], mask=mask, mask_sha256=None)
         self._photos = [photos[name] for name in names]
@@ -73,29 +71,29 @@ class _Views:
         } | settings.changed(["downscale"])
         self.protocol |= {"name": settings.protocol} if settings.protocol else {}
 
-    def pictures(self, views: Sequence[int], threads: int) -> Iterator[writer.Picture]:
+    def load(self, views: Sequence[int], threads: int) -> Iterator[writer.Picture]:
         needed = self._channels * sum(int(np.prod(self._sizes[view])) for view in views)
         if needed > (free := shutil.disk_usage(self._scene.root).free):
             detail = f"it needs {needed / 1e6:.1f} MB, and {free / 1e6:.1f} are free"
             raise disk_full(self._scene.cache, detail)
         log.info("caching %d views in %.0f MB", len(views), needed / 1e6)
-        return prefetch(self._picture, views, ahead=threads, threads=threads)
+        return prefetch(self._load_view, views, ahead=threads, threads=threads)
 
     def _undistortion(self, camera_id: int, size: tuple[int, int]) -> Undistortion:
         return Undistortion(self.model.camera(camera_id), size)
 
-    def _picture(self, view: int) -> writer.Picture:
+    def _load_view(self, view: int) -> writer.Picture:
         image, photo = self._images[view], self._photos[view]
         lens = self._lens(image.camera_id, self._sizes[view])
-        shot = self._source.load(photo, photo.name in self._upright)
-        pixels, valid = lens.apply(shot.image), lens.valid_with(shot.keep)
+        loaded = self._source.load(photo, photo.name in self._upright)
+        pixels, valid = lens.apply(loaded.image), lens.valid_with(loaded.keep)
         if valid is not None and not valid.any():
             raise InputError(
                 self._source.path(photo),
                 "its camera and its mask leave none of it",
                 "Check the intrinsics, or remove the photo",
             )
-        if shot.keep and valid is not None:
+        if loaded.keep and valid is not None:
             pixels = pixels * valid[..., None]
         if pixels.shape[2] < self._channels:
             pixels = np.dstack([pixels, np.full(pixels.shape[:2], 255, np.uint8)])
@@ -130,10 +128,10 @@ def build_cache(
     views = _Views(capture, scene, settings)
     if part:
         own = part.of(views.all)
-        writer.write_part(scene, part, views.pictures(own, threads), own[0] if own else 0)
+        writer.write_part(scene, part, views.load(own, threads), own[0] if own else 0)
     else:
-        pictures = views.pictures(views.all, threads)
-        writer.write_cache(scene, pictures, *point_cloud(views.model), views.protocol)
+        loaded = views.load(views.all, threads)
+        writer.write_cache(scene, loaded, *point_cloud(views.model), views.protocol)
 
 
 def gather_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, parts: int) -> None:
@@ -150,7 +148,7 @@ def repair_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, thr
     try:
         for shard, own in _damaged(Cache(scene)).items():
             log.info("shard %d is damaged", shard)
-            writer.rewrite_shard(scene, shard, views.pictures(own, threads), own[0])
+            writer.rewrite_shard(scene, shard, views.load(own, threads), own[0])
             mended = Cache(scene)
             for view in own:
                 mended.read(view)

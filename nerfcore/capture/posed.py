@@ -1,4 +1,4 @@
-"""What the map and import stages both leave: the model, its frame, and the fate of every file."""
+"""What the map and import stages both leave: the model, its frame, and images.csv."""
 
 import csv
 import io
@@ -29,7 +29,7 @@ _FURTHEST = 100
 class PosedScene:
     model: pycolmap.Reconstruction  # its images are named like the inventory's photos
     source: str  # "estimated", or the kind of poses that were imported
-    left_out: dict[str, str]  # photos, and files that the poses list in vain, and why
+    left_out: dict[str, str]  # photos without a pose, and posed ones that are missing, and why
     upright: list[str]  # photos whose poses are for the pixels after EXIF rotation
     held_out: list[str] | None  # if the dataset brings a split
     details: Record = field(default_factory=dict)
@@ -40,7 +40,7 @@ class PosedScene:
 def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene) -> None:
     used = [image.name for image in posed_images(posed.model)]
     frame = posed.frame or _input_frame(posed.model)
-    remove(scene.poses)  # written last, it vouches for the rest
+    remove(scene.poses)  # it is written last, to mark the rest as whole
     write_model(posed.model, scene.sparse)
     FRAME.write(scene.frame, frame)
     videos = Counter(photo.video for photo in inventory.photos if photo.video)
@@ -51,7 +51,7 @@ def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene
     pose_files = dict.fromkeys(inventory.pose_files, "a pose file, not a photo")
     masks = dict.fromkeys(posed.details.get("masks", {}).values(), "a mask")
     write_text(
-        scene.images, _account(remarks, pose_files | posed.left_out | inventory.skipped | masks)
+        scene.images, _images_csv(remarks, pose_files | posed.left_out | inventory.skipped | masks)
     )
     POSES.write(
         scene.poses,
@@ -64,8 +64,10 @@ def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene
             **posed.details,
         },
     )
-    if news := {name: why for name, why in posed.left_out.items() if name not in inventory.skipped}:
-        log.warning("%s lists what was left out: %s", scene.images, summarise(news))
+    if unreported := {
+        name: why for name, why in posed.left_out.items() if name not in inventory.skipped
+    }:
+        log.warning("%s lists what was left out: %s", scene.images, summarise(unreported))
     log.info("%d photos posed, %d points", len(used), posed.model.num_points3D())
 
 
@@ -93,7 +95,7 @@ def _recentre(model: pycolmap.Reconstruction) -> Float64:
     return middle
 
 
-def _account(used: dict[str, str], skipped: dict[str, str]) -> str:
+def _images_csv(used: dict[str, str], skipped: dict[str, str]) -> str:
     rows = [(name, "used", remark) for name, remark in used.items()]
     rows += [(name, "skipped", reason) for name, reason in skipped.items()]
     text = io.StringIO()

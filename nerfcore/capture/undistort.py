@@ -1,4 +1,4 @@
-"""From a photo and its COLMAP camera to the picture that a pinhole would have taken."""
+"""From a photo and its COLMAP camera to the image that a pinhole would have taken."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ def reduced_size(size: tuple[int, int], max_size: int, downscale: int = 1) -> tu
 
 
 class Undistortion:
-    """To a pinhole with the camera's own focal length and principal point, at the given size.
+    """Resamples to a pinhole of the given size, with the camera's focal length and centre.
 
     Cropping away the blank edges would change those, and a renderer that only has the COLMAP model
     could then not reproduce our views. The blank pixels are marked as invalid instead.
@@ -39,7 +39,7 @@ class Undistortion:
         rays = np.dstack([(centers - self.principal) / self.focal, np.ones(centers.shape[:2])])
         sources = camera.img_from_cam(rays.reshape(-1, 3)).reshape(centers.shape) * scale
         valid = ((sources >= 0) & (sources <= size)).all(axis=-1)
-        # Far enough out, a distortion polynomial turns round and shows the middle a second time.
+        # Far enough out, a distortion polynomial folds back and shows the middle a second time.
         if min(size) > 1:
             valid &= np.gradient(sources[..., 0], axis=1) > 0
             valid &= np.gradient(sources[..., 1], axis=0) > 0
@@ -61,7 +61,7 @@ class Undistortion:
         return np.rint(pixels).clip(0, 255).astype(np.uint8)
 
     def valid_with(self, keep: Image.Image | None) -> Bytes | None:
-        """A pixel is ignored if any of the photo's ignored pixels has a hand in it."""
+        """The mask of valid pixels, less each that any masked pixel of the photo contributes to."""
         if keep is None:
             return self.valid
         hidden = Image.fromarray((np.asarray(keep) == 0).astype(np.float32))

@@ -45,7 +45,7 @@ def job(folder: Path | None, log: Path | None, threads: int | None = 1) -> Itera
 
 @contextmanager
 def _output_to(log: Path) -> Iterator[TextIO]:
-    """By file descriptor, to catch what COLMAP prints too."""
+    """Send all output to the log, COLMAP's included, and yield the original standard error."""
     with explained_write_errors(log):
         log.parent.mkdir(parents=True, exist_ok=True)
         file = os.open(log, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)

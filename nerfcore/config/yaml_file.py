@@ -27,7 +27,7 @@ def read_config(path: Path) -> dict[Any, Any]:
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """YAML lets the last of two equal keys win, reads the name 1.10 as 1.1, and 0100 as 64."""
+    """Refuses what YAML would misread: a repeated key, the name 1.10 (as 1.1), 0100 (as 64)."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)

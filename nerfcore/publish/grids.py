@@ -1,4 +1,4 @@
-"""Results as grids of cells, which each format then writes in its own way."""
+"""Results as tables of cells, before they are written as Markdown, LaTeX or HTML."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ def result_grids(results: Results) -> list[Grid]:
 
 
 def summaries(rows: Sequence[Row], columns: Iterable[str]) -> list[Summary]:
-    """Over seeds; and over scenes too, for each family that has run on all of them."""
+    """Means over seeds, and also over scenes for each group of seeds that has run on them all."""
     scenes, columns = [*dict.fromkeys(row.scene for row in rows)], list(columns)
     families: dict[str, dict[str, dict[str, Row]]] = {}
     for row in rows:
@@ -139,7 +139,7 @@ def _grid(
 
 
 def _mark_best(block: list[Line], place: int, key: str) -> None:
-    """As printed, so that two equal figures are both bold."""
+    """Mark the column's best value, comparing as printed, so that equal figures are all bold."""
     measure = MEASURES[key]
     shown = {
         n: round(v, measure.digits)

@@ -31,7 +31,7 @@ _PREAMBLE = [
 
 def as_csv(rows: Sequence[Record]) -> str:
     def safe(value: object) -> object:
-        """A spreadsheet would run it as a formula."""
+        """The value, with a quote in front if a spreadsheet would run it as a formula."""
         return (
             f"'{value}"
             if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
@@ -52,7 +52,7 @@ def as_markdown(grids: Sequence[Grid]) -> str:
 
 
 def _markdown(grid: Grid) -> str:
-    """Padded, so that it reads well in a terminal too."""
+    """A Markdown table, padded so that it reads well in a terminal too."""
 
     def shown(cell: Cell) -> str:
         # An underscore inside a word is plain text already.

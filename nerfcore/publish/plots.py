@@ -120,7 +120,7 @@ def curves(rows: Sequence[Row]) -> Figure:
 def from_above(
     points: NDArray[np.float64],
     colors: NDArray[np.uint8],
-    eyes: NDArray[np.float64],
+    centers: NDArray[np.float64],
     headings: NDArray[np.float64],
     held_out: NDArray[np.bool_],
     unit: str,
@@ -128,17 +128,22 @@ def from_above(
     figure = Figure((4.2, 3.6))
     axes: Any = figure.add_subplot(aspect="equal", xlabel=unit)
     axes.scatter(*points.T, s=2, c=colors / 255, linewidths=0, rasterized=True)
-    reach = 0.05 * np.ptp(np.concatenate([eyes, points]), axis=0).max()
+    arrow_length = 0.05 * np.ptp(np.concatenate([centers, points]), axis=0).max()
     for chosen, color, label in (
         (~held_out, _COLORS[0], "training"),
         (held_out, _COLORS[1], "held out"),
     ):
         ends = np.stack(
-            [eyes[chosen], eyes[chosen] + reach * headings[chosen], eyes[chosen] * np.nan], 1
+            [
+                centers[chosen],
+                centers[chosen] + arrow_length * headings[chosen],
+                centers[chosen] * np.nan,
+            ],
+            1,
         )
         axes.plot(*ends.reshape(-1, 2).T, color=color, linewidth=0.8)
         axes.scatter(
-            *eyes[chosen].T,
+            *centers[chosen].T,
             s=14,
             color=color,
             label=label,

@@ -96,7 +96,7 @@ def _scene(study: StudyFolder, name: str, rows: list[Row], assets: Path) -> Reco
         "remarks": remarks[:_MOST_REMARKS],
         "remark_count": len(remarks),
         "gps": frame.get("gps"),
-        "has_map": _draw_map(scene, frame, assets / "above.png"),
+        "has_map": _plot_map(scene, frame, assets / "above.png"),
         "holes": [row for row in rows if not row.finished],
         "runs": [
             _run(study.run(name, row.run), row.run, row.finished, shown, assets / f"run-{number}")
@@ -106,12 +106,12 @@ def _scene(study: StudyFolder, name: str, rows: list[Row], assets: Path) -> Reco
     }
 
 
-def _draw_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
+def _plot_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
     if not scene.manifest.is_file() or scene.damage.exists():
         return False
     with h5py.File(scene.cache / INDEX_NAME, locking=False) as index:
         rotations, held_out = index["rotation"][()], index["held_out"][()]
-        eyes = -np.einsum("nji,nj->ni", rotations, index["translation"][()])
+        centers = -np.einsum("nji,nj->ni", rotations, index["translation"][()])
         every = len(index["points"]) // _MOST_POINTS + 1
         points, colors = index["points"][()][::every], index["colors"][()][::every]
     axes = levelling(np.array(frame["up"]) if "up" in frame else up_direction(rotations))
@@ -124,7 +124,7 @@ def _draw_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
         kept = kept[np.argsort(points[kept, 2])]
         points, colors = points[kept], colors[kept]
     unit = "Metres east and north" if frame.get("reference") == "earth" else "The scene's units"
-    cameras = eyes @ axes[:2].T, rotations[:, 2] @ axes[:2].T, held_out
+    cameras = centers @ axes[:2].T, rotations[:, 2] @ axes[:2].T, held_out
     plots.save(plots.from_above(points[:, :2], colors, *cameras, unit), path)
     return True
 
@@ -164,9 +164,9 @@ def _write_view(render: Path, truth: Path, stem: Path) -> None:
     with Image.open(render) as ours, Image.open(truth) as theirs:
         error = abs(np.asarray(ours, np.float32) - np.asarray(theirs)).mean(axis=2) / 255
         heat = Image.fromarray(colormaps["magma"](error / _LARGEST_ERROR, bytes=True)[..., :3])
-        for kind, picture in (("render", ours), ("truth", theirs), ("error", heat)):
-            picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.LANCZOS)
-            picture.save(f"{stem}-{kind}.jpg", quality=93, subsampling=0)
+        for kind, image in (("render", ours), ("truth", theirs), ("error", heat)):
+            image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.LANCZOS)
+            image.save(f"{stem}-{kind}.jpg", quality=93, subsampling=0)
 
 
 def _times(run: Finished) -> list[Record]:

@@ -15,7 +15,7 @@ from nerfcore.store.records import Record
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record) -> str:
-    """Returns the checksum."""
+    """Write the file, and return its checksum."""
     tensors = {name: _own_memory(value.detach().cpu()) for name, value in tensors.items()}
     checksum = _checksum(record, tensors)
     # One key, since safetensors writes several in an order that changes from run to run.
@@ -48,7 +48,7 @@ class TensorFile:
 
     @property
     def rows(self) -> int:
-        """Of its first tensor."""
+        """The length of its first tensor."""
         return len(next(iter(self._mapped.values())))
 
     def read(self, prefix: str = "", rows: slice | None = None) -> dict[str, Tensor]:
@@ -61,7 +61,7 @@ class TensorFile:
 
 
 def _own_memory(tensor: Tensor) -> Tensor:
-    """safetensors refuses views into a shared table."""
+    """The tensor, copied if it is a view into a larger one, which safetensors refuses."""
     whole = tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
     return tensor if whole else tensor.clone(memory_format=torch.contiguous_format)
 

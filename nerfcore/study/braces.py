@@ -27,7 +27,7 @@ class Braces:
         self._aliased: dict[str, str] = {}
 
     def literal(self, names: Callable[[Any], Names]) -> Callable[[Any], list[str]]:
-        """For an input function."""
+        """Wrap an input function, so that braces in the names that it returns stay braces."""
 
         def inputs(wildcards: Any) -> list[str]:
             found = names(wildcards)

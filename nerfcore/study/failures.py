@@ -63,7 +63,7 @@ class Report:
     """A failure as a line of output, which reaches the batch script even if the disk is full."""
 
     failure: Failure
-    is_effect: bool  # of another rank's
+    is_effect: bool  # of another rank's failure, rather than a cause
 
     @classmethod
     def of(cls, error: Exception) -> Self:

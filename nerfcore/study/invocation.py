@@ -22,7 +22,7 @@ class Command:
     overrides: Record  # of the files' keys
 
 
-# `nerfcore run` puts its own here, before it turns into Snakemake.
+# `nerfcore run` puts its own here, before it calls Snakemake.
 outer_command: Command | None = None
 
 
@@ -54,7 +54,7 @@ class Invocation:
         INVOCATION.write(study.invocation, asdict(self))
 
     def again(self, targets: Iterable[str] = (), here: Path | None = None) -> str:
-        """As a line for a shell that is in the folder `here`."""
+        """The command that runs the study again, for a shell that is in the folder `here`."""
         words: Sequence[str] = [*self.command.start, *targets, *self.command.options]
         move = "" if here == Path(self.directory) else f"cd {shlex.quote(self.directory)} && "
         return move + shlex.join(words)

@@ -51,7 +51,7 @@ def show_messages() -> None:
 
 
 def will_run_jobs() -> bool:
-    """While it reads the Snakefile, Snakemake does not yet say."""
+    """Whether the command line asks for a real run. Snakemake tells only after planning."""
     from snakemake.cli import parse_args
 
     if "snakemake" not in sys.argv[0]:
@@ -63,7 +63,7 @@ def will_run_jobs() -> bool:
 
 
 def find_profile(name: str) -> Path | None:
-    """Its folder: where Snakemake would look, or else among those that came with nerfcore."""
+    """The profile's folder: where Snakemake would look, or else among nerfcore's own."""
     from snakemake.cli import get_profile_dir
 
     found = get_profile_dir(name) or get_profile_dir(str(workflow_folder() / "profiles" / name))
@@ -73,7 +73,7 @@ def find_profile(name: str) -> Path | None:
 def run_snakemake(
     config: Path, output: Path, options: Sequence[str], snakefile: str = "Snakefile"
 ) -> int:
-    """The exit code: that of the failed jobs, where they agree on one.
+    """Run the workflow, and return an exit code: that of the failed jobs, if they agree on one.
 
     Snakemake runs in this process, so that a signal, SIGKILL included, ends both.
     """

@@ -10,11 +10,11 @@ from types import FrameType
 
 import psutil
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
 
 def also_on_sigterm(action: Callable[[], None]) -> None:
-    """For Snakemake's process."""
+    """In Snakemake's process, run `action` on SIGTERM, after Snakemake's own handler."""
     snakemakes_own = signal.getsignal(signal.SIGTERM)
 
     def stop(number: int, frame: FrameType | None) -> None:
@@ -33,11 +33,11 @@ def terminate_children() -> None:
 
 
 def stop_with_parent(parent: int) -> None:
-    """For a job's process. Training takes the signal as a request to save and stop."""
+    """Send this process SIGTERM when its parent dies. Training then saves and stops."""
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, name="lifeline", daemon=True).start()

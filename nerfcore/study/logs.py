@@ -10,7 +10,7 @@ _TAIL_BYTES = 8192
 
 
 def keep_earlier_attempt(log: Path) -> None:
-    """train.log becomes train.1.log, then train.2.log. Snakemake would delete it."""
+    """Rename train.log to train.1.log, or the next free number, before Snakemake deletes it."""
     with suppress(OSError):
         if log.stat().st_size:
             names = (log.with_suffix(f".{number}.log") for number in count(1))
@@ -18,7 +18,7 @@ def keep_earlier_attempt(log: Path) -> None:
 
 
 def mark_in_use(descriptor: int) -> None:
-    """Until the descriptor is closed, or its process dies."""
+    """Lock a log as being written, until the descriptor is closed or its process dies."""
     with suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
 

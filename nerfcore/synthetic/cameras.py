@@ -1,4 +1,4 @@
-"""Where the photographer stands."""
+"""The true cameras of the built-in scene."""
 
 import math
 from dataclasses import dataclass

@@ -36,11 +36,11 @@ def look(
     parts: Sequence[BakedPart], origin: Floats, directions: Floats
 ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
     """Where each ray lands, the radiance it brings back (black for a miss) and whether it hit."""
-    distances, struck = nearest_hits([part.shape for part in parts], origin, directions)
-    points = origin + np.where(struck >= 0, distances, 0) * directions
+    distances, hit_shapes = nearest_hits([part.shape for part in parts], origin, directions)
+    points = origin + np.where(hit_shapes >= 0, distances, 0) * directions
     radiance = np.zeros_like(points)
     for index, part in enumerate(parts):
-        rays = np.flatnonzero(struck == index)
+        rays = np.flatnonzero(hit_shapes == index)
         if rays.size == 0:
             continue
         hits = pick(points, rays)
@@ -49,7 +49,7 @@ def look(
             texels[:3] += texels[3] * highlight(part.shape.normals(hits), pick(directions, rays))
         for channel in range(3):
             radiance[channel][rays] = texels[channel]
-    return points, radiance, struck >= 0
+    return points, radiance, hit_shapes >= 0
 
 
 def develop(radiance: Floats) -> NDArray[np.uint8]:

@@ -57,14 +57,14 @@ def _exposure(
 ) -> Floats:
     """The mean, over the directions, of the cosine of incidence where nothing is in the way."""
     middle = column(0, 0, 0)
-    reach = max(float(np.linalg.norm(shape.centre)) + shape.reach for shape in blockers)
+    radius = max(float(np.linalg.norm(shape.centre)) + shape.bounding_radius for shape in blockers)
     total = np.zeros_like(origins[0])
     for direction in directions.T[:, :, None]:
         cosines = np.maximum(dot(normals, direction), 0)
-        at_risk = passing_near(middle, reach, origins, direction)
+        at_risk = passing_near(middle, radius, origins, direction)
         at_risk = at_risk[cosines[at_risk] > 0]
-        _, struck = nearest_hits(blockers, origins.take(at_risk, axis=1), direction)
-        cosines[at_risk[struck >= 0]] = 0
+        _, hit_shapes = nearest_hits(blockers, origins.take(at_risk, axis=1), direction)
+        cosines[at_risk[hit_shapes >= 0]] = 0
         total += cosines
     mean: Floats = total / directions.shape[1]
     return mean

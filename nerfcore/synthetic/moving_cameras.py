@@ -6,23 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from nerfcore.synthetic.cameras import TrueCamera, looking_at
-from nerfcore.synthetic.moving_scene import REACH
+from nerfcore.synthetic.moving_scene import SCENE_RADIUS
 
 _DISTANCE = 4.0  # as in D-NeRF, so that its near and far planes of 2 and 6 hold
-FIELD_OF_VIEW = 2 * math.asin(1.02 * REACH / _DISTANCE)
+FIELD_OF_VIEW = 2 * math.asin(1.02 * SCENE_RADIUS / _DISTANCE)
 # Above the horizon, because the vase has no underside.
 _LOWEST, _HIGHEST = math.radians(5), math.radians(75)
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
 @dataclass(frozen=True)
-class Shot:
+class Frame:
     camera: TrueCamera
     time: float
 
 
-def shots(views: int, width: int) -> dict[str, list[Shot]]:
-    """The "train" and "test" shots. They share no camera and no time."""
+def frames_by_split(views: int, width: int) -> dict[str, list[Frame]]:
+    """The "train" and "test" frames. They share no camera and no time."""
     if views < 2 or width < 4:
         raise ValueError(f"need at least 2 views and a width of 4, not {views} and {width}")
     gaps, tests = views - 1, max(views // 8, 2)
@@ -34,9 +34,9 @@ def shots(views: int, width: int) -> dict[str, list[Shot]]:
     }
 
 
-def _series(times: list[float], first_viewpoint: int, width: int) -> list[Shot]:
+def _series(times: list[float], first_viewpoint: int, width: int) -> list[Frame]:
     return [
-        Shot(_camera(f"r_{index:03d}", first_viewpoint + index, width), time)
+        Frame(_camera(f"r_{index:03d}", first_viewpoint + index, width), time)
         for index, time in enumerate(times)
     ]
 

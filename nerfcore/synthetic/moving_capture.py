@@ -13,7 +13,7 @@ from nerfcore.synthetic.arrays import Floats, column
 from nerfcore.synthetic.baking import BakedPart, bake, detail_for
 from nerfcore.synthetic.cameras import TrueCamera
 from nerfcore.synthetic.film import RAYS_ACROSS_PIXEL, develop, expose
-from nerfcore.synthetic.moving_cameras import FIELD_OF_VIEW, Shot, shots
+from nerfcore.synthetic.moving_cameras import FIELD_OF_VIEW, Frame, frames_by_split
 from nerfcore.synthetic.moving_scene import bodies
 from nerfcore.synthetic.shapes import Shifted
 
@@ -24,19 +24,19 @@ def write_moving_capture(
     """Saves square RGBA frames in `train/` and `test/` of an existing folder, with their cameras
     and times in `transforms_train.json` and `transforms_test.json`. `threads` changes no byte.
     """
-    splits = shots(views, width)
+    splits = frames_by_split(views, width)
     detail = detail_for(2 * width)  # these cameras frame half as much as the still life's
     # A body shades only itself: no deformation could explain a shadow that slides over another.
     baked = [(body, bake(body.parts, body.parts, detail)) for body in bodies().values()]
 
-    def write(split: str, shot: Shot) -> None:
+    def write(split: str, frame: Frame) -> None:
         parts = [
-            BakedPart(Shifted(part.shape, column(*body.position(shot.time))), part.texture)
+            BakedPart(Shifted(part.shape, column(*body.position(frame.time))), part.texture)
             for body, own in baked
             for part in own
         ]
-        Image.fromarray(_cut_out(parts, shot.camera)).save(
-            folder / split / f"{shot.camera.name}.png"
+        Image.fromarray(_cut_out(parts, frame.camera)).save(
+            folder / split / f"{frame.camera.name}.png"
         )
 
     with ThreadPoolExecutor(threads) as pool:
@@ -62,14 +62,14 @@ def _pixel_sums(rays: Floats) -> Floats:
     return sums
 
 
-def _transforms(split: str, series: Sequence[Shot]) -> str:
+def _transforms(split: str, series: Sequence[Frame]) -> str:
     frames = [
         {
-            "file_path": f"./{split}/{shot.camera.name}",
-            "time": shot.time,
-            "transform_matrix": _camera_to_world(shot.camera).tolist(),
+            "file_path": f"./{split}/{frame.camera.name}",
+            "time": frame.time,
+            "transform_matrix": _camera_to_world(frame.camera).tolist(),
         }
-        for shot in series
+        for frame in series
     ]
     return json.dumps({"camera_angle_x": FIELD_OF_VIEW, "frames": frames}, indent=2) + "\n"
 

@@ -1,6 +1,6 @@
 """What moves, and how: three balls that float about a standing vase, for times in [0, 1].
 
-Nothing turns and the lights are at infinity, so even the highlights of every frame are those of
+Nothing rotates and the lights are at infinity, so even the highlights of every frame are those of
 one canonical scene, displaced.
 """
 
@@ -13,7 +13,7 @@ from nerfcore.synthetic.arrays import Triple
 from nerfcore.synthetic.scene import Part
 from nerfcore.synthetic.shapes import sphere
 
-REACH = 0.85  # at every time, everything is within this distance of the origin
+SCENE_RADIUS = 0.85  # at every time, everything is within this distance of the origin
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Takes the photos."""
+"""The still life's photos, and points on its surfaces."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

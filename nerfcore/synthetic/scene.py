@@ -1,4 +1,4 @@
-"""What stands on the table."""
+"""The built-in still life: a table, and the objects on it."""
 
 import math
 from dataclasses import dataclass

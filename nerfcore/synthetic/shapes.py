@@ -12,7 +12,7 @@ _UP = column(0, 0, 1)
 
 class Shape(ABC):
     centre: Floats
-    reach: float  # radius of a bounding sphere about the centre
+    bounding_radius: float  # of a sphere about the centre
     extent: tuple[float, float]  # length along u and along v
 
     @abstractmethod
@@ -38,7 +38,7 @@ class Panel(Shape):
     def __init__(self, centre: Floats, across: Floats, along: Floats) -> None:
         self.centre, self._across, self._along = centre, across, along
         self.extent = (float(np.linalg.norm(across)), float(np.linalg.norm(along)))
-        self.reach = math.hypot(*self.extent) / 2
+        self.bounding_radius = math.hypot(*self.extent) / 2
         self._normal = unit(np.cross(across, along, axis=0))
 
     def distance(self, origins: Floats, directions: Floats) -> Floats:
@@ -65,7 +65,7 @@ class Ring(Shape):
     """A level annulus that faces up; a disc if `inner` is 0."""
 
     def __init__(self, centre: Triple, inner: float, outer: float) -> None:
-        self.centre, self.reach, self._inner = column(*centre), outer, inner
+        self.centre, self.bounding_radius, self._inner = column(*centre), outer, inner
         self.extent = (math.tau * outer, outer - inner)
 
     def distance(self, origins: Floats, directions: Floats) -> Floats:
@@ -73,7 +73,7 @@ class Ring(Shape):
         offsets = origins + t * directions - self.centre
         squared = dot(offsets, offsets)
         return np.where(
-            (t > 0) & (squared >= self._inner**2) & (squared <= self.reach**2), t, np.inf
+            (t > 0) & (squared >= self._inner**2) & (squared <= self.bounding_radius**2), t, np.inf
         )
 
     def normals(self, points: Floats) -> Floats:
@@ -102,7 +102,7 @@ class Lathe(Shape):
         self._side = -1.0 if hollow else 1.0
         self.centre = column(base[0], base[1], base[2] + self._half)
         z = np.linspace(-self._half, self._half, 33)
-        self.reach = 1.01 * float(np.hypot(self._radius(z), z).max())
+        self.bounding_radius = 1.01 * float(np.hypot(self._radius(z), z).max())
         self.extent = (math.tau * max(radii), math.pi * max(self._half, np.ptp(radii).item() / 2))
 
     def distance(self, origins: Floats, directions: Floats) -> Floats:
@@ -145,7 +145,11 @@ class Shifted(Shape):
 
     def __init__(self, shape: Shape, offset: Floats) -> None:
         self._shape, self._offset = shape, offset
-        self.centre, self.reach, self.extent = shape.centre + offset, shape.reach, shape.extent
+        self.centre, self.bounding_radius, self.extent = (
+            shape.centre + offset,
+            shape.bounding_radius,
+            shape.extent,
+        )
 
     def distance(self, origins: Floats, directions: Floats) -> Floats:
         return self._shape.distance(origins - self._offset, directions)

@@ -10,11 +10,11 @@ from nerfcore.synthetic.shapes import Shape
 
 
 def passing_near(
-    centre: Floats, reach: float, origins: Floats, directions: Floats
+    centre: Floats, radius: float, origins: Floats, directions: Floats
 ) -> NDArray[np.intp]:
     """The indices of the rays whose lines cross a sphere. Directions have unit length."""
     offsets = centre - origins
-    return np.flatnonzero(dot(offsets, directions) ** 2 > dot(offsets, offsets) - reach**2)
+    return np.flatnonzero(dot(offsets, directions) ** 2 > dot(offsets, offsets) - radius**2)
 
 
 def nearest_hits(
@@ -26,9 +26,9 @@ def nearest_hits(
     """
     (count,) = np.broadcast_shapes(origins.shape[1:], directions.shape[1:])
     nearest = np.full(count, np.inf, np.float32)
-    struck = np.full(count, -1, np.int8)
+    hit_shapes = np.full(count, -1, np.int8)
     for index, shape in enumerate(shapes):
-        rays = passing_near(shape.centre, shape.reach, origins, directions)
+        rays = passing_near(shape.centre, shape.bounding_radius, origins, directions)
         if rays.size == 0:
             continue
         # A miss may pass through inf or NaN on its way to failing a comparison.
@@ -36,5 +36,5 @@ def nearest_hits(
             distances = shape.distance(pick(origins, rays), pick(directions, rays))
         closer = distances < nearest[rays]
         nearest[rays[closer]] = distances[closer]
-        struck[rays[closer]] = index
-    return nearest, struck
+        hit_shapes[rays[closer]] = index
+    return nearest, hit_shapes

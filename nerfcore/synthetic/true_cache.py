@@ -11,11 +11,11 @@ def cache_builtin(scene: SceneFolder, views: int, width: int, points: int, threa
     cameras = true_cameras(views, width)
     held_out = {camera.name for camera in cameras[::8]}
 
-    def picture(true: TrueCamera) -> Picture:
+    def view(true: TrueCamera) -> Picture:
         lens = true.focal, true.focal, true.width / 2, true.height / 2
         camera = Camera(true.width, true.height, *lens, true.rotation, true.translation)
         return Picture(true.name, camera, true.name in held_out, photograph(true), None)
 
     protocol = {"split": "every 8th by name", "max_size": width, "resize": "none"}
-    pictures = prefetch(picture, cameras, ahead=threads, threads=threads)
-    write_cache(scene, pictures, *surface_points(points), protocol)
+    rendered = prefetch(view, cameras, ahead=threads, threads=threads)
+    write_cache(scene, rendered, *surface_points(points), protocol)

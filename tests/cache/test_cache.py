@@ -22,7 +22,7 @@ from support.captures import colmap_capture, imported
 from support.splats import tilted_camera
 
 
-def pictures():
+def new_views():
     """Of several sizes; every third has a mask, and every fifth is held out."""
     random = np.random.default_rng(0)
     for number in range(20):
@@ -35,7 +35,7 @@ def pictures():
 
 def written(folder, shard_bytes=15_000):
     scene = SceneFolder(folder)
-    write_cache(scene, pictures(), np.eye(3), np.eye(3, dtype=np.uint8), {}, shard_bytes)
+    write_cache(scene, new_views(), np.eye(3), np.eye(3, dtype=np.uint8), {}, shard_bytes)
     return scene
 
 
@@ -47,12 +47,12 @@ def cache(tmp_path_factory):
 def test_everything_comes_back(cache):
     assert cache.held_out == [0, 5, 10, 15]
     assert len(cache.training) == 16
-    for number, picture in enumerate(pictures()):
+    for number, stored in enumerate(new_views()):
         view = cache.read(number)
-        assert view.name == picture.name
-        np.testing.assert_equal(vars(view.camera) | {"near": 0.2}, vars(picture.camera))
-        np.testing.assert_array_equal(view.pixels, picture.pixels)
-        np.testing.assert_array_equal(view.valid, picture.valid)
+        assert view.name == stored.name
+        np.testing.assert_equal(vars(view.camera) | {"near": 0.2}, vars(stored.camera))
+        np.testing.assert_array_equal(view.pixels, stored.pixels)
+        np.testing.assert_array_equal(view.valid, stored.valid)
 
 
 @given(ends=st.tuples(st.integers(0, 50), st.integers(0, 50)).map(sorted))
@@ -67,7 +67,7 @@ def test_the_digest_is_of_the_contents_and_not_of_their_sharding(tmp_path, cache
     other = written(tmp_path, shard_bytes=10**9)
     assert len(list(other.cache.glob("shard-*"))) == 1
     assert Cache(other).digest == cache.digest
-    write_cache(other, list(pictures())[:-1], np.eye(3), np.eye(3, dtype=np.uint8), {})
+    write_cache(other, list(new_views())[:-1], np.eye(3), np.eye(3, dtype=np.uint8), {})
     assert Cache(other).digest != cache.digest
 
 

@@ -24,7 +24,7 @@ EVERYTHING, A_TENTH = 10**9, 130_000
 def labelled(folder):
     """Each pixel holds its view, column and row. The left of odd views is masked."""
 
-    def pictures():
+    def new_views():
         for view in range(80):
             c = tilted_camera(60 - view % 3, 75 - view % 2)
             y, x = np.indices((c.height, c.width))
@@ -38,7 +38,7 @@ def labelled(folder):
             )
 
     scene = SceneFolder(folder)
-    write_cache(scene, pictures(), np.empty((0, 3)), np.empty((0, 3), np.uint8), {}, 100_000)
+    write_cache(scene, new_views(), np.empty((0, 3)), np.empty((0, 3), np.uint8), {}, 100_000)
     return scene
 
 
@@ -47,7 +47,7 @@ def cache(tmp_path_factory):
     return Cache(labelled(tmp_path_factory.mktemp("rays")))
 
 
-def drawn(cache, budget, steps, pipelined=False):
+def sampled(cache, budget, steps, pipelined=False):
     return list(RaySampler(cache, SPACE, 0, 2000, budget).blocks(steps, CPU, pipelined))
 
 
@@ -57,7 +57,7 @@ def labels(block):
 
 @pytest.mark.parametrize("budget", [EVERYTHING, A_TENTH])
 def test_each_ray_passes_through_its_own_valid_training_pixel(cache, budget):
-    (block,) = drawn(cache, budget, [7])
+    (block,) = sampled(cache, budget, [7])
     views, x, y = labels(block)
     assert len(block) == 2000
     assert (views % 8 != 0).all()
@@ -71,7 +71,7 @@ def test_each_ray_passes_through_its_own_valid_training_pixel(cache, budget):
 
 @pytest.mark.parametrize("budget", [EVERYTHING, A_TENTH])
 def test_blocks_depend_on_neither_the_pipeline_nor_the_first_step(cache, budget):
-    whole, later = drawn(cache, budget, range(60)), drawn(cache, budget, range(45, 60), True)
+    whole, later = sampled(cache, budget, range(60)), sampled(cache, budget, range(45, 60), True)
     assert all(a.table.equal(b.table) for a, b in zip(whole[45:], later, strict=True))
     assert not whole[0].table.equal(whole[1].table)
 
@@ -103,7 +103,7 @@ def test_the_producers_error_reaches_the_trainer_and_leaves_no_thread(tmp_path):
     cache = Cache(scene)
     (scene.cache / "shard-00003.h5").write_bytes(b"gone")
     with pytest.raises(InputError, match=r"shard-00003\.h5"):
-        drawn(cache, A_TENTH, range(1000), pipelined=True)
+        sampled(cache, A_TENTH, range(1000), pipelined=True)
     assert not any(thread.name.startswith("prefetch") for thread in threading.enumerate())
 
 

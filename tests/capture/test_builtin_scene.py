@@ -14,7 +14,7 @@ from nerfcore.synthetic import (
     write_photos,
 )
 from nerfcore.synthetic.arrays import chart_grid
-from nerfcore.synthetic.moving_scene import REACH, bodies
+from nerfcore.synthetic.moving_scene import SCENE_RADIUS, bodies
 
 
 def centre(camera):
@@ -198,7 +198,7 @@ def test_moving_frames_are_whole_cut_outs_with_straight_alpha(moving):
 def test_balls_move_smoothly_by_about_their_diameter_and_touch_nothing(name):
     others = bodies()
     ball = others.pop(name)
-    radius = ball.parts[0].shape.reach
+    radius = ball.parts[0].shape.bounding_radius
     times = np.linspace(0, 1, 50)
     path = np.array([ball.position(time) for time in times])
     assert 0.9 < np.linalg.norm(path[:, None] - path, axis=2).max() / (2 * radius) < 1.5
@@ -206,7 +206,7 @@ def test_balls_move_smoothly_by_about_their_diameter_and_touch_nothing(name):
     for time, position in zip(times, path, strict=True):
         points = np.vstack([skin(body, time, across=24) for body in others.values()])
         assert np.linalg.norm(points - position, axis=1).min() > radius + 0.03
-        assert np.linalg.norm(points, axis=1).max() < REACH
+        assert np.linalg.norm(points, axis=1).max() < SCENE_RADIUS
 
 
 def test_thread_count_changes_no_byte_of_the_moving_capture(moving, tmp_path):

@@ -41,7 +41,7 @@ def survives(path, read):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "heic"])
-def test_pictures(tmp_path, suffix):
+def test_photos(tmp_path, suffix):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     exif[ExifTags.IFD.GPSInfo] = {1: "N", 2: (1, 2, 3), 3: "E", 4: (4, 5, 6), 6: 7.0}

@@ -29,7 +29,7 @@ def test_every_file_is_a_photo_or_has_a_reason(tmp_path, caplog):
     for number, name in enumerate(photos + others):
         save(PIXELS + number, capture / name)
     (capture / "images/cut.jpg").write_bytes((capture / "images/cut.jpg").read_bytes()[:-300])
-    (capture / "images/text.png").write_text("not a picture")
+    (capture / "images/text.png").write_text("not an image")
     for name in ("notes.txt", "images/c.dng", "images/shot (2).MOV", "images/empty.mp4"):
         (capture / name).touch()
     (capture / "images/gone.jpg").symlink_to("nowhere")
@@ -43,7 +43,7 @@ def test_every_file_is_a_photo_or_has_a_reason(tmp_path, caplog):
     assert [photo.name for photo in inventory.photos] == photos
     expected = {
         "images/cut.jpg": "truncated",
-        "images/text.png": "no picture",
+        "images/text.png": "no image",
         "images/._a.jpg": "hidden",
         "images/c.dng": "export it",
         "images/shot (2).MOV": "live photo",

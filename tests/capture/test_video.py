@@ -33,7 +33,7 @@ def test_the_sharpest_frame_of_each_window_is_kept_and_written_once(tmp_path):
 @pytest.mark.parametrize(
     ("degrees", "mirrored"), [(90, False), (180, False), (-90, False), (0, True)]
 )
-def test_frames_are_turned_as_a_player_shows_them(tmp_path, degrees, mirrored):
+def test_frames_are_rotated_as_a_player_shows_them(tmp_path, degrees, mirrored):
     stored = [
         np.rot90(pixels[:, ::-1] if mirrored else pixels, -degrees // 90) for pixels in clip()
     ]

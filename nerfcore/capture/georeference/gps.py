@@ -17,7 +17,7 @@ _FAR_METRES, _FAR_MEDIANS = 10, 6  # a camera is far from its fix beyond both
 # The residual, over the cameras' spread, above which GPS tells no scale; or no tilt.
 _NOISE_FOR_SCALE, _NOISE_FOR_TILT = 0.25, 0.15
 
-_Fit = Callable[[Float64, Float64], Float64]
+_Estimator = Callable[[Float64, Float64], Float64]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Placement:
         return {name: metres for name, metres in self.residuals.items() if metres > limit}
 
     def record(self) -> Record:
-        """For frame.json."""
+        """The contents of frame.json."""
         to_earth = np.eye(4)
         to_earth[:3, :3], to_earth[:3, 3] = _axes(self.origin).T, _earth_centred([self.origin])[0]
         return {
@@ -54,7 +54,7 @@ class Placement:
 
 
 def local_positions(fixes: Sequence[Fix]) -> tuple[Float64, tuple[float, float, float]]:
-    """East, north and up from a fix in their middle, and that fix. Unknown altitudes are its."""
+    """Metres east, north and up from the middle fix, and that fix. Unknown altitudes are median."""
     known = [altitude for *_, altitude in fixes if altitude is not None]
     usual = float(np.median(known)) if known else 0.0
     whole = [(lat, lon, usual if altitude is None else altitude) for lat, lon, altitude in fixes]
@@ -66,7 +66,7 @@ def local_positions(fixes: Sequence[Fix]) -> tuple[Float64, tuple[float, float, 
 def place(
     names: list[str], centers: Float64, rotations: Float64, fixes: list[Fix | None]
 ) -> Placement | str:
-    """Or why the fixes are of no use."""
+    """The transform that puts the cameras at their GPS fixes, or the reason why there is none."""
     located = [index for index, fix in enumerate(fixes) if fix]
     if len(located) < _FEWEST_FIXES:
         return f"only {len(located)} posed photos have GPS"
@@ -74,7 +74,7 @@ def place(
     places, origin = local_positions(known)
     centers, has_heights = centers[located], all(fix[2] is not None for fix in known)
 
-    def fitted(fit: _Fit, source: Float64) -> tuple[Float64, Float64, Float64]:
+    def fitted(fit: _Estimator, source: Float64) -> tuple[Float64, Float64, Float64]:
         """The matrix, the residuals, and the placed cameras' spread along their main axes."""
         matrix, residuals = _robustly(fit, source, places, 3 if has_heights else 2)
         moved = _moved(matrix, source)
@@ -98,8 +98,10 @@ def place(
     return Placement(matrix, origin, named, levelled_by)
 
 
-def _robustly(fit: _Fit, source: Float64, target: Float64, axes: int) -> tuple[Float64, Float64]:
-    """The least median of random small fits, then least squares on those that agree with it."""
+def _robustly(
+    fit: _Estimator, source: Float64, target: Float64, axes: int
+) -> tuple[Float64, Float64]:
+    """The transform and its residuals: least median of squares, then a refit on the inliers."""
 
     def residuals(matrix: Float64) -> Float64:
         return np.asarray(np.linalg.norm((_moved(matrix, source) - target)[:, :axes], axis=1))
@@ -116,7 +118,7 @@ def _robustly(fit: _Fit, source: Float64, target: Float64, axes: int) -> tuple[F
 
 
 def _similarity(source: Float64, target: Float64) -> Float64:
-    """Umeyama's."""
+    """The least-squares similarity from `source` to `target`, (3, 4), by Umeyama's method."""
     a, b = source - source.mean(axis=0), target - target.mean(axis=0)
     left, lengths, right = np.linalg.svd(b.T @ a)
     signs = np.array([1, 1, np.sign(np.linalg.det(left @ right))])
@@ -125,7 +127,7 @@ def _similarity(source: Float64, target: Float64) -> Float64:
 
 
 def _upright_similarity(source: Float64, target: Float64) -> Float64:
-    """One that turns about z alone."""
+    """The least-squares similarity that rotates about z alone."""
     a, b = ((points - points.mean(axis=0))[:, :2] @ [1, 1j] for points in (source, target))
     z = np.vdot(a, b) / (np.vdot(a, a) or 1)
     linear = np.array([[z.real, -z.imag, 0], [z.imag, z.real, 0], [0, 0, abs(z)]])

@@ -1,4 +1,4 @@
-"""From a picture file to 8-bit sRGB. Every stage does it here, so that all see the same pixels."""
+"""From an image file to 8-bit sRGB. Every stage does it here, so that all see the same pixels."""
 
 import io
 import logging
@@ -47,16 +47,16 @@ class Decoded:
     is_lossy: bool
 
 
-def turned_upright(image: Image.Image, orientation: int) -> Image.Image:
+def to_upright(image: Image.Image, orientation: int) -> Image.Image:
     return image if orientation == 1 else image.transpose(_TO_UPRIGHT[orientation])
 
 
-def turned_back(image: Image.Image, orientation: int) -> Image.Image:
-    return turned_upright(image, {6: 8, 8: 6}.get(orientation, orientation))
+def to_stored(image: Image.Image, orientation: int) -> Image.Image:
+    return to_upright(image, {6: 8, 8: 6}.get(orientation, orientation))
 
 
 def on_black(image: Image.Image) -> Image.Image:
-    """As RGB. What a file keeps under its transparent pixels is no part of the scene."""
+    """The image as RGB, over black. Colours under transparent pixels are no part of the scene."""
     if image.mode == "RGB":
         return image
     return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
@@ -64,7 +64,7 @@ def on_black(image: Image.Image) -> Image.Image:
 
 def decode(path: Path) -> Decoded:
     try:
-        # From a file object: given a path, Pillow maps a plain TIFF with its turned size.
+        # From a file object: given a path, Pillow maps a plain TIFF with its rotated size.
         with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as file:
             if file.width * file.height > MOST_PIXELS:
                 raise ValueError(f"at {file.width}x{file.height}, it has over 400 megapixels")
@@ -73,14 +73,14 @@ def decode(path: Path) -> Decoded:
             orientation = next((known for known in _TO_UPRIGHT if known == orientation), 1)
             conversions: list[str] = []
             image = _to_8_bit(file, conversions)
-            if file.format == "TIFF":  # which alone is turned as it loads
-                image = turned_back(image, orientation)
+            if file.format == "TIFF":  # the one format that Pillow rotates as it loads
+                image = to_stored(image, orientation)
             is_lossy = file.format not in ("PNG", "TIFF", "BMP")
             return Decoded(image, orientation, tags, gps_tags, conversions, is_lossy)
     except (*_DAMAGE, *_DAMAGE_TOO) as error:
         detail = " ".join((getattr(error, "strerror", None) or str(error)).split())
         if isinstance(error, UnidentifiedImageError):
-            detail = "it is no picture of a known format inside"
+            detail = "it is no image of a known format inside"
         raise InputError(path, f"cannot be read ({detail})", "Replace or remove it") from error
 
 
@@ -122,7 +122,7 @@ def _to_8_bit(image: Image.Image, conversions: list[str]) -> Image.Image:
 
 
 def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image | None:
-    """None if it is sRGB already, or if its profile does not fit it: viewers assume sRGB then."""
+    """The image in sRGB. None if it is so already, or if the profile does not fit it."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if "srgb" in ImageCms.getProfileDescription(source).lower():

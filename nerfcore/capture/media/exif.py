@@ -19,7 +19,7 @@ def device(tags: Tags) -> str:
 
 
 def taken(tags: Tags) -> str | None:
-    """Sorts by time."""
+    """When the photo was taken, as text that sorts by time."""
     parts = tags.get(Base.DateTimeOriginal), tags.get(Base.SubsecTimeOriginal, "")
     return ".".join(str(part).strip("\0 ") for part in parts) if parts[0] else None
 

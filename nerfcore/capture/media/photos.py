@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from nerfcore.capture.media import exif
-from nerfcore.capture.media.decoding import Decoded, decode, turned_back, turned_upright
+from nerfcore.capture.media.decoding import Decoded, decode, to_stored, to_upright
 from nerfcore.errors import InputError
 from nerfcore.store.records import file_digest
 
-_SHORTEST_SIDE, _WIDEST_ASPECT = 8, 16  # COLMAP crashes on a picture that shrinks to nothing
+_SHORTEST_SIDE, _WIDEST_ASPECT = 8, 16  # COLMAP crashes on an image that shrinks to nothing
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,19 @@ class Photo:
     taken: str | None = None
     gps: exif.Fix | None = None
     video: str | None = None
-    seconds: float | None = None  # into that
+    seconds: float | None = None  # into that video
     mask: str | None = None
     mask_sha256: str | None = None
     mask_inverted: bool = False
     alpha_ignores: bool = False
 
     def size(self, upright: bool) -> tuple[int, int]:
-        turned = upright and self.orientation >= 5
-        return (self.height, self.width) if turned else (self.width, self.height)
+        swapped = upright and self.orientation >= 5
+        return (self.height, self.width) if swapped else (self.width, self.height)
 
 
 @dataclass(frozen=True)
-class Shot:
+class LoadedPhoto:
     image: Image.Image  # RGB, or RGBA where alpha means "empty"
     keep: Image.Image | None  # of the same size; 255, or 0 where the pixel is to be ignored
 
@@ -57,15 +57,15 @@ class Source:
     def path(self, photo: Photo) -> Path:
         return (self.frames if photo.video else self.capture) / photo.name
 
-    def load(self, photo: Photo, upright: bool) -> Shot:
+    def load(self, photo: Photo, upright: bool) -> LoadedPhoto:
         image, keep = _unchanged(self.path(photo), photo.sha256).image, None
         if photo.mask:
             keep = _mask(self.capture / photo.mask, photo)
         if photo.alpha_ignores:
             opaque = image.getchannel("A").point(lambda value: 255 * (value >= 128))
             image, keep = image.convert("RGB"), ImageChops.darker(keep or opaque, opaque)
-        turn = photo.orientation if upright else 1
-        return Shot(turned_upright(image, turn), keep and turned_upright(keep, turn))
+        orientation = photo.orientation if upright else 1
+        return LoadedPhoto(to_upright(image, orientation), keep and to_upright(keep, orientation))
 
     def hides_all(self, photo: Photo) -> bool:
         keep = self.load(photo, False).keep if photo.mask or photo.alpha_ignores else None
@@ -73,7 +73,7 @@ class Source:
 
 
 def inspect_photo(folder: Path, name: str) -> Photo:
-    """Decodes all of it, so that a damaged photo shows now and not hours later."""
+    """The photo's record. All of it is decoded, so that damage shows now and not hours later."""
     path = folder / name
     decoded = decode(path)
     image, tags = decoded.image, decoded.tags
@@ -90,9 +90,7 @@ def inspect_photo(folder: Path, name: str) -> Photo:
         focal=exif.focal_pixels(tags, image.size),
         has_alpha=image.mode == "RGBA",
         sha256=file_digest(path),
-        pixels_sha256=hashlib.sha256(
-            turned_upright(image, decoded.orientation).tobytes()
-        ).hexdigest(),
+        pixels_sha256=hashlib.sha256(to_upright(image, decoded.orientation).tobytes()).hexdigest(),
         converted=decoded.conversions,
         taken=exif.taken(tags),
         gps=exif.gps_fix(decoded.gps_tags),
@@ -100,7 +98,7 @@ def inspect_photo(folder: Path, name: str) -> Photo:
 
 
 def same_shape(size: tuple[int, int], other: tuple[int, int]) -> bool:
-    """Resizing rounds each side by up to a pixel."""
+    """Whether two sizes have one aspect ratio, given that resizing rounds by up to a pixel."""
     return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
 
 
@@ -114,9 +112,9 @@ def _unchanged(path: Path, sha256: str | None) -> Decoded:
 
 
 def _mask(path: Path, photo: Photo) -> Image.Image:
-    """For the photo as it is stored. A mask fits the upright photo, unless its shape says not."""
+    """The mask, oriented like the stored photo. Its file is taken as upright if its shape fits."""
     decoded = _unchanged(path, photo.mask_sha256)
-    image = turned_upright(decoded.image, decoded.orientation)
+    image = to_upright(decoded.image, decoded.orientation)
     values = np.asarray(image)
     values = values[..., 3] if image.mode == "RGBA" else values.max(axis=2)
     kept = (
@@ -124,7 +122,7 @@ def _mask(path: Path, photo: Photo) -> Image.Image:
     ) != photo.mask_inverted
     mask = Image.fromarray(kept * np.uint8(255))
     if same_shape(mask.size, photo.size(upright=True)):
-        mask = turned_back(mask, photo.orientation)
+        mask = to_stored(mask, photo.orientation)
     elif not same_shape(mask.size, photo.size(upright=False)):
         raise InputError(
             path,

@@ -13,7 +13,7 @@ import av
 import numpy as np
 from PIL import Image
 
-from nerfcore.capture.media.decoding import MOST_PIXELS, turned_upright
+from nerfcore.capture.media.decoding import MOST_PIXELS, to_upright
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.store.atomic import atomic_path
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 FRAMES = Format("frames", 1, "ingest")
 
 _FEWEST_FRAMES = 50  # that are kept of a clip that has them
-_JUDGED_SIZE = 960  # at full size, noise would count as detail
+_SHARPNESS_SIZE = 960  # at full size, noise would count as detail
 _HDR_TRANSFERS = 16, 18  # PQ and HLG
 # No playlists, which would open other files.
 _OPTIONS = {"format_whitelist": "mov,mp4,matroska,webm,avi,mpegts,mpeg"}
@@ -114,7 +114,7 @@ def _packets(container: Any, stream: Any) -> Iterator[Any]:
 
 
 def _length(video: Path) -> tuple[int, float]:
-    """Counted, since a header's numbers are often missing or wrong."""
+    """The frames and the seconds, by counting: a header's numbers are often missing or wrong."""
     with _opened(video) as (container, stream):
         total = sum(not packet.is_discard for packet in _packets(container, stream))
         if stream.frames > 1.05 * total + 10:
@@ -144,7 +144,7 @@ def _decoded(video: Path, threads: int) -> Iterator[tuple[Any, float]]:
 
 def _sharpness(frame: Any) -> float:
     """The variance of the Laplacian."""
-    scale = min(1, _JUDGED_SIZE / max(frame.width, frame.height))
+    scale = min(1, _SHARPNESS_SIZE / max(frame.width, frame.height))
     size = (max(3, round(scale * side)) for side in (frame.width, frame.height))
     grey = frame.reformat(*size, "gray", interpolation="AREA").to_ndarray().astype(np.int16)
     around = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:]
@@ -158,4 +158,4 @@ def _as_shown(frame: Any, aspect: float) -> Image.Image:
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return image
     a, b, _, c, d = np.sign(struct.unpack_from("5i", bytes(matrix))).tolist()
-    return turned_upright(image, _ORIENTATIONS.get((a, b, c, d), 1))
+    return to_upright(image, _ORIENTATIONS.get((a, b, c, d), 1))

@@ -43,7 +43,7 @@ def publish_database(database: Path, destination: Path) -> None:
 
 
 def new_database(scratch: Path, photos: list[Photo]) -> Path:
-    """With one camera for each device and size. A photo's id is its index plus one."""
+    """A database with one camera for each device and size. A photo's id is its index plus one."""
     cameras: dict[tuple[str, tuple[int, int]], pycolmap.Camera] = {}
     for photo in photos:
         size = photo.size(upright=True)
@@ -57,7 +57,7 @@ def new_database(scratch: Path, photos: list[Photo]) -> Path:
 
 
 def describe_photos(database: Path, cameras: dict[int, pycolmap.Camera]) -> Path:
-    """`cameras` are by the index of the photo. Rigs get their camera's id, frames their photo's."""
+    """Write `cameras`, by photo index. Rigs get their camera's id, and frames their photo's."""
     with pycolmap.Database.open(database) as opened, pycolmap.DatabaseTransaction(opened):
         for camera in {camera.camera_id: camera for camera in cameras.values()}.values():
             opened.write_camera(camera, use_camera_id=True)
@@ -82,7 +82,7 @@ def copy_rows(
     stage: str,
     photos: Iterable[int] | None = None,
 ) -> None:
-    """`stage` made the source. Only the rows that are asked for are read from it."""
+    """Copy the tables' rows, or only those of `photos`. `stage` made the source, for errors."""
     ids = None if photos is None else ",".join(str(int(index) + 1) for index in photos)
     with (
         _reading(source, stage) as address,
@@ -104,7 +104,7 @@ def delete_features(database: Path, photos: list[int]) -> None:
 
 
 def read_descriptors(source: Path, photos: Iterable[int]) -> Iterator[NDArray[np.uint8]]:
-    """(features, 128) for each."""
+    """Each photo's descriptors, (features, 128)."""
     with (
         _reading(source, "features") as address,
         closing(sqlite3.connect(address, uri=True)) as database,

@@ -52,11 +52,11 @@ def extract_features(
         reader = pycolmap.ImageReaderOptions(**{"mask_path": staged} if has_masks else {})
 
         def stage(index: int) -> None:
-            """COLMAP gets our decoding of the photo, not its own, which would ignore rotation."""
-            shot, name = source.load(photos[index], upright=True), internal_name(index)
-            on_black(shot.image).convert("L").save(staged / name)
+            """Write the upright photo for COLMAP, whose own decoding would ignore rotation."""
+            loaded, name = source.load(photos[index], upright=True), internal_name(index)
+            on_black(loaded.image).convert("L").save(staged / name)
             if has_masks:
-                keep = shot.keep or Image.new("L", shot.image.size, 255)
+                keep = loaded.keep or Image.new("L", loaded.image.size, 255)
                 keep.save(staged / f"{name}.png", compress_level=1)
 
         def extract(indices: Sequence[int], contrast: float) -> None:
@@ -74,7 +74,7 @@ def extract_features(
             batch = own[first : first + _STAGED_PER_THREAD * threads]
             list(pool.map(stage, batch))
             extract(batch, _USUAL_CONTRAST)
-            if dull := _forget_dull(database, photos, batch, settings):
+            if dull := _clear_dull_photos(database, photos, batch, settings):
                 extract(dull, _FAINT_CONTRAST)
             for path in staged.iterdir():
                 path.unlink()
@@ -84,10 +84,10 @@ def extract_features(
         publish_database(database, scene.part("features", str(part)) if part else scene.features)
 
 
-def _forget_dull(
+def _clear_dull_photos(
     database: Path, photos: list[Photo], batch: Sequence[int], settings: SceneSettings
 ) -> list[int]:
-    """Fields, water and walls have features too, but fainter ones."""
+    """Delete the features of the photos that have few, and return those for a fainter search."""
     dull = []
     with pycolmap.Database.open(database) as opened:
         for index in batch:

@@ -15,7 +15,7 @@ from nerfcore.store.records import Record
 log = logging.getLogger(__name__)
 
 Model: TypeAlias = pycolmap.Reconstruction
-Doubts = Callable[[Model], list[str]]  # the names of images that seem misplaced
+FindMisplaced = Callable[[Model], list[str]]  # the names of images that seem misplaced
 
 # A camera that rests on fewer points can lie anywhere and still reproject well.
 _FEWEST_POINTS_SEEN = 15
@@ -24,7 +24,7 @@ _ENOUGH_OF_A_LARGE_SET = 0.9  # to spare it the hours of another mapper
 
 
 def largest_model(
-    database: Path, count: int, first: str, threads: int, doubts: Doubts
+    database: Path, count: int, first: str, threads: int, misplaced: FindMisplaced
 ) -> tuple[Model, list[Record]]:
     if first == "auto":
         first = "global" if count > SMALL_SET else "incremental"
@@ -48,7 +48,7 @@ def largest_model(
             best = before
         is_global = name == "global" and best is not before
         if is_global:  # which can misplace a camera and still reproject well
-            _drop(best, doubts(best))
+            _drop(best, misplaced(best))
         if (left_out := set(range(count)) - posed(best)) and name == first:
             rematch(database, left_out, count, threads)
         if is_global and left_out & matched(database):

@@ -33,7 +33,7 @@ def map_poses(capture: Path, scene: SceneFolder, settings: SceneSettings, thread
     photos = inventory.photos
     use_gps = settings.gps and any(photo.gps for photo in photos)
 
-    def doubts(model: pycolmap.Reconstruction) -> list[str]:
+    def misplaced(model: pycolmap.Reconstruction) -> list[str]:
         placement = _placement(model, photos) if use_gps else None
         return list(placement.far) if isinstance(placement, Placement) else []
 
@@ -41,7 +41,7 @@ def map_poses(capture: Path, scene: SceneFolder, settings: SceneSettings, thread
         database = new_database(scratch, photos)
         copy_rows(scene.matches, database, FEATURES + MATCHES, "matches")
         model, attempts = mappers.largest_model(
-            database, len(photos), settings.mapper, threads, doubts
+            database, len(photos), settings.mapper, threads, misplaced
         )
         matched = mappers.matched(database)
 

@@ -22,7 +22,7 @@ from nerfcore.config.scene import SceneSettings
 
 log = logging.getLogger(__name__)
 
-_SECOND_CHANCES = 20  # for a photo of a large set
+_REMATCH_CANDIDATES = 20  # for a photo of a large set
 
 
 def match_features(
@@ -56,7 +56,7 @@ def gather_matches(scene: SceneFolder, parts: int) -> None:
 
 
 def match_pairs(database: Path, pairs: Iterable[Pair], threads: int, guided: bool = False) -> None:
-    """Pairs that the database already holds are left as they are."""
+    """Match and verify the pairs, but for those that the database already holds."""
     listing = database.with_name("pairs.txt")
     if not listing.write_text(
         "".join(f"{internal_name(a)} {internal_name(b)}\n" for a, b in pairs)
@@ -80,7 +80,7 @@ def rematch(database: Path, left_out: set[int], count: int, threads: int) -> Non
     photos = sorted(left_out)
     others: Iterable[Iterable[int]] = [range(count)] * len(photos)
     if count > SMALL_SET:
-        others = Similarity(database, count).nearest(photos, _SECOND_CHANCES).tolist()
+        others = Similarity(database, count).nearest(photos, _REMATCH_CANDIDATES).tolist()
     alike = [(a, b) for a, own in zip(photos, others, strict=True) for b in own]
     pairs = as_pairs(
         [*alike, *(pair for pair in overlapping_pairs(database) if left_out & {*pair})]

@@ -83,7 +83,7 @@ def _shooting_order(photos: list[Photo]) -> list[int]:
 
 
 def _nearby(photos: list[Photo]) -> tuple[dict[int, list[int]], float]:
-    """Each located photo's neighbours on the ground, and the usual distance to the last of them."""
+    """Each photo's nearest others by GPS, and the median distance to the furthest of them."""
     fixes = {index: photo.gps for index, photo in enumerate(photos) if photo.gps}
     if len(fixes) < 2:
         return {}, 0

@@ -31,16 +31,16 @@ _LEAST_EXPLAINED, _ENOUGH_TO_JUDGE = 0.1, 2000
 def color_points(
     model: pycolmap.Reconstruction, source: Source, photos: list[Photo], threads: int
 ) -> None:
-    """For a model whose images have their internal names."""
+    """Give each point its mean colour in the photos. The images must have their internal names."""
     ids = np.array(sorted(model.point3D_ids()))
     sums, counts = np.zeros((len(ids), 3)), np.zeros((len(ids), 1))
     images = posed_images(model)
     own = [photos[photo_index(image.name)] for image in images]
-    shots = prefetch(lambda photo: source.load(photo, upright=True), own, threads, threads)
-    for image, shot in zip(images, shots, strict=True):
-        pixels, seen = np.asarray(on_black(shot.image)), image.get_observation_points2D()
+    loaded_photos = prefetch(lambda photo: source.load(photo, upright=True), own, threads, threads)
+    for image, loaded in zip(images, loaded_photos, strict=True):
+        pixels, seen = np.asarray(on_black(loaded.image)), image.get_observation_points2D()
         places = np.array([point.xy for point in seen]).reshape(-1, 2)
-        x, y = places.astype(int).clip(0, np.subtract(shot.image.size, 1)).T
+        x, y = places.astype(int).clip(0, np.subtract(loaded.image.size, 1)).T
         rows = np.searchsorted(ids, [point.point3D_id for point in seen])
         np.add.at(sums, rows, pixels[y, x])
         np.add.at(counts, rows, 1)
@@ -56,7 +56,7 @@ def triangulate(
     photos: list[Photo],
     threads: int,
 ) -> Record:
-    """Add points to the model, and leave its poses as they are. This also checks those."""
+    """Add points to the model with its poses fixed. Poses that fit few matches are refused."""
     images = {image.name: image for image in posed_images(model)}
     posed, cameras = pycolmap.Reconstruction(), {}
     for index, photo in enumerate(photos):
@@ -98,7 +98,7 @@ def triangulate(
 
 
 def _matched_features(database: Path, photos: set[int]) -> int:
-    """Drops the pairs that have another photo in them."""
+    """How many features match among these photos. Pairs with any other photo are deleted."""
     pairs = overlapping_pairs(database)
     features: dict[int, set[int]] = {index: set() for index in photos}
     with pycolmap.Database.open(database) as opened, pycolmap.DatabaseTransaction(opened):

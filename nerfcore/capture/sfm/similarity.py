@@ -40,7 +40,7 @@ class Similarity:
 
 
 def _vocabulary(samples: list[NDArray[np.uint8]]) -> Floats:
-    """k-means. The zeros keep it defined for photos that have no features."""
+    """Visual words, by k-means. A row of zeros keeps it defined where there are no features."""
     points = np.concatenate([*samples, np.zeros((1, 128), np.uint8)]).astype(np.float32)
     words: Floats = points[np.random.default_rng(0).integers(len(points), size=_WORDS)]
     for _ in range(_ROUNDS):
