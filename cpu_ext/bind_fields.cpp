@@ -141,7 +141,8 @@ void bound_hash_encode_backward(Axes positions, Levels given, Array<const float,
 
 Voxels voxels_of(const Links& links, size_t rows) {
   const size_t side = links.shape(0);
-  require(side >= 2 && side <= 1024 && links.shape(1) == side && links.shape(2) == side && rows > 0,
+  require(side >= 2 && side <= kMaxVoxelSide && links.shape(1) == side && links.shape(2) == side &&
+              rows > 0,
           "the links must be a cube of 2 to 1024 a side, into a table that is not empty");
   return {links.data(), int(side), int64_t(rows)};
 }

@@ -15,7 +15,7 @@ using PackedCamera = std::array<float, sizeof(Camera) / sizeof(float)>;
 
 template <class T>
 Shape splat_shape(const Table<T>& splats, int degree = 0) {
-  require(degree >= 0 && degree <= 3, "the degree of the harmonics must be 0 to 3");
+  require(degree >= 0 && degree <= kMaxDegree, "the degree of the harmonics must be 0 to 3");
   require(int64_t(splats.shape(1)) >= splat::padded_columns(degree),
           "the splats have too few columns for this degree");
   return {int64_t(splats.shape(0)), int64_t(splats.shape(1))};
@@ -49,7 +49,7 @@ AdamState adam_state(const Table<float>& values, const Table<float>& first,
   require(
       first.shape(0) == values.shape(0) && first.shape(1) == columns && same_size(first, second),
       "the moments must match the values");
-  require(!rates.empty() && rates.size() % 16 == 0 && rates.size() <= values.shape(1),
+  require(!rates.empty() && rates.size() % splat::kLine == 0 && rates.size() <= values.shape(1),
           "rates cover a multiple of 16 columns");
   return {first.data(), second.data(), int64_t(columns), rates.data(), int64_t(rates.size()),
           step,         sparse};
@@ -142,7 +142,8 @@ Gaussians<T> gaussians_of(const GaussianArrays<T>& arrays, int degree, size_t co
   for (size_t size :
        {means.shape(0), quats.shape(0), scales.shape(0), opacities.shape(0), colors.shape(0)})
     require(size == count, "every array must have one entry for each splat");
-  require(degree >= kPlainColor && degree <= 3, "the degree of the harmonics must be 0 to 3");
+  require(degree >= kPlainColor && degree <= kMaxDegree,
+          "the degree of the harmonics must be 0 to 3");
   const int64_t stride = colors.shape(1);
   require(degree == kPlainColor ? stride == 0 || stride == 3
                                 : stride >= 3 * splat::coefficients(degree),
@@ -231,15 +232,6 @@ void bind_blend(nb::module_& module) {
         blend_features_backward(screen.data(), tiles, features_of(features, tiles, image),
                                 image.data(), d_image.data(), absgrad, d_screen.data(),
                                 d_features.data());
-      });
-  define(
-      module, "rasterize",
-      +[](Screen<const float> screen, int first_row, Color background, Image<float> image) {
-        nb::gil_scoped_release unlocked;
-        Tiles tiles(screen.data(), screen.shape(0), int(image.shape(1)), first_row,
-                    first_row + int(image.shape(0)));
-        blend(screen.data(), tiles, background, image.data());
-        return tiles;
       });
   define(
       module, "rasterize_backward",

@@ -16,7 +16,7 @@ void run_with_degree(int degree, int64_t count, const Task& task) {
     run_ranges(count, kSplatsPerTask, [&](int64_t begin, int64_t end) {
       task(std::integral_constant<int, Degree>(), begin, end);
     });
-  else if constexpr (Degree < 3)
+  else if constexpr (Degree < kMaxDegree)
     run_with_degree<Degree + 1>(degree, count, task);
 }
 
@@ -65,7 +65,7 @@ struct Lanes {
 template <int Values>
 NC_INLINE void prefetch_colors(const Gaussians<const float>& gaussians, int64_t splat) {
   if constexpr (Values > 3)
-    for (int i = 0; i < Values; i += 16)
+    for (int i = 0; i < Values; i += splat::kLine)
       __builtin_prefetch(gaussians.colors + splat * gaussians.color_stride + i);
 }
 

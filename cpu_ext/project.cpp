@@ -10,7 +10,7 @@ namespace nc {
 namespace {
 
 constexpr int kSplatsPerTask = 1024;
-constexpr int kFirstLine = 16;  // the geometry and the base colour share a cache line
+constexpr int kFirstLine = splat::kLine;  // the geometry and the base colour share a cache line
 
 template <class Task>
 void with_degree(int degree, const Task& task) {

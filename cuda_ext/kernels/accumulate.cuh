@@ -8,9 +8,6 @@
 
 namespace nc {
 
-// In the order of VARIANTS in nerfcore/kernels/cuda/accumulation.py.
-enum Variant { kAtomic, kSerialized, kButterfly };
-
 template <int N, class Address>
 NC_INLINE void add_each(unsigned key, const float (&values)[N], const Address& address) {
 #pragma unroll
@@ -63,11 +60,11 @@ NC_INLINE void add_butterfly(unsigned group, unsigned key, const float (&values)
 
 // Adds values[i] to *address(key, i) for the lanes in `adding`. The whole warp calls this.
 // `OneKey` promises that all lanes have the same key. The values may be overwritten.
-template <Variant V, bool OneKey, int N, class Address>
+template <int Variant, bool OneKey, int N, class Address>
 NC_INLINE void accumulate(unsigned adding, unsigned key, float (&values)[N], int threshold,
                           const Address& address) {
   const bool adds = adding >> lane_number() & 1;
-  if constexpr (V == kAtomic) {
+  if constexpr (Variant == kAtomic) {
     if (adds) add_each(key, values, address);
   } else {
     unsigned group = adding;
@@ -75,7 +72,7 @@ NC_INLINE void accumulate(unsigned adding, unsigned key, float (&values)[N], int
     const bool reduces = __popc(group) >= threshold;
     if (adds && !reduces) add_each(key, values, address);
 
-    if constexpr (V == kSerialized) {
+    if constexpr (Variant == kSerialized) {
       if (adds && reduces) add_serialized(group, key, values, address);
     } else if constexpr (OneKey) {
       if (adding && reduces) add_butterfly(group, key, values, address);

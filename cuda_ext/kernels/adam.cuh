@@ -5,10 +5,8 @@
 
 namespace nc {
 
-constexpr int kMostRates = 64;
-
 struct Rates {
-  float of_column[kMostRates];
+  float of_column[kMaxRates];
 };
 
 // On the first Count numbers of a float4.

@@ -27,7 +27,7 @@ blend(const float4* screen, const int* starts, const int* splats, Strip strip, C
       image[3 * pixel.index + c] = color[c] + abs(transmittance) * background.channel[c];
 }
 
-template <Variant V>
+template <int Variant>
 NC_INLINE void retrace_tile(const TileList& list, const Strip& strip, const float* image,
                             const float* d_image, int threshold, float* sums) {
   const Pixel pixel(strip, blockIdx.x, warp_number());
@@ -47,7 +47,7 @@ NC_INLINE void retrace_tile(const TileList& list, const Strip& strip, const floa
     if (!adding) return;
     BlendSums<float> own;
     own.add(entry.splat, pixel.x, pixel.y, alpha, weight, d_pixel, behind);
-    accumulate<V, true>(adding, entry.number, own.sum, threshold, address);
+    accumulate<Variant, true>(adding, entry.number, own.sum, threshold, address);
   };
   walk_tile(list, strip, transmittance, [](int) {}, visit);
 }

@@ -37,7 +37,9 @@ NC_INLINE float to_float(unsigned x) { return float(x); }
 
 namespace nc {
 
-constexpr int kWarp = 32;
+using namespace gpu;
+using namespace variant;
+
 constexpr unsigned kAllLanes = 0xffffffffu;
 
 struct Color {

@@ -4,7 +4,6 @@
 
 namespace nc {
 
-constexpr int kMostLevels = 64;
 // Neighbours on a ray share the cells of levels up to this fine. A cell's key has 10 bits an axis.
 constexpr unsigned kCoarseCells = 256;
 
@@ -28,7 +27,7 @@ struct Level {
 };
 
 struct Levels {
-  Level each[kMostLevels];
+  Level each[kMaxLevels];
 };
 
 NC_KERNEL(256)

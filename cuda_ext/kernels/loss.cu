@@ -1,10 +1,10 @@
 // L1 + SSIM. The first kernel finds the loss and SSIM's three derivative maps; the second blurs
-// those into the gradient. Both blur a 16 x 16 tile in shared memory, one direction at a time.
+// those into the gradient. Both blur a tile in shared memory, one direction at a time.
 #include "device.cuh"
 
 namespace nc {
 
-constexpr int kSide = 16, kThreads = kSide * kSide, kPadded = kSide + 2 * kSsimRadius;
+constexpr int kThreads = kTile * kTile, kPadded = kTile + 2 * kSsimRadius;
 
 struct Frame {
   int width, height, channels;  // of the target
@@ -39,20 +39,20 @@ struct Pictures {
 template <int Inputs, int Planes>
 struct Blur {
   float inputs[Inputs][kPadded][kPadded];
-  float across[Planes][kPadded][kSide];
+  float across[Planes][kPadded][kTile];
 
   // load(x, y, inputs) reads a pixel; expand(inputs, planes) gives what is to be blurred.
   template <class Load, class Expand>
   NC_INLINE void run(const Load& load, const Expand& expand, float (&blurred)[Planes]) {
-    const int left = blockIdx.x * kSide - kSsimRadius, top = blockIdx.y * kSide - kSsimRadius;
+    const int left = blockIdx.x * kTile - kSsimRadius, top = blockIdx.y * kTile - kSsimRadius;
     for (int i = threadIdx.x; i < kPadded * kPadded; i += kThreads) {
       float values[Inputs] = {};
       load(left + i % kPadded, top + i / kPadded, values);
       for (int k = 0; k < Inputs; ++k) inputs[k][i / kPadded][i % kPadded] = values[k];
     }
     __syncthreads();
-    const int column = threadIdx.x % kSide;
-    for (int row = threadIdx.x / kSide; row < kPadded; row += kSide) {
+    const int column = threadIdx.x % kTile;
+    for (int row = threadIdx.x / kTile; row < kPadded; row += kTile) {
       float sums[Planes] = {};
 #pragma unroll
       for (int tap = 0; tap <= 2 * kSsimRadius; ++tap) {
@@ -68,7 +68,7 @@ struct Blur {
 #pragma unroll
     for (int tap = 0; tap <= 2 * kSsimRadius; ++tap)
       for (int k = 0; k < Planes; ++k)
-        blurred[k] += weight(tap) * across[k][threadIdx.x / kSide + tap][column];
+        blurred[k] += weight(tap) * across[k][threadIdx.x / kTile + tap][column];
   }
 
   NC_INLINE static float weight(int tap) {
@@ -85,8 +85,8 @@ photometric_loss(const float* image, const u8* target, const u8* valid, Frame fr
                  Color background, float l1_weight, float ssim_weight, float* maps, float* losses) {
   NC_SHARED(MomentBlur, blur);
   const Pictures in{image, target, valid, frame, background};
-  const int x = blockIdx.x * kSide + threadIdx.x % kSide;
-  const int y = blockIdx.y * kSide + threadIdx.x / kSide;
+  const int x = blockIdx.x * kTile + threadIdx.x % kTile;
+  const int y = blockIdx.y * kTile + threadIdx.x / kTile;
   const i64 at = in.place(x, y), plane = i64(frame.width) * frame.height;
   const bool counts = in.counts(x, y);
   float loss = 0.0f;
@@ -121,8 +121,8 @@ photometric_loss_backward(const float* image, const u8* target, const u8* valid,
                           float* d_image) {
   NC_SHARED(SlopeBlur, blur);
   const Pictures in{image, target, valid, frame, background};
-  const int x = blockIdx.x * kSide + threadIdx.x % kSide;
-  const int y = blockIdx.y * kSide + threadIdx.x / kSide;
+  const int x = blockIdx.x * kTile + threadIdx.x % kTile;
+  const int y = blockIdx.y * kTile + threadIdx.x / kTile;
   const i64 at = in.place(x, y), plane = i64(frame.width) * frame.height;
 #pragma unroll
   for (int c = 0; c < 3; ++c) {

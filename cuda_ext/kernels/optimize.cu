@@ -9,7 +9,7 @@ adam(float4* values, float4* gradient, float4* first, float4* second, const i64*
      int stride, int active, Rates rates, AdamStep step, int sparse) {
   // Lanes that read different places of a parameter would take turns.
   NC_SHARED(Rates, shared_rates);
-  if (threadIdx.x < kMostRates) shared_rates.of_column[threadIdx.x] = rates.of_column[threadIdx.x];
+  if (threadIdx.x < kMaxRates) shared_rates.of_column[threadIdx.x] = rates.of_column[threadIdx.x];
   __syncthreads();
   const i64 number = thread_number(), row = number / active;
   if (row >= count) return;

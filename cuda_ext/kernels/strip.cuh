@@ -5,10 +5,9 @@
 
 namespace nc {
 
-constexpr int kTile = 16, kTilePixels = kTile * kTile;
+constexpr int kTilePixels = kTile * kTile;
 constexpr int kPatchWidth = 8, kPatchHeight = 4, kPatches = kTilePixels / kWarp;
 constexpr int kPatchesAcross = kTile / kPatchWidth;
-constexpr int kNarrowGroup = 4;  // up to so many feature channels have kernels of their own
 
 struct Strip {
   int width, first_row, end_row;

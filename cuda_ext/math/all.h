@@ -2,6 +2,7 @@
 #pragma once
 
 // clang-format off
+#include "constants.h"
 #include "layout.h"
 #include "activation.h"
 #include "harmonics.h"

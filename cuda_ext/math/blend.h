@@ -3,8 +3,6 @@
 
 namespace nc {
 
-constexpr float kLog2MinAlpha = -7.99435343686f, kLog2MaxAlpha = -0.01449956970f;
-
 // A screen row, rearranged so that alpha is one power of two.
 template <class T>
 struct BlendSplat {

@@ -3,10 +3,6 @@
 
 namespace nc {
 
-namespace ray {
-enum { kColor = 0, kOpacity = 3, kDepth, kDistortion, kColumns };
-}
-
 // 1 - exp(-thickness), by its series where the subtraction would cancel.
 template <class T>
 NC_INLINE T absorbed(T thickness) {

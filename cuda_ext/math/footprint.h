@@ -3,9 +3,6 @@
 
 namespace nc {
 
-// Rounding must never cut off a pixel that the blend would accept.
-constexpr float kFootprintSlack = 0.01f;
-
 // The value of d'Qd on that ellipse.
 template <class T>
 NC_INLINE T footprint_level(T opacity) {

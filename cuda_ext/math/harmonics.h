@@ -4,7 +4,7 @@
 namespace nc {
 
 namespace sh {
-constexpr float k0 = 0.28209479177f, k1 = 0.48860251190f;
+constexpr float k0 = kConstantHarmonic, k1 = 0.48860251190f;
 constexpr float k2a = 1.09254843059f, k2b = 0.31539156525f, k2c = 0.54627421530f;
 constexpr float k3a = 0.59004358993f, k3b = 2.89061144264f, k3c = 0.45704579946f;
 constexpr float k3d = 0.37317633259f, k3e = 1.44530572132f;

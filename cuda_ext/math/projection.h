@@ -3,10 +3,7 @@
 
 namespace nc {
 
-// The Jacobian is taken no further out than this many half-widths of the image.
-constexpr float kJacobianLimit = 1.3f;
-constexpr float kLeastAreaShare = 1e-6f;  // which already makes any splat too faint to render
-constexpr float kLeastScale = 1e-20f;     // a scale's gradient vanishes with the scale
+constexpr float kLeastScale = 1e-20f;  // a scale's gradient vanishes with the scale
 
 // `Activated`: the row holds scales and an opacity in place of their logs and logit.
 template <class T, bool Activated = false>

@@ -3,12 +3,11 @@
 
 namespace nc {
 
-constexpr int kSsimRadius = 5;
-
 // The weight at this distance from the centre of the normalised 11-tap window with sigma 1.5.
 NC_INLINE constexpr float ssim_tap(int distance) {
   constexpr float taps[] = {0.26601172486f, 0.21300553771f, 0.10936068951f,
                             0.03600077213f, 0.00759875814f, 0.00102838008f};
+  static_assert(sizeof taps == (kSsimRadius + 1) * sizeof(float), "a tap for each distance");
   return taps[distance];
 }
 

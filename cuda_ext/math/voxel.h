@@ -3,8 +3,7 @@
 
 namespace nc {
 
-constexpr int kVoxelColumns = 32;
-constexpr int kVoxelDegree = 2, kVoxelHarmonics = splat::coefficients(kVoxelDegree);
+constexpr int kVoxelHarmonics = splat::coefficients(kVoxelDegree);
 constexpr int kUsedVoxelColumns = 1 + 3 * kVoxelHarmonics;
 
 // `shaded` is density and RGB, before activation.

@@ -10,11 +10,18 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from nerfcore.kernels.constants import integer, span
+
 # The columns of a ray's sums. Depth is not yet divided by opacity.
-RAY_COLOR, RAY_OPACITY, RAY_DEPTH, RAY_DISTORTION, RAY_COLUMNS = slice(0, 3), 3, 4, 5, 6
+RAY_COLOR = span("ray::kColor", 3)
+RAY_OPACITY = integer("ray::kOpacity")
+RAY_DEPTH = integer("ray::kDepth")
+RAY_DISTORTION = integer("ray::kDistortion")
+RAY_COLUMNS = integer("ray::kColumns")
 
 # A voxel's row: density, then RGB for each of 9 harmonics, then padding.
-VOXEL_COLUMNS = 32
+VOXEL_COLUMNS = integer("kVoxelColumns")
+VOXEL_DEGREE = integer("kVoxelDegree")
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.kernels.layout import JACOBIAN_LIMIT
 
 _RADIUS = 3.35  # standard deviations, beyond which even an opaque splat is too faint to render
 _SLACK_PIXELS = 3  # for dilation and rounding
@@ -15,5 +16,7 @@ def frustum_planes(camera: Camera) -> Float64:
     for axis, (focal, middle, size) in enumerate(sides):
         for sign, room in ((1, middle), (-1, size - middle)):
             normals.append((sign * (axis == 0), sign * (axis == 1), (room + _SLACK_PIXELS) / focal))
-            radii.append(_RADIUS * float(np.hypot(1, 1.3 * size / 2 / focal)))  # as projected
+            radii.append(
+                _RADIUS * float(np.hypot(1, JACOBIAN_LIMIT * size / 2 / focal))
+            )  # as projected
     return np.column_stack([normals @ camera.rotation, radii, normals @ camera.translation])

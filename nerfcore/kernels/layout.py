@@ -1,4 +1,4 @@
-"""The rows that kernels exchange. cuda_ext/math/layout.h mirrors this file.
+"""The rows that kernels exchange. The numbers come from cuda_ext/math/constants.h.
 
 **Splats** are one float32 table, (N, padded_columns(degree)), of values before activation. With
 one row a splat, cloning, pruning, saving or sending splats is one operation, and a kernel that
@@ -10,30 +10,36 @@ touch the image is all zeros.
 **Images** are (rows, width, 3) float32.
 """
 
-MEAN = slice(0, 3)
-LOG_SCALE = slice(3, 6)
-ROTATION = slice(6, 10)  # a quaternion wxyz of any length
-OPACITY_LOGIT = 10
-HARMONICS = 11  # from here on: RGB of the first coefficient, RGB of the second, ...
+from nerfcore.kernels.constants import integer, real, span
 
-CENTER = slice(0, 2)  # pixels
-CONIC = slice(2, 5)  # xx, xy and yy of the inverse covariance
-OPACITY = 5
-COLOR = slice(6, 9)
-DEPTH = 9
-REACH = slice(10, 12)  # half the size of the box outside which alpha is below MIN_ALPHA
-SCREEN_COLUMNS = 12
+MEAN = span("splat::kMean", 3)
+LOG_SCALE = span("splat::kLogScale", 3)
+ROTATION = span("splat::kRotation", 4)  # a quaternion wxyz of any length
+OPACITY_LOGIT = integer("splat::kOpacityLogit")
+HARMONICS = integer("splat::kHarmonics")  # from here on: RGB of each coefficient in turn
+LINE = integer("splat::kLine")  # floats in a cache line
 
-# Depth and reach have no gradient. In a screen gradient, their columns tell densification:
-WEIGHT = 9  # how many pixels' worth the splat gave, of those that have a gradient
-ABSOLUTE_PULL = slice(10, 12)  # the centre's gradient, summed over pixels without its sign
+CENTER = span("screen::kX", 2)  # pixels
+CONIC = span("screen::kConicXX", 3)  # xx, xy and yy of the inverse covariance
+OPACITY = integer("screen::kOpacity")
+COLOR = span("screen::kColor", 3)
+DEPTH = integer("screen::kDepth")
+REACH = span("screen::kReachX", 2)  # half the box outside which alpha is below MIN_ALPHA
+SCREEN_COLUMNS = integer("screen::kColumns")
 
-PLAIN_COLOR = -1  # in place of a degree: RGB, and no harmonics
+# The depth and the radii have no gradient. In a gradient, their columns serve densification:
+WEIGHT = integer("screen::kWeight")  # the splat's blending weights, summed over scored pixels
+ABSOLUTE_PULL = span("screen::kAbsX", 2)  # the sum over pixels of |the centre's gradient|
 
-MIN_ALPHA = 1 / 255
-MAX_ALPHA = 0.99
-MIN_TRANSMITTANCE = 1e-4
-SH_CONSTANT = 0.28209479177387814
+MAX_DEGREE = integer("kMaxDegree")
+PLAIN_COLOR = integer("kPlainColor")  # in place of a degree: RGB, and no harmonics
+
+MIN_ALPHA = real("kMinAlpha")
+MAX_ALPHA = real("kMaxAlpha")
+MIN_TRANSMITTANCE = real("kMinTransmittance")
+JACOBIAN_LIMIT = real("kJacobianLimit")
+SH_CONSTANT = real("kConstantHarmonic")
+SSIM_RADIUS = integer("kSsimRadius")
 
 
 def coefficients(degree: int) -> int:
@@ -46,4 +52,4 @@ def columns(degree: int) -> int:
 
 def padded_columns(degree: int) -> int:
     """16, 32, 48 or 64: whole cache lines."""
-    return -(-columns(degree) // 16) * 16
+    return -(-columns(degree) // LINE) * LINE

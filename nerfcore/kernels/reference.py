@@ -12,6 +12,7 @@ from torch.nn.functional import conv2d
 
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
+from nerfcore.kernels.constants import real
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.kernels.interface import AdamStep, Bins, Color, Gaussians, Raster, Tally, Target
 from nerfcore.kernels.reference_fields import ReferenceFieldKernels
@@ -73,7 +74,7 @@ class ReferenceKernels(ReferenceFieldKernels):
         tangent = points[:, :2] / depth
         center = focal * tangent + means.new_tensor([camera.cx, camera.cy])
 
-        limit = 1.3 * size / 2 / focal
+        limit = layout.JACOBIAN_LIMIT * size / 2 / focal
         identity = torch.eye(2, dtype=means.dtype).expand(len(means), 2, 2)
         jacobian = torch.cat([identity, -tangent.clamp(-limit, limit)[:, :, None]], 2)
         to_screen = (focal / depth)[:, :, None] * jacobian @ view
@@ -85,8 +86,8 @@ class ReferenceKernels(ReferenceFieldKernels):
         opacity = opacities[:, None]
         if camera.antialiased:
             share = (covariance - camera.dilation * identity).det() / covariance.det()
-            opacity = opacity * share.clamp(min=1e-6).sqrt()[:, None]
-        level = 2 * (opacity / layout.MIN_ALPHA).clamp(min=1).log() + 0.01
+            opacity = opacity * share.clamp(min=real("kLeastAreaShare")).sqrt()[:, None]
+        level = 2 * (opacity / layout.MIN_ALPHA).clamp(min=1).log() + real("kFootprintSlack")
         reach = (level * covariance.diagonal(dim1=1, dim2=2)).sqrt().detach()
         color = _view_colors(means, colors, camera, degree)
         screen = torch.cat([center, conic, opacity, color, depth.detach(), reach], 1)
@@ -304,11 +305,12 @@ def _weights(splats: Tensor, offsets: Tensor) -> Tensor:
 
 
 def _ssim_map(x: Tensor, y: Tensor) -> Tensor:
-    taps = (-((torch.arange(11, dtype=x.dtype) - 5) ** 2) / (2 * 1.5**2)).softmax(0)
+    radius = layout.SSIM_RADIUS
+    taps = (-(torch.arange(-radius, radius + 1, dtype=x.dtype) ** 2) / (2 * 1.5**2)).softmax(0)
 
     def blur(image: Tensor) -> Tensor:
         planes = image.permute(2, 0, 1)[:, None]
-        return conv2d(planes, taps.outer(taps)[None, None], padding=5)[:, 0].permute(1, 2, 0)
+        return conv2d(planes, taps.outer(taps)[None, None], padding=radius)[:, 0].permute(1, 2, 0)
 
     mean_x, mean_y = blur(x), blur(y)
     variances = blur(x * x) - mean_x**2 + blur(y * y) - mean_y**2

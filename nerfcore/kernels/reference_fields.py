@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
-from nerfcore.kernels.fields import Composite, HashLevel, MarchGrid, MarchRays, Samples
+from nerfcore.kernels.fields import (
+    VOXEL_DEGREE,
+    Composite,
+    HashLevel,
+    MarchGrid,
+    MarchRays,
+    Samples,
+)
+from nerfcore.kernels.layout import coefficients
 from nerfcore.kernels.torch_maths import harmonic_basis, packed_mlp
 
 
@@ -124,8 +132,11 @@ class ReferenceFieldKernels:
         ]
         if directions is None:
             return rows[:1]
-        harmonics = rows[1:28].view(9, 3, rows.shape[1])
-        return torch.cat([rows[:1], (harmonic_basis(directions, 2)[:, None] * harmonics).sum(0)])
+        count = coefficients(VOXEL_DEGREE)
+        harmonics = rows[1 : 1 + 3 * count].view(count, 3, rows.shape[1])
+        return torch.cat(
+            [rows[:1], (harmonic_basis(directions, VOXEL_DEGREE)[:, None] * harmonics).sum(0)]
+        )
 
     def voxel_lookup_backward(
         self,

@@ -36,7 +36,7 @@ def checked_channels(colors: Tensor, count: int, sh_degree: int | None) -> int:
                 "Spherical harmonics need `sh_degree`"
             )
         return shape[1]
-    if sh_degree not in range(4):
+    if sh_degree not in range(layout.MAX_DEGREE + 1):
         raise ValueError(f"`sh_degree` must be 0, 1, 2, 3 or None, not {sh_degree!r}")
     least = layout.coefficients(sh_degree)
     if len(shape) != 3 or shape[::2] != (count, 3) or shape[1] < least:

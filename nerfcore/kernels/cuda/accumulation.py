@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import torch
 
+from nerfcore.kernels.constants import names_in
 from nerfcore.kernels.timing import Timeline
 
 log = logging.getLogger(__name__)
 
-VARIANTS = ("atomic", "serialized", "butterfly", "bucketed")  # in the order of accumulate.cuh
+VARIANTS = names_in("variant")
 _THRESHOLDS = {"serialized": (2, 8, 16, 24), "butterfly": (0, 2, 4, 8, 16, 24)}
 
 _LONGEST_GAP, _SHORTEST_GAP = 2000, 100  # passes between two tunings

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nerfcore.kernels.constants import integer
 from nerfcore.kernels.cuda.accumulation import Accumulation
 from nerfcore.kernels.cuda.launcher import WARP, Launcher
 from nerfcore.kernels.cuda.tiles import TILE, TileLists
 from nerfcore.kernels.interface import Bins, Color
 
-_NARROW_GROUP, _FEATURE_GROUP = 4, 16
+_NARROW_GROUP, _FEATURE_GROUP = integer("gpu::kNarrowGroup"), integer("kFeatureGroup")
 
 
 @dataclass(frozen=True, eq=False)

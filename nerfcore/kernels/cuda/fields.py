@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nerfcore.kernels.constants import integer
 from nerfcore.kernels.cuda.accumulation import VARIANTS, Accumulation, Tuner, candidates
 from nerfcore.kernels.cuda.launcher import WARP, Launcher
 from nerfcore.kernels.fields import (
@@ -21,7 +22,7 @@ from nerfcore.kernels.fields import (
 )
 from nerfcore.kernels.timing import Timeline
 
-_MOST_LEVELS = 64
+_MAX_LEVELS, _MAX_VOXEL_SIDE = integer("gpu::kMaxLevels"), integer("kMaxVoxelSide")
 
 
 def require(tensor: Tensor | None, *shape: int) -> Any:
@@ -194,19 +195,19 @@ def _packed(samples: Samples) -> tuple[Any, ...]:
 
 def _flat(levels: Sequence[HashLevel], table: Tensor) -> list[int]:
     require(table, len(table), 2)
-    if len(levels) > _MOST_LEVELS or any(
+    if len(levels) > _MAX_LEVELS or any(
         level.cells < 1 or level.size < 1 or level.first + level.size > len(table)
         for level in levels
     ):
         raise ValueError("the levels do not fit the table")
-    return [*chain(*levels), *[0] * 3 * (_MOST_LEVELS - len(levels))]
+    return [*chain(*levels), *[0] * 3 * (_MAX_LEVELS - len(levels))]
 
 
 def _voxels(positions: Tensor, links: Tensor, table: Tensor) -> tuple[Any, ...]:
     count, side = positions.shape[1], len(links)
     require(table, len(table), VOXEL_COLUMNS)
-    if not 2 <= side <= 1024:
-        raise ValueError("a voxel grid has from 2 to 1024 voxels a side")
+    if not 2 <= side <= _MAX_VOXEL_SIDE:
+        raise ValueError(f"a voxel grid has from 2 to {_MAX_VOXEL_SIDE} voxels a side")
     return _read(positions, 3, count), count, _read(links, side, side, side), side, len(table)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
+from nerfcore.kernels.constants import integer
 from nerfcore.kernels.cuda.accumulation import Accumulation, Tuner, candidates
 from nerfcore.kernels.cuda.blend import (
     Blended,
@@ -32,7 +33,7 @@ from nerfcore.kernels.interface import (
 )
 from nerfcore.kernels.timing import Timeline
 
-_MOST_RATES = 64
+_MAX_RATES = integer("gpu::kMaxRates")
 _PASSES_BETWEEN_LOOKS = 100
 _ROOM_FOR_BUCKETS = 0.6  # of the memory. Past that, it is better spent on splats
 
@@ -246,9 +247,9 @@ def _packed_step(values: Tensor, moments: tuple[Tensor, Tensor], step: AdamStep)
     (count, columns), active = values.shape, len(step.rates)
     for moment in moments:
         require(moment, count, layout.padded_columns(0) if step.shared else columns)
-    if columns % 16 or active % 16 or not 0 < active <= min(columns, _MOST_RATES):
+    if columns % layout.LINE or active % layout.LINE or not 0 < active <= min(columns, _MAX_RATES):
         raise ValueError(f"{active} rates do not fit a table of {columns} columns")
-    return [*step.rates, *[0.0] * (_MOST_RATES - active)], step.constants, step.sparse
+    return [*step.rates, *[0.0] * (_MAX_RATES - active)], step.constants, step.sparse
 
 
 def _checked(gaussians: Gaussians, degree: int) -> tuple[Any, ...]:
@@ -257,7 +258,9 @@ def _checked(gaussians: Gaussians, degree: int) -> tuple[Any, ...]:
     for part, shape in zip(gaussians[:4], ([3], [4], [3], []), strict=True):
         require(part, count, *shape)
     plain = degree == layout.PLAIN_COLOR and values in (0, 3)
-    if not (plain or (0 <= degree <= 3 and values >= 3 * layout.coefficients(degree))):
+    if not (
+        plain or (0 <= degree <= layout.MAX_DEGREE and values >= 3 * layout.coefficients(degree))
+    ):
         raise ValueError(f"{values} numbers a colour do not fit the degree {degree}")
     return *_pointers(gaussians), values, count, degree
 
@@ -276,6 +279,10 @@ def _chosen(
 def _table(splats: Tensor, degree: int = 0) -> tuple[Tensor, int, int]:
     """With its rows, and their length in float4s."""
     rows, columns = splats.shape
-    if not 0 <= degree <= 3 or columns % 16 or columns < layout.padded_columns(degree):
+    if (
+        not 0 <= degree <= layout.MAX_DEGREE
+        or columns % layout.LINE
+        or columns < layout.padded_columns(degree)
+    ):
         raise ValueError(f"the splats have too few columns for the degree {degree}")
     return splats, rows, columns // 4

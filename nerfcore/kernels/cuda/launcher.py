@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nerfcore.kernels.constants import integer
 from nerfcore.kernels.cuda.signatures import Arguments, Signature
 from nerfcore.kernels.cuda.sources import Sources
 
-WARP = 32
+WARP = integer("gpu::kWarp")
 _MOST_BLOCKS = 2**31 - 1, 65535
 
 

@@ -4,18 +4,23 @@ A GPU takes any bytes for any parameter, so this is the only place where a wrong
 """
 
 import ctypes
+import math
 import re
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from nerfcore.kernels.constants import SOURCE_ROOT, integer
+
 _KERNEL = re.compile(r"NC_(?:LARGE_)?KERNEL\((\d+)\)\s+(\w+)\(([^)]*)\)")
 _PARAMETER = re.compile(r"\s*(?:const )?(\w+)(\*?) (\w+)\s*")
+_MEMBERS = r"\nstruct {} {{\n((?:  \w+ [\w\[\], ]+;.*\n)+)"  # its lines of data, which come first
 
 _POINTEES = {  # the tensor's type, and its alignment in bytes
     "float": (torch.float32, 4),
@@ -27,17 +32,6 @@ _POINTEES = {  # the tensor's type, and its alignment in bytes
     "i64": (torch.int64, 8),
 }
 _NUMBERS = {"float": "f", "int": "i", "unsigned": "I", "i64": "q"}
-_STRUCTS = {  # each is given as a flat sequence of its numbers
-    "AdamStep": "6f",
-    "Camera": "24f",
-    "Color": "3f",
-    "Frame": "5i",
-    "Frustum": "25f",
-    "Levels": "192I",
-    "MarchGrid": "6f2i3f",
-    "Rates": "64f",
-    "Strip": "5i",
-}
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,7 @@ class Parameter:
 
     @property
     def format(self) -> str:
-        return "P" if self.is_pointer else (_NUMBERS | _STRUCTS)[self.type]
+        return "P" if self.is_pointer else _format_of(self.type)
 
 
 @dataclass(frozen=True)
@@ -71,6 +65,22 @@ def read_signatures(file: Path) -> list[Signature]:
     ]
 
 
+@cache
+def _format_of(kind: str) -> str:
+    """The `struct` format of a number, or of a struct as the sources declare it."""
+    if kind in _NUMBERS:
+        return _NUMBERS[kind]
+    files = [*SOURCE_ROOT.glob("math/*.h"), *SOURCE_ROOT.glob("kernels/*.cu*")]
+    (lines,) = re.findall(_MEMBERS.format(kind), "".join(file.read_text() for file in files))
+    formats = []
+    for member_kind, members in re.findall(r"^  (\w+) ([^;]+);", lines, re.MULTILINE):
+        for member in members.split(","):
+            sizes = re.findall(r"\[(\w+)\]", member)
+            count = math.prod(int(n) if n.isdigit() else integer(f"gpu::{n}") for n in sizes)
+            formats.append(count * _format_of(member_kind))
+    return "".join(formats)
+
+
 class Arguments:
     """One kernel's arguments in memory, as the driver takes them: an array of their addresses."""
 
@@ -90,10 +100,10 @@ class Arguments:
         for parameter, value in zip(self._signature.parameters, given, strict=True):
             if parameter.is_pointer:
                 numbers.append(0 if value is None else self._pointer(parameter, value, address_of))
-            elif parameter.type in _STRUCTS:
-                numbers += value
-            else:
+            elif parameter.type in _NUMBERS:
                 numbers.append(value)
+            else:
+                numbers += value  # a struct is given as a flat sequence of its numbers
         self._layout.pack_into(self._values, 0, *numbers)  # refuses an integer that overflows
 
     def _pointer(

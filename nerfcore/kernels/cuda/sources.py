@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-import nerfcore
+from nerfcore.kernels.constants import SOURCE_ROOT
 from nerfcore.kernels.cuda.signatures import Signature, read_signatures
 
 log = logging.getLogger(__name__)
@@ -18,10 +18,8 @@ _CHECKSUM_BYTES = 32
 
 
 class Sources:
-    def __init__(self, root: Path | None = None) -> None:
-        package = Path(nerfcore.__file__).parent
-        installed = package / "_cuda_ext"
-        self.root = root or (installed if installed.is_dir() else package.parent / "cuda_ext")
+    def __init__(self, root: Path = SOURCE_ROOT) -> None:
+        self.root = root
         self.files = sorted(self.root.glob("kernels/*.cu"))
 
     @cached_property

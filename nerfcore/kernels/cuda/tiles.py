@@ -8,9 +8,10 @@ from torch import Tensor
 
 from nerfcore.errors import InputError
 from nerfcore.kernels import layout
+from nerfcore.kernels.constants import integer
 from nerfcore.kernels.cuda.launcher import Launcher
 
-TILE = 16
+TILE = integer("gpu::kTile")
 MOST_PAIRS = 1 << 30  # in one strip, so that 32 bits index them with room to spare
 
 
