@@ -79,7 +79,14 @@ class Check:
     def parity(self) -> None:
         chosen = ["-k", "adam"] if self.size is REHEARSAL else []
         _python(
-            "pytest", "-qp", "no:cacheprovider", "-mcuda", *chosen, "tests/kernels", "tests/cuda"
+            "pytest",
+            "-qp",
+            "no:cacheprovider",
+            "-mcuda",
+            *chosen,
+            "tests/kernels",
+            "tests/cuda",
+            "tests/splatting",
         )
 
     def training(self) -> None:

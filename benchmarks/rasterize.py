@@ -68,10 +68,10 @@ def cases(splats: Tensor, size: tuple[int, int]) -> dict[str, Callable[[Camera],
     constant = splats[:, : layout.padded_columns(0)].contiguous()
 
     def own(splats: Tensor, gradient: Tensor, degree: int, camera: Camera) -> None:
-        screen = kernels.project(splats, camera, degree)
-        raster = kernels.rasterize(screen, camera.width, range(camera.height), (0, 0, 0))
-        d_screen = kernels.rasterize_backward(raster, slopes[3], False)
-        kernels.project_backward(splats, camera, degree, d_screen, gradient.zero_())
+        projected = kernels.project(splats, camera, degree)
+        raster = kernels.rasterize(projected, camera.width, range(camera.height), (0, 0, 0))
+        d_projected = kernels.rasterize_backward(raster, slopes[3], False)
+        kernels.project_backward(splats, camera, degree, d_projected, gradient.zero_())
 
     def public(colors: Tensor, names: list[str], camera: Camera) -> None:
         degree = 3 if colors.ndim == 3 else None

@@ -1,4 +1,4 @@
-// Adam on one row of a table.
+// Adam on one splat, or one row of a hash or voxel table.
 #pragma once
 
 #include "kernels.h"
@@ -9,7 +9,7 @@ namespace nc {
 class RowAdam {
  public:
   explicit RowAdam(const AdamState& state)
-      : state_(state), idle_slope_(state.sparse ? 0.0f : NAN) {}  // nothing equals NaN
+      : state_(state), idle_grad_(state.sparse ? 0.0f : NAN) {}  // nothing equals NaN
 
   NC_INLINE void prefetch(int64_t row) const {
     for (int64_t column = 0; column < std::min(state_.active, state_.stride); column += 16) {
@@ -24,9 +24,9 @@ class RowAdam {
           *second = state_.second + row * state_.stride;
     if (state_.step.shared_mean == 0.0f) {
       for (int64_t at = 0; at < state_.active; at += kLanes) {
-        const Vec slope = Vec::load(gradient + at);
-        const Mask idle = slope == idle_slope_;
-        if (!all(idle)) update_vector(at, slope, idle, values, first, second);
+        const Vec grad = Vec::load(gradient + at);
+        const Mask idle = grad == idle_grad_;
+        if (!all(idle)) update_vector(at, grad, idle, values, first, second);
       }
       return;
     }
@@ -44,13 +44,13 @@ class RowAdam {
     const float factor = moves ? shared_update(state_.step, sum, moment) : 0.0f;
 
     for (int at = 0; at < kSharedMomentColumns; at += kLanes) {
-      const Vec slope = Vec::load(gradient + at);
-      const Mask idle = slope == idle_slope_;
-      update_vector(at, slope, at == kMixed ? idle | shares : idle, values, first, second);
+      const Vec grad = Vec::load(gradient + at);
+      const Mask idle = grad == idle_grad_;
+      update_vector(at, grad, at == kMixed ? idle | shares : idle, values, first, second);
     }
     second[kSharedColumn] = moment;
-    const auto descend = [&](int64_t at, Vec slope) {
-      (Vec::load(values + at) - factor * Vec::load(state_.rates + at) * slope).store(values + at);
+    const auto descend = [&](int64_t at, Vec grad) {
+      (Vec::load(values + at) - factor * Vec::load(state_.rates + at) * grad).store(values + at);
     };
     descend(kMixed, mixed);
     for (int64_t at = kSharedMomentColumns; at < state_.active; at += kLanes)
@@ -58,18 +58,18 @@ class RowAdam {
   }
 
  private:
-  NC_INLINE void update_vector(int64_t at, Vec slope, Mask idle, float* values, float* first,
+  NC_INLINE void update_vector(int64_t at, Vec grad, Mask idle, float* values, float* first,
                                float* second) const {
     const Vec before[] = {Vec::load(values + at), Vec::load(first + at), Vec::load(second + at)};
     Vec value = before[0], m = before[1], v = before[2];
-    adam_update(state_.step, Vec::load(state_.rates + at), slope, value, m, v);
+    adam_update(state_.step, Vec::load(state_.rates + at), grad, value, m, v);
     select(idle, before[0], value).store(values + at);
     select(idle, before[1], m).store(first + at);
     select(idle, before[2], v).store(second + at);
   }
 
   const AdamState state_;
-  const Vec idle_slope_;
+  const Vec idle_grad_;
 };
 
 }  // namespace nc

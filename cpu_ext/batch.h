@@ -68,22 +68,22 @@ class Batch {
   static constexpr int kAhead = kBlocks;  // so that one round of alphas covers any one splat
 
   int splat_count;
-  Vec row[screen::kColumns];  // a splat a lane
+  Vec row[projected::kColumns];  // a splat a lane
   BlendSplat<Vec> splats;
   int first_item[kLanes + 1];
   Item items[kLanes * kBlocks + kBlocksAcross];
   Block alphas[kAhead] = {};
 
   // Takes the pairs from `at` on, stopping at `end`.
-  NC_INLINE void load(const float* screen, const Tiles& tiles, int64_t at, int64_t end) {
+  NC_INLINE void load(const float* projected, const Tiles& tiles, int64_t at, int64_t end) {
     splat_count = int(std::min<int64_t>(kLanes, end - at));
-    Rows(screen, screen::kColumns, splat_count, [&](int lane) {
+    Rows(projected, projected::kColumns, splat_count, [&](int lane) {
       return tiles.pairs[at + lane].splat;
-    }).load<screen::kColumns>(row);
+    }).load<projected::kColumns>(row);
     for (int64_t next = at + kLanes; next < std::min(end, at + 2 * kLanes); ++next) {
-      const float* coming = screen + int64_t(tiles.pairs[next].splat) * screen::kColumns;
+      const float* coming = projected + int64_t(tiles.pairs[next].splat) * projected::kColumns;
       __builtin_prefetch(coming);
-      __builtin_prefetch(coming + screen::kColumns - 1);
+      __builtin_prefetch(coming + projected::kColumns - 1);
     }
     splats = BlendSplat<Vec>::from_row(row);
   }

@@ -93,8 +93,8 @@ void bound_composite_backward(List<const int64_t> offsets, std::array<Floats1, 4
                      data_or_null(d_weights), d_sigma.data(), d_rgb.data());
 }
 
-void bound_resample(Table<const float> edges, Table<const float> weights, Floats1 jitter,
-                    Table<float> new_edges) {
+void bound_resample(Matrix<const float> edges, Matrix<const float> weights, Floats1 jitter,
+                    Matrix<float> new_edges) {
   require(all_of_length(edges.shape(0), weights, jitter, new_edges) && weights.shape(1) > 0 &&
               edges.shape(1) == weights.shape(1) + 1 && new_edges.shape(1) > 0,
           "each ray needs one edge more than it has weights");
@@ -107,7 +107,7 @@ Points points_of(const Axes& positions) { return {positions.data(), int64_t(posi
 
 template <class T, class F>
 std::vector<HashLevel> checked(const Levels& given, const Axes& positions,
-                               const Array<T, -1, 2>& table, const Table<F>& features) {
+                               const Array<T, -1, 2>& table, const Matrix<F>& features) {
   require(features.shape(0) >= 2 * given.size() && features.shape(1) == positions.shape(1),
           "each level needs two rows of features");
   std::vector<HashLevel> levels;
@@ -120,14 +120,14 @@ std::vector<HashLevel> checked(const Levels& given, const Axes& positions,
 }
 
 void bound_hash_encode(Axes positions, Levels given, Array<const float, -1, 2> table,
-                       Table<float> features) {
+                       Matrix<float> features) {
   const auto levels = checked(given, positions, table, features);
   nb::gil_scoped_release unlocked;
   hash_encode(points_of(positions), levels, table.data(), features.data());
 }
 
 void bound_hash_encode_backward(Axes positions, Levels given, Array<const float, -1, 2> table,
-                                Table<const float> d_features, Array<float, -1, 2> d_table,
+                                Matrix<const float> d_features, Array<float, -1, 2> d_table,
                                 std::optional<Array<float, 3, -1>> d_positions) {
   const auto levels = checked(given, positions, table, d_features);
   require(same_size(table, d_table) && (!d_positions || same_size(positions, *d_positions)),
@@ -148,7 +148,7 @@ Voxels voxels_of(const Links& links, size_t rows) {
 }
 
 void bound_voxel_lookup(Axes positions, std::optional<Axes> directions, Links links,
-                        Array<const float, -1, kVoxelColumns> table, Table<float> values) {
+                        Array<const float, -1, kVoxelColumns> table, Matrix<float> values) {
   require((!directions || same_size(positions, *directions)) &&
               values.shape(0) == (directions ? 4 : 1) && values.shape(1) == positions.shape(1),
           "the directions and values must match the positions");
@@ -170,7 +170,7 @@ void bound_voxel_lookup_backward(Axes positions, Axes directions, Links links,
 
 template <class T>
 void check_network(const std::vector<int>& widths, const Floats1& weights,
-                   const Table<const float>& inputs, const Table<T>& outputs) {
+                   const Matrix<const float>& inputs, const Matrix<T>& outputs) {
   require(widths.size() >= 2, "a network needs a layer");
   size_t count = 0;
   for (size_t i = 0; i < widths.size(); ++i) {
@@ -182,16 +182,16 @@ void check_network(const std::vector<int>& widths, const Floats1& weights,
           "the weights, inputs and outputs must match the widths");
 }
 
-void bound_mlp(std::vector<int> widths, Floats1 weights, Table<const float> inputs,
-               Table<float> outputs) {
+void bound_mlp(std::vector<int> widths, Floats1 weights, Matrix<const float> inputs,
+               Matrix<float> outputs) {
   check_network(widths, weights, inputs, outputs);
   nb::gil_scoped_release unlocked;
   mlp(widths, weights.data(), inputs.data(), inputs.shape(1), outputs.data());
 }
 
-void bound_mlp_backward(std::vector<int> widths, Floats1 weights, Table<const float> inputs,
-                        Table<const float> d_outputs, List<float> d_weights,
-                        std::optional<Table<float>> d_inputs) {
+void bound_mlp_backward(std::vector<int> widths, Floats1 weights, Matrix<const float> inputs,
+                        Matrix<const float> d_outputs, List<float> d_weights,
+                        std::optional<Matrix<float>> d_inputs) {
   check_network(widths, weights, inputs, d_outputs);
   require(d_weights.shape(0) == weights.shape(0) && (!d_inputs || same_size(inputs, *d_inputs)),
           "the gradients must match the weights and the inputs");

@@ -8,28 +8,28 @@ namespace nc {
 namespace {
 
 template <class T>
-using Screen = Array<T, -1, screen::kColumns>;
+using Projected = Array<T, -1, projected::kColumns>;
 template <class T>
 using Image = Array<T, -1, -1, 3>;
 using PackedCamera = std::array<float, sizeof(Camera) / sizeof(float)>;
 
 template <class T>
-Shape splat_shape(const Table<T>& splats, int degree = 0) {
+Selection all_splats(const Matrix<T>& splats, int degree = 0) {
   require(degree >= 0 && degree <= kMaxDegree, "the degree of the harmonics must be 0 to 3");
   require(int64_t(splats.shape(1)) >= splat::padded_columns(degree),
           "the splats have too few columns for this degree");
   return {int64_t(splats.shape(0)), int64_t(splats.shape(1))};
 }
 
-using Chosen = std::optional<List<const int64_t>>;
+using Indices = std::optional<List<const int64_t>>;
 
-Shape only(Shape shape, const Chosen& rows) {
-  if (!rows) return shape;
-  const int64_t *first = rows->data(), count = rows->shape(0);
-  require(
-      std::all_of(first, first + count, [&](int64_t row) { return row >= 0 && row < shape.rows; }),
-      "a chosen row is outside the table");
-  return {count, shape.columns, first};
+Selection only(Selection selection, const Indices& indices) {
+  if (!indices) return selection;
+  const int64_t *first = indices->data(), count = indices->shape(0);
+  require(std::all_of(first, first + count,
+                      [&](int64_t index) { return index >= 0 && index < selection.count; }),
+          "an index is out of range");
+  return {count, selection.columns, first};
 }
 
 Camera unpack(const PackedCamera& packed) {
@@ -40,9 +40,9 @@ Camera unpack(const PackedCamera& packed) {
 
 using PackedStep = std::array<float, sizeof(AdamStep) / sizeof(float)>;
 
-AdamState adam_state(const Table<float>& values, const Table<float>& first,
-                     const Table<float>& second, const std::vector<float>& rates, PackedStep packed,
-                     bool sparse) {
+AdamState adam_state(const Matrix<float>& values, const Matrix<float>& first,
+                     const Matrix<float>& second, const std::vector<float>& rates,
+                     PackedStep packed, bool sparse) {
   AdamStep step;
   std::memcpy(&step, packed.data(), sizeof step);
   const size_t columns = step.shared_mean == 0.0f ? values.shape(1) : kSharedMomentColumns;
@@ -64,9 +64,10 @@ Spheres spheres_of(const SphereArray& spheres, size_t splats) {
 
 void bind_visibility(nb::module_& module) {
   define(
-      module, "bounding_spheres", +[](Table<const float> splats, Chosen rows, SphereArray spheres) {
+      module, "bounding_spheres",
+      +[](Matrix<const float> splats, Indices indices, SphereArray spheres) {
         nb::gil_scoped_release unlocked;
-        bounding_spheres(splats.data(), only(splat_shape(splats), rows),
+        bounding_spheres(splats.data(), only(all_splats(splats), indices),
                          spheres_of(spheres, splats.shape(0)));
       });
   define(
@@ -79,16 +80,17 @@ void bind_visibility(nb::module_& module) {
       });
   define(
       module, "tally_view",
-      +[](Screen<const float> screen, Screen<const float> d_screen, Chosen rows, int column,
-          std::array<float, 3> factors, List<float> gradient, List<float> views,
+      +[](Projected<const float> projected, Projected<const float> d_projected, Indices indices,
+          int column, std::array<float, 3> factors, List<float> gradient, List<float> views,
           List<float> weight) {
-        const Shape shape = only({int64_t(views.shape(0)), 1}, rows);
-        require(int64_t(screen.shape(0)) == shape.rows && same_size(screen, d_screen) &&
-                    gradient.shape(0) == views.shape(0) && weight.shape(0) == views.shape(0),
+        const Selection selection = only({int64_t(views.shape(0)), 1}, indices);
+        require(int64_t(projected.shape(0)) == selection.count &&
+                    same_size(projected, d_projected) && gradient.shape(0) == views.shape(0) &&
+                    weight.shape(0) == views.shape(0),
                 "the sums must match the splats");
-        require(column >= 0 && column + 1 < screen::kColumns, "no such pair of columns");
+        require(column >= 0 && column + 1 < projected::kColumns, "no such pair of columns");
         nb::gil_scoped_release unlocked;
-        tally_view(screen.data(), d_screen.data(), shape,
+        tally_view(projected.data(), d_projected.data(), selection,
                    {gradient.data(), views.data(), weight.data(), column, factors[0], factors[1],
                     factors[2]});
       });
@@ -97,35 +99,37 @@ void bind_visibility(nb::module_& module) {
 void bind_projection(nb::module_& module) {
   define(
       module, "project",
-      +[](Table<const float> splats, Chosen rows, int degree, PackedCamera camera,
-          Screen<float> out) {
-        const Shape shape = only(splat_shape(splats, degree), rows);
-        require(int64_t(out.shape(0)) == shape.rows, "one screen row is needed for each splat");
+      +[](Matrix<const float> splats, Indices indices, int degree, PackedCamera camera,
+          Projected<float> out) {
+        const Selection selection = only(all_splats(splats, degree), indices);
+        require(int64_t(out.shape(0)) == selection.count,
+                "one projected splat is needed for each splat");
         nb::gil_scoped_release unlocked;
-        project(splats.data(), shape, degree, unpack(camera), out.data());
+        project(splats.data(), selection, degree, unpack(camera), out.data());
       });
   define(
       module, "project_backward",
-      +[](Table<const float> splats, Chosen rows, int degree, PackedCamera camera,
-          Screen<const float> d_screen, Table<float> d_splats) {
-        const Shape shape = only(splat_shape(splats, degree), rows);
-        require(int64_t(d_screen.shape(0)) == shape.rows && same_size(splats, d_splats),
+      +[](Matrix<const float> splats, Indices indices, int degree, PackedCamera camera,
+          Projected<const float> d_projected, Matrix<float> d_splats) {
+        const Selection selection = only(all_splats(splats, degree), indices);
+        require(int64_t(d_projected.shape(0)) == selection.count && same_size(splats, d_splats),
                 "the gradients must match the splats");
         nb::gil_scoped_release unlocked;
-        project_backward(splats.data(), shape, degree, unpack(camera), d_screen.data(),
+        project_backward(splats.data(), selection, degree, unpack(camera), d_projected.data(),
                          d_splats.data());
       });
   define(
       module, "project_update",
-      +[](Table<float> splats, Chosen rows, int degree, PackedCamera camera,
-          Screen<const float> d_screen, Table<float> first, Table<float> second,
+      +[](Matrix<float> splats, Indices indices, int degree, PackedCamera camera,
+          Projected<const float> d_projected, Matrix<float> first, Matrix<float> second,
           std::vector<float> rates, PackedStep step, bool sparse,
           std::optional<SphereArray> spheres) {
-        const Shape shape = only(splat_shape(splats, degree), rows);
-        require(int64_t(d_screen.shape(0)) == shape.rows, "the gradients must match the splats");
+        const Selection selection = only(all_splats(splats, degree), indices);
+        require(int64_t(d_projected.shape(0)) == selection.count,
+                "the gradients must match the splats");
         require(int(rates.size()) == splat::padded_columns(degree), "rates must match the degree");
         nb::gil_scoped_release unlocked;
-        project_update(splats.data(), shape, degree, unpack(camera), d_screen.data(),
+        project_update(splats.data(), selection, degree, unpack(camera), d_projected.data(),
                        adam_state(splats, first, second, rates, step, sparse),
                        spheres ? spheres_of(*spheres, splats.shape(0)) : Spheres{});
       });
@@ -133,7 +137,7 @@ void bind_projection(nb::module_& module) {
 
 template <class T>
 using GaussianArrays =
-    std::tuple<Array<T, -1, 3>, Array<T, -1, 4>, Array<T, -1, 3>, List<T>, Table<T>>;
+    std::tuple<Array<T, -1, 3>, Array<T, -1, 4>, Array<T, -1, 3>, List<T>, Matrix<T>>;
 
 // Colours with no columns stand for none.
 template <class T>
@@ -160,7 +164,8 @@ Gaussians<T> gaussians_of(const GaussianArrays<T>& arrays, int degree, size_t co
 void bind_gaussians(nb::module_& module) {
   define(
       module, "project_gaussians",
-      +[](GaussianArrays<const float> arrays, int degree, PackedCamera camera, Screen<float> out) {
+      +[](GaussianArrays<const float> arrays, int degree, PackedCamera camera,
+          Projected<float> out) {
         const auto gaussians = gaussians_of(arrays, degree, out.shape(0));
         nb::gil_scoped_release unlocked;
         project_gaussians(gaussians, degree, unpack(camera), out.data());
@@ -168,11 +173,12 @@ void bind_gaussians(nb::module_& module) {
   define(
       module, "project_gaussians_backward",
       +[](GaussianArrays<const float> arrays, int degree, PackedCamera camera,
-          Screen<const float> d_screen, GaussianArrays<float> d_arrays) {
-        const auto gaussians = gaussians_of(arrays, degree, d_screen.shape(0));
-        const auto gradients = gaussians_of(d_arrays, degree, d_screen.shape(0));
+          Projected<const float> d_projected, GaussianArrays<float> d_arrays) {
+        const auto gaussians = gaussians_of(arrays, degree, d_projected.shape(0));
+        const auto gradients = gaussians_of(d_arrays, degree, d_projected.shape(0));
         nb::gil_scoped_release unlocked;
-        project_gaussians_backward(gaussians, degree, unpack(camera), d_screen.data(), gradients);
+        project_gaussians_backward(gaussians, degree, unpack(camera), d_projected.data(),
+                                   gradients);
       });
 }
 
@@ -180,15 +186,16 @@ template <class T>
 using FeatureImage = Array<T, -1, -1, -1>;
 
 template <class AnyImage>
-void require_binned(const Screen<const float>& screen, const Tiles& tiles, const AnyImage& image) {
-  require(int64_t(screen.shape(0)) == tiles.splat_count &&
+void require_binned(const Projected<const float>& projected, const Tiles& tiles,
+                    const AnyImage& image) {
+  require(int64_t(projected.shape(0)) == tiles.splat_count &&
               int(image.shape(0)) == tiles.end_row - tiles.first_row &&
               int(image.shape(1)) == tiles.width,
           "the sizes must be those that were binned");
 }
 
 template <class AnyImage>
-Features features_of(const Table<const float>& features, const Tiles& tiles,
+Features features_of(const Matrix<const float>& features, const Tiles& tiles,
                      const AnyImage& image) {
   require(int64_t(features.shape(0)) == tiles.splat_count && features.shape(1) > 0 &&
               features.shape(1) == image.shape(2),
@@ -199,50 +206,50 @@ Features features_of(const Table<const float>& features, const Tiles& tiles,
 void bind_blend(nb::module_& module) {
   nb::class_<Tiles>(module, "Tiles").def_ro("pair_count", &Tiles::pair_count);
   define(
-      module, "bin", +[](Screen<const float> screen, int width, int first_row, int end_row) {
+      module, "bin", +[](Projected<const float> projected, int width, int first_row, int end_row) {
         require(width >= 0 && first_row <= end_row, "an image cannot have a negative size");
         nb::gil_scoped_release unlocked;
-        return Tiles(screen.data(), screen.shape(0), width, first_row, end_row);
+        return Tiles(projected.data(), projected.shape(0), width, first_row, end_row);
       });
   define(
       module, "blend",
-      +[](Screen<const float> screen, Tiles& tiles, Color background, Image<float> image) {
-        require_binned(screen, tiles, image);
+      +[](Projected<const float> projected, Tiles& tiles, Color background, Image<float> image) {
+        require_binned(projected, tiles, image);
         nb::gil_scoped_release unlocked;
-        blend(screen.data(), tiles, background, image.data());
+        blend(projected.data(), tiles, background, image.data());
       });
   define(
       module, "blend_features",
-      +[](Screen<const float> screen, Tiles& tiles, Table<const float> features,
+      +[](Projected<const float> projected, Tiles& tiles, Matrix<const float> features,
           FeatureImage<float> image) {
-        require_binned(screen, tiles, image);
+        require_binned(projected, tiles, image);
         nb::gil_scoped_release unlocked;
-        blend_features(screen.data(), tiles, features_of(features, tiles, image), image.data());
+        blend_features(projected.data(), tiles, features_of(features, tiles, image), image.data());
       });
   define(
       module, "blend_features_backward",
-      +[](Screen<const float> screen, const Tiles& tiles, Table<const float> features,
+      +[](Projected<const float> projected, const Tiles& tiles, Matrix<const float> features,
           FeatureImage<const float> image, FeatureImage<const float> d_image, bool absgrad,
-          Screen<float> d_screen, Table<float> d_features) {
-        require_binned(screen, tiles, image);
+          Projected<float> d_projected, Matrix<float> d_features) {
+        require_binned(projected, tiles, image);
         require(tiles.sorted && same_size(image, d_image) && image.shape(2) == d_image.shape(2) &&
-                    same_size(screen, d_screen) && same_size(features, d_features),
+                    same_size(projected, d_projected) && same_size(features, d_features),
                 "the sizes must be those of the forward pass");
         nb::gil_scoped_release unlocked;
-        blend_features_backward(screen.data(), tiles, features_of(features, tiles, image),
-                                image.data(), d_image.data(), absgrad, d_screen.data(),
+        blend_features_backward(projected.data(), tiles, features_of(features, tiles, image),
+                                image.data(), d_image.data(), absgrad, d_projected.data(),
                                 d_features.data());
       });
   define(
       module, "rasterize_backward",
-      +[](Screen<const float> screen, const Tiles& tiles, Image<const float> image,
-          Image<const float> d_image, bool absgrad, Screen<float> d_screen) {
-        require_binned(screen, tiles, image);
-        require(tiles.sorted && same_size(image, d_image) && same_size(screen, d_screen),
+      +[](Projected<const float> projected, const Tiles& tiles, Image<const float> image,
+          Image<const float> d_image, bool absgrad, Projected<float> d_projected) {
+        require_binned(projected, tiles, image);
+        require(tiles.sorted && same_size(image, d_image) && same_size(projected, d_projected),
                 "the sizes must be those of the forward pass");
         nb::gil_scoped_release unlocked;
-        blend_backward(screen.data(), tiles, image.data(), d_image.data(), absgrad,
-                       d_screen.data());
+        blend_backward(projected.data(), tiles, image.data(), d_image.data(), absgrad,
+                       d_projected.data());
       });
 }
 
@@ -250,7 +257,7 @@ void bind_loss(nb::module_& module) {
   define(
       module, "photometric_loss",
       +[](Image<const float> image, Array<const uint8_t, -1, -1, -1> target,
-          std::optional<Table<const uint8_t>> valid, Color background, int first_row, int end_row,
+          std::optional<Matrix<const uint8_t>> valid, Color background, int first_row, int end_row,
           float l1_weight, float ssim_weight, Image<float> d_image) {
         require(same_size(image, target) && same_size(image, d_image) &&
                     (!valid || same_size(image, *valid)),
@@ -268,27 +275,27 @@ void bind_loss(nb::module_& module) {
 void bind_optimizer(nb::module_& module) {
   define(
       module, "adam",
-      +[](Table<float> values, Table<float> gradient, Table<float> first, Table<float> second,
-          Chosen rows, std::vector<float> rates, PackedStep step, bool sparse) {
+      +[](Matrix<float> values, Matrix<float> gradient, Matrix<float> first, Matrix<float> second,
+          Indices indices, std::vector<float> rates, PackedStep step, bool sparse) {
         require(same_size(values, gradient), "the gradient must match the values");
         nb::gil_scoped_release unlocked;
         adam(values.data(), gradient.data(),
-             only({int64_t(values.shape(0)), int64_t(values.shape(1))}, rows),
+             only({int64_t(values.shape(0)), int64_t(values.shape(1))}, indices),
              adam_state(values, first, second, rates, step, sparse));
       });
   define(
       module, "shrink_backward",
-      +[](Table<const float> splats, float opacity_weight, float scale_weight,
-          Table<float> d_splats) {
+      +[](Matrix<const float> splats, float opacity_weight, float scale_weight,
+          Matrix<float> d_splats) {
         require(same_size(splats, d_splats), "the gradient must match the splats");
         nb::gil_scoped_release unlocked;
-        shrink_backward(splats.data(), splat_shape(splats), opacity_weight, scale_weight,
+        shrink_backward(splats.data(), all_splats(splats), opacity_weight, scale_weight,
                         d_splats.data());
       });
   define(
-      module, "perturb", +[](Table<float> splats, float strength, uint32_t key) {
+      module, "perturb", +[](Matrix<float> splats, float strength, uint32_t key) {
         nb::gil_scoped_release unlocked;
-        perturb(splats.data(), splat_shape(splats), strength, key);
+        perturb(splats.data(), all_splats(splats), strength, key);
       });
 }
 

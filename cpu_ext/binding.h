@@ -20,7 +20,7 @@ namespace nc {
 template <class T, ssize_t... Size>
 using Array = nb::ndarray<T, nb::shape<Size...>, nb::c_contig, nb::device::cpu>;
 template <class T>
-using Table = Array<T, -1, -1>;
+using Matrix = Array<T, -1, -1>;
 template <class T>
 using List = Array<T, -1>;
 

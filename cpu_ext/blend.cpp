@@ -8,7 +8,7 @@
 namespace nc {
 namespace {
 
-constexpr size_t kItemsBetweenLooks = 4 * kBlocks;  // for blocks that have become opaque
+constexpr size_t kItemsBetweenChecks = 4 * kBlocks;  // for blocks that have become opaque
 
 // Calls visit(block, the place in it of a row's first pixel, its index in the image, the count)
 // for the rows of a tile's blocks.
@@ -67,7 +67,7 @@ NC_INLINE void covered_blocks(const Vec* row, float left, float top, Bits (&halv
 }
 
 template <class Channels>
-void blend_tile(const float* screen, Tiles& tiles, int tile, Channels channels, float* image) {
+void blend_tile(const float* projected, Tiles& tiles, int tile, Channels channels, float* image) {
   constexpr int kWidth = Channels::kWidth;
   // Colours are taken less the background's, so that the last transmittance need not be kept.
   struct {
@@ -93,10 +93,10 @@ void blend_tile(const float* screen, Tiles& tiles, int tile, Channels channels, 
   const float left = float(tiles.left(tile)), top = float(tiles.top(tile));
   const int64_t end = tiles.start[tile + 1];
   int64_t at = tiles.start[tile];
-  size_t since_look = 0;
+  size_t since_check = 0;
   Batch batch;
   for (uint64_t open = open_blocks(); open && at < end; at += batch.splat_count) {
-    batch.load(screen, tiles, at, end);
+    batch.load(projected, tiles, at, end);
     channels.load(batch, tiles, at, end);
     channels.subtract_background(batch);
     Bits halves[2];
@@ -121,9 +121,9 @@ void blend_tile(const float* screen, Tiles& tiles, int tile, Channels channels, 
         }
       }
     }
-    if ((since_look += batch.item_count()) >= kItemsBetweenLooks) {
+    if ((since_check += batch.item_count()) >= kItemsBetweenChecks) {
       open = open_blocks();
-      since_look = 0;
+      since_check = 0;
     }
   }
   tiles.blended_end[tile] = at;
@@ -183,7 +183,7 @@ template <bool Absgrad, class Channels, int Width>
 NC_INLINE void sum_items(const Batch& batch, int lane, const Block* weights, const Block* d_powers,
                          const BlockCenters& centers, const BackwardPixels<Width>* pixels,
                          float* to) {
-  using namespace screen;
+  using namespace projected;
   const BlendSplat<Vec>& splats = batch.splats;
   const Vec x = splats.x.v[lane], y = splats.y.v[lane];
   const Vec xx = 2.0f * splats.xx.v[lane], xy = splats.xy.v[lane], yy = 2.0f * splats.yy.v[lane];
@@ -220,7 +220,7 @@ NC_INLINE void sum_items(const Batch& batch, int lane, const Block* weights, con
 }
 
 template <bool Absgrad, class Channels>
-void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, Channels channels,
+void blend_tile_backward(const float* projected, const Tiles& tiles, int tile, Channels channels,
                          const float* image, const float* d_image, PairSums out) {
   constexpr int kWidth = Channels::kWidth, kSums = Channels::kSums;
   const int64_t begin = tiles.start[tile], end = tiles.blended_end[tile];
@@ -242,7 +242,7 @@ void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, Chan
   Batch batch;
   Block d_powers[Batch::kAhead];
   for (int64_t at = begin; at < end; at += kLanes) {
-    batch.load(screen, tiles, at, end);
+    batch.load(projected, tiles, at, end);
     channels.load(batch, tiles, at, end);
     batch.list_items(&tiles.blended_blocks[at]);
     const int* first_item = batch.first_item;
@@ -267,11 +267,11 @@ void blend_tile_backward(const float* screen, const Tiles& tiles, int tile, Chan
 }
 
 template <class Channels>
-void blend_tiles(const float* screen, Tiles& tiles, const Channels& channels, float* image) {
+void blend_tiles(const float* projected, Tiles& tiles, const Channels& channels, float* image) {
   tiles.blended_blocks.reserve(tiles.pair_count);
   tiles.blended_end.resize(tiles.count());
   run_tasks(tiles.count(),
-            [&](int64_t i) { blend_tile(screen, tiles, tiles.by_cost[i], channels, image); });
+            [&](int64_t i) { blend_tile(projected, tiles, tiles.by_cost[i], channels, image); });
   tiles.sorted = true;
 }
 
@@ -284,7 +284,7 @@ PairSums empty_pair_sums(int64_t pairs, int columns) {
 
 // Calls take(splat, its gradient), which has Channels::kSums columns.
 template <class Channels, class Take>
-void blend_tiles_backward(const float* screen, const Tiles& tiles, const Channels& channels,
+void blend_tiles_backward(const float* projected, const Tiles& tiles, const Channels& channels,
                           const float* image, const float* d_image, bool absgrad,
                           const Take& take) {
   constexpr int kSums = Channels::kSums;
@@ -292,7 +292,7 @@ void blend_tiles_backward(const float* screen, const Tiles& tiles, const Channel
   const auto retrace =
       absgrad ? blend_tile_backward<true, Channels> : blend_tile_backward<false, Channels>;
   run_tasks(tiles.count(), [&](int64_t i) {
-    retrace(screen, tiles, tiles.by_cost[i], channels, image, d_image, pairs);
+    retrace(projected, tiles, tiles.by_cost[i], channels, image, d_image, pairs);
   });
   run_ranges(tiles.splat_count, 2048, [&](int64_t begin, int64_t end) {
     for (int64_t splat = begin; splat < end; ++splat) {
@@ -300,8 +300,8 @@ void blend_tiles_backward(const float* screen, const Tiles& tiles, const Channel
       for (int64_t slot = tiles.first_slot[splat]; slot < tiles.first_slot[splat + 1]; ++slot)
         if (pairs.filled[slot])
           for (int i = 0; i < kSums; ++i) total[i] += pairs.sums[slot * kSums + i];
-      if (total[screen::kWeight] > 0.0f)
-        finish_blend_gradient(screen + splat * screen::kColumns, total);
+      if (total[projected::kWeight] > 0.0f)
+        finish_blend_gradient(projected + splat * projected::kColumns, total);
       take(splat, total);
     }
   });
@@ -309,34 +309,35 @@ void blend_tiles_backward(const float* screen, const Tiles& tiles, const Channel
 
 }  // namespace
 
-void blend(const float* screen, Tiles& tiles, Color background, float* image) {
-  blend_tiles(screen, tiles, Rgb{background}, image);
+void blend(const float* projected, Tiles& tiles, Color background, float* image) {
+  blend_tiles(projected, tiles, Rgb{background}, image);
 }
 
-void blend_backward(const float* screen, const Tiles& tiles, const float* image,
-                    const float* d_image, bool absgrad, float* d_screen) {
-  blend_tiles_backward(screen, tiles, Rgb{}, image, d_image, absgrad,
-                       [=](int64_t splat, const float* total) {
-                         std::copy_n(total, screen::kColumns, d_screen + splat * screen::kColumns);
-                       });
+void blend_backward(const float* projected, const Tiles& tiles, const float* image,
+                    const float* d_image, bool absgrad, float* d_projected) {
+  blend_tiles_backward(
+      projected, tiles, Rgb{}, image, d_image, absgrad, [=](int64_t splat, const float* total) {
+        std::copy_n(total, projected::kColumns, d_projected + splat * projected::kColumns);
+      });
 }
 
-void blend_features(const float* screen, Tiles& tiles, Features features, float* image) {
+void blend_features(const float* projected, Tiles& tiles, Features features, float* image) {
   for_each_group(features, [&](int first, const auto& group) {
-    blend_tiles(screen, tiles, group, image + first);
+    blend_tiles(projected, tiles, group, image + first);
   });
 }
 
-void blend_features_backward(const float* screen, const Tiles& tiles, Features features,
+void blend_features_backward(const float* projected, const Tiles& tiles, Features features,
                              const float* image, const float* d_image, bool absgrad,
-                             float* d_screen, float* d_features) {
+                             float* d_projected, float* d_features) {
   for_each_group(features, [&](int first, const auto& group) {
     const auto take = [&](int64_t splat, const float* total) {
-      float* d_row = d_screen + splat * screen::kColumns;
-      for (int i = 0; i < screen::kColumns; ++i) d_row[i] = first ? d_row[i] + total[i] : total[i];
+      float* d_row = d_projected + splat * projected::kColumns;
+      for (int i = 0; i < projected::kColumns; ++i)
+        d_row[i] = first ? d_row[i] + total[i] : total[i];
       std::copy_n(total + group.kFirstSum, group.count, d_features + splat * group.stride + first);
     };
-    blend_tiles_backward(screen, tiles, group, image + first, d_image + first, absgrad, take);
+    blend_tiles_backward(projected, tiles, group, image + first, d_image + first, absgrad, take);
   });
 }
 

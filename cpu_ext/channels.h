@@ -11,7 +11,7 @@ namespace nc {
 
 struct Rgb {
   static constexpr int kWidth = 3, count = 3, stride = 3;
-  static constexpr int kFirstSum = screen::kColor, kSums = screen::kColumns;
+  static constexpr int kFirstSum = projected::kColor, kSums = projected::kColumns;
   Color background;
 
   NC_INLINE void load(const Batch&, const Tiles&, int64_t, int64_t) {}
@@ -29,7 +29,7 @@ struct Rgb {
 template <int Width>
 struct FeatureGroup {
   static constexpr int kWidth = Width;
-  static constexpr int kFirstSum = screen::kColumns, kSums = screen::kColumns + Width;
+  static constexpr int kFirstSum = projected::kColumns, kSums = projected::kColumns + Width;
   static constexpr float background[Width] = {};
   const float* features;  // from the group's first channel on
   int count, stride;

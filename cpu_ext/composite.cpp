@@ -58,14 +58,14 @@ void composite_backward(const PackedSamples& in, const float* weights, const flo
         weight_balance += weights[i], moment_balance += weights[i] * spaced_middle(in, i);
       for (int64_t i = last - 1; i >= first; --i) {
         const float weight = weights[i], middle = spaced_middle(in, i);
-        // A sample's own term cancels in the slope, so it may count on either side.
+        // A sample's own term cancels in the gradient, so it may count on either side.
         weight_balance -= 2 * weight;
         moment_balance -= 2 * weight * middle;
         float d_weight =
             g[ray::kOpacity] + g[ray::kDepth] * 0.5f * (in.starts[i] + in.ends[i]) +
-            g[ray::kDistortion] * distortion_slope(weight, middle,
-                                                   in.spaced_ends[i] - in.spaced_starts[i],
-                                                   weight_balance, moment_balance);
+            g[ray::kDistortion] * distortion_gradient(weight, middle,
+                                                      in.spaced_ends[i] - in.spaced_starts[i],
+                                                      weight_balance, moment_balance);
         if (d_weights) d_weight += d_weights[i];
         if (in.rgb) {
           d_weight += dot3(g + ray::kColor, in.rgb + 3 * i);

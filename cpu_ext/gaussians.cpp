@@ -71,7 +71,7 @@ NC_INLINE void prefetch_colors(const Gaussians<const float>& gaussians, int64_t 
 
 template <int Degree>
 void project_range(const Gaussians<const float>& gaussians, int64_t begin, int64_t end,
-                   const Camera& camera, float* screen) {
+                   const Camera& camera, float* projected) {
   constexpr int kValues = ViewColor<Degree, Vec>::kValues;
   for (int64_t first = begin; first < end; first += kLanes) {
     int64_t splats[kLanes];
@@ -79,24 +79,24 @@ void project_range(const Gaussians<const float>& gaussians, int64_t begin, int64
     const Lanes lanes{splats, int(std::min<int64_t>(kLanes, end - first))};
     for (int64_t i = first + kLanes; i < std::min(end, first + 2 * kLanes); ++i)
       prefetch_colors<kValues>(gaussians, i);
-    Vec row[splat::kHarmonics + kValues], out[screen::kColumns];
+    Vec row[splat::kHarmonics + kValues], out[projected::kColumns];
     lanes.load_geometry(gaussians, row);
     const Mask visible = Projection<Vec, true>(row, camera).write(camera, out);
     if (!any(visible)) {
-      std::fill_n(screen + first * screen::kColumns, lanes.count * screen::kColumns, 0.0f);
+      std::fill_n(projected + first * projected::kColumns, lanes.count * projected::kColumns, 0.0f);
       continue;
     }
     lanes.load_colors<kValues>(gaussians, row);
     const ViewColor<Degree, Vec> view(row, camera);
-    for (int c = 0; c < 3; ++c) out[screen::kColor + c] = view.color[c];
+    for (int c = 0; c < 3; ++c) out[projected::kColor + c] = view.color[c];
     for (Vec& column : out) column = select(visible, column, 0.0f);
-    lanes.store<screen::kColumns>(out, screen, screen::kColumns);
+    lanes.store<projected::kColumns>(out, projected, projected::kColumns);
   }
 }
 
 template <int Degree>
 void project_range_backward(const Gaussians<const float>& gaussians, int64_t begin, int64_t end,
-                            const Camera& camera, const float* d_screen,
+                            const Camera& camera, const float* d_projected,
                             const Gaussians<float>& out) {
   constexpr int kValues = ViewColor<Degree, Vec>::kValues;
   const auto clear = [&](float* array, int64_t stride) {
@@ -109,19 +109,19 @@ void project_range_backward(const Gaussians<const float>& gaussians, int64_t beg
   int count = 0;
   for (int64_t i = begin; i < end; ++i) {
     chosen[count] = i;
-    count += has_gradient(d_screen + i * screen::kColumns);
+    count += has_gradient(d_projected + i * projected::kColumns);
   }
   for (int first = 0; first < count; first += kLanes) {
     const Lanes lanes{chosen + first, std::min(kLanes, count - first)};
     Vec row[splat::kHarmonics + kValues], d_row[splat::kHarmonics + kValues],
-        d_out[screen::kColumns];
+        d_out[projected::kColumns];
     lanes.load_geometry(gaussians, row);
     lanes.load_colors<kValues>(gaussians, row);
-    lanes.load<screen::kColumns>(d_screen, screen::kColumns, d_out);
+    lanes.load<projected::kColumns>(d_projected, projected::kColumns, d_out);
     for (int i = first + kLanes; i < std::min(count, first + 2 * kLanes); ++i)
       prefetch_colors<kValues>(gaussians, chosen[i]);
     Projection<Vec, true>(row, camera).backward(camera, d_out, d_row);
-    ViewColor<Degree, Vec>(row, camera).backward(row, d_out + screen::kColor, d_row);
+    ViewColor<Degree, Vec>(row, camera).backward(row, d_out + projected::kColor, d_row);
     lanes.store<3>(d_row + splat::kMean, out.means, 3);
     lanes.store<3>(d_row + splat::kLogScale, out.scales, 3);
     lanes.store<4>(d_row + splat::kRotation, out.quats, 4);
@@ -133,17 +133,17 @@ void project_range_backward(const Gaussians<const float>& gaussians, int64_t beg
 }  // namespace
 
 void project_gaussians(const Gaussians<const float>& gaussians, int degree, const Camera& camera,
-                       float* screen) {
+                       float* projected) {
   run_with_degree(degree, gaussians.count, [&](auto fixed, int64_t begin, int64_t end) {
-    project_range<decltype(fixed)::value>(gaussians, begin, end, camera, screen);
+    project_range<decltype(fixed)::value>(gaussians, begin, end, camera, projected);
   });
 }
 
 void project_gaussians_backward(const Gaussians<const float>& gaussians, int degree,
-                                const Camera& camera, const float* d_screen,
+                                const Camera& camera, const float* d_projected,
                                 const Gaussians<float>& gradients) {
   run_with_degree(degree, gaussians.count, [&](auto fixed, int64_t begin, int64_t end) {
-    project_range_backward<decltype(fixed)::value>(gaussians, begin, end, camera, d_screen,
+    project_range_backward<decltype(fixed)::value>(gaussians, begin, end, camera, d_projected,
                                                    gradients);
   });
 }

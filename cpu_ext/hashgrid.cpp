@@ -123,15 +123,16 @@ void hash_encode_position_gradient(Points points, const std::vector<HashLevel>& 
           }
         }
         for (int at = 0; at < corners.count; at += kLanes) {
-          Vec pulls[8], d_place[3];
-          for (int c = 0; c < 8; ++c) pulls[c] = Vec::load(corners.weight[c] + at);
-          cell_of(points, level, first + at).slope(pulls, d_place);
+          Vec d_weights[8], d_place[3];
+          for (int c = 0; c < 8; ++c) d_weights[c] = Vec::load(corners.weight[c] + at);
+          cell_of(points, level, first + at).backward(d_weights, d_place);
           for (int i = 0; i < 3; ++i) {
             const int64_t offset = i * points.count + first + at, left = corners.count - at;
             const Vec position = load_some(points.positions + offset, left);
-            const Vec slope = select((position >= 0.0f) & (position <= 1.0f),
-                                     d_place[i] * float(level.cells), 0.0f);
-            store_some(load_some(d_positions + offset, left) + slope, d_positions + offset, left);
+            const Vec d_position = select((position >= 0.0f) & (position <= 1.0f),
+                                          d_place[i] * float(level.cells), 0.0f);
+            store_some(load_some(d_positions + offset, left) + d_position, d_positions + offset,
+                       left);
           }
         }
       }

@@ -12,15 +12,15 @@ namespace nc {
 
 using Color = std::array<float, 3>;
 
-// The rows of a table to work on: its first ones, unless others are chosen.
-struct Shape {
-  int64_t rows, columns;
-  const int64_t* chosen = nullptr;
+// The splats to work on: the first `count`, or those that `indices` lists.
+struct Selection {
+  int64_t count, columns;
+  const int64_t* indices = nullptr;
 
-  int64_t operator[](int64_t i) const { return chosen ? chosen[i] : i; }
+  int64_t operator[](int64_t i) const { return indices ? indices[i] : i; }
 };
 
-// An update, and the moments that it goes with. It changes the first `active` columns, a multiple
+// Adam's moments and one step's settings. It changes the first `active` columns, a multiple
 // of 16.
 struct AdamState {
   float *first, *second;
@@ -42,15 +42,17 @@ struct Tally {
   float x_factor, y_factor, weight_factor;
 };
 
-void bounding_spheres(const float* splats, Shape shape, Spheres spheres);
+void bounding_spheres(const float* splats, Selection selection, Spheres spheres);
 int64_t cull(Spheres spheres, const std::vector<Frustum>& frustums, int64_t* visible);
-void tally_view(const float* screen, const float* d_screen, Shape shape, const Tally& tally);
+void tally_view(const float* projected, const float* d_projected, Selection selection,
+                const Tally& tally);
 
-void project(const float* splats, Shape shape, int degree, const Camera& camera, float* screen);
-void project_backward(const float* splats, Shape shape, int degree, const Camera& camera,
-                      const float* d_screen, float* d_splats);
-void project_update(float* splats, Shape shape, int degree, const Camera& camera,
-                    const float* d_screen, const AdamState& state, Spheres spheres);
+void project(const float* splats, Selection selection, int degree, const Camera& camera,
+             float* projected);
+void project_backward(const float* splats, Selection selection, int degree, const Camera& camera,
+                      const float* d_projected, float* d_splats);
+void project_update(float* splats, Selection selection, int degree, const Camera& camera,
+                    const float* d_projected, const AdamState& state, Spheres spheres);
 
 // Activated parameters, an array each. `colors` is null, or has `color_stride` floats a splat.
 template <class Float>
@@ -60,9 +62,9 @@ struct Gaussians {
 };
 
 void project_gaussians(const Gaussians<const float>& gaussians, int degree, const Camera& camera,
-                       float* screen);
+                       float* projected);
 void project_gaussians_backward(const Gaussians<const float>& gaussians, int degree,
-                                const Camera& camera, const float* d_screen,
+                                const Camera& camera, const float* d_projected,
                                 const Gaussians<float>& gradients);
 
 struct Features {
@@ -70,13 +72,13 @@ struct Features {
   int channels;
 };
 
-void blend_features(const float* screen, Tiles& tiles, Features features, float* image);
-void blend_features_backward(const float* screen, const Tiles& tiles, Features features,
+void blend_features(const float* projected, Tiles& tiles, Features features, float* image);
+void blend_features_backward(const float* projected, const Tiles& tiles, Features features,
                              const float* image, const float* d_image, bool absgrad,
-                             float* d_screen, float* d_features);
-void blend(const float* screen, Tiles& tiles, Color background, float* image);
-void blend_backward(const float* screen, const Tiles& tiles, const float* image,
-                    const float* d_image, bool absgrad, float* d_screen);
+                             float* d_projected, float* d_features);
+void blend(const float* projected, Tiles& tiles, Color background, float* image);
+void blend_backward(const float* projected, const Tiles& tiles, const float* image,
+                    const float* d_image, bool absgrad, float* d_projected);
 
 struct LossInput {
   const float* image;
@@ -89,10 +91,10 @@ struct LossInput {
 };
 double photometric_loss(const LossInput& input, float* d_image);
 
-void adam(float* values, float* gradient, Shape shape, const AdamState& state);
+void adam(float* values, float* gradient, Selection selection, const AdamState& state);
 
-void shrink_backward(const float* splats, Shape shape, float opacity_weight, float scale_weight,
-                     float* d_splats);
-void perturb(float* splats, Shape shape, float strength, uint32_t key);
+void shrink_backward(const float* splats, Selection selection, float opacity_weight,
+                     float scale_weight, float* d_splats);
+void perturb(float* splats, Selection selection, float strength, uint32_t key);
 
 }  // namespace nc

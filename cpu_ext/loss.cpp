@@ -23,8 +23,8 @@ struct alignas(64) Line {
 struct Workspace {
   Line image[kTaps], target[kTaps], valid[kTaps];  // rings, by row
   Line products[2], derivatives[3];
-  Line moments[kTaps][4];  // ring: blurred along the row
-  Line slopes[kTaps][3];   // ring: the derivatives of SSIM, blurred along the row
+  Line moments[kTaps][4];   // ring: blurred along the row
+  Line partials[kTaps][3];  // ring: the derivatives of SSIM, blurred along the row
 };
 
 template <class At>
@@ -77,7 +77,7 @@ class Patch {
  private:
   bool counts(int row) const { return row >= in_.first_row && row < in_.end_row; }
 
-  // Both pictures are zero outside the image and where it is not valid.
+  // Both images are zero outside the image and where it is not valid.
   void read_row(int row) {
     Line &image = work_.image[ring(row)], &target = work_.target[ring(row)];
     Line& valid = work_.valid[ring(row)];
@@ -136,9 +136,9 @@ class Patch {
   }
 
   void compare_row(int row, bool own_row) {
-    auto& slopes = work_.slopes[ring(row)];
+    auto& partials = work_.partials[ring(row)];
     if (!counts(row)) {
-      for (Line& line : slopes) std::fill_n(line.at, kLine, 0.0f);
+      for (Line& line : partials) std::fill_n(line.at, kLine, 0.0f);
       return;
     }
     const Window<4> window(work_.moments, row);
@@ -154,21 +154,21 @@ class Patch {
     }
     if (own_row) loss_ += sum_lanes(dissimilarity);
     for (int map = 0; map < 3; ++map)
-      blur_along(work_.derivatives[map], 2 * kMargin, end_, slopes[map]);
+      blur_along(work_.derivatives[map], 2 * kMargin, end_, partials[map]);
   }
 
   void write_row(int row, float* d_image) {
-    const Window<3> window(work_.slopes, row);
+    const Window<3> window(work_.partials, row);
     const float l1_weight = counts(row) ? in_.l1_weight : 0.0f;
     Line& gradient = work_.derivatives[0];
     Vec distance = 0.0f;
     for (int i = 2 * kMargin; i < end_; i += kLanes) {
       const Vec x = Vec::load(work_.image[ring(row)].at + i);
       const Vec y = Vec::load(work_.target[ring(row)].at + i);
-      const Vec slope = select(x > y, l1_weight, select(x < y, -l1_weight, 0.0f)) +
-                        window.blurred(0, i) + 2.0f * x * window.blurred(1, i) +
-                        y * window.blurred(2, i);
-      (slope * Vec::load(work_.valid[ring(row)].at + i)).store(gradient.at + i);
+      const Vec grad = select(x > y, l1_weight, select(x < y, -l1_weight, 0.0f)) +
+                       window.blurred(0, i) + 2.0f * x * window.blurred(1, i) +
+                       y * window.blurred(2, i);
+      (grad * Vec::load(work_.valid[ring(row)].at + i)).store(gradient.at + i);
       distance += abs(x - y);
     }
     loss_ += l1_weight * sum_lanes(distance);

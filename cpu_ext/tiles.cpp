@@ -13,11 +13,11 @@ namespace {
 // Calls visit(tile) for each tile that the splat may touch.
 template <class Visit>
 NC_INLINE void for_each_tile(const Tiles& tiles, const float* row, const Visit& visit) {
-  using namespace screen;
-  if (!(row[kReachX] > 0.0f)) return;
+  using namespace projected;
+  if (!(row[kRadiusX] > 0.0f)) return;
   const float x = row[kX], y = row[kY] - tiles.first_row;
-  const Cells across = cells_between(x - row[kReachX], x + row[kReachX], kTileSide, tiles.across);
-  const Cells down = cells_between(y - row[kReachY], y + row[kReachY], kTileSide, tiles.down);
+  const Cells across = cells_between(x - row[kRadiusX], x + row[kRadiusX], kTileSide, tiles.across);
+  const Cells down = cells_between(y - row[kRadiusY], y + row[kRadiusY], kTileSide, tiles.down);
   const int box_width = across.end - across.begin, box_height = down.end - down.begin;
   // Within 2 x 2 tiles, the blend's own test of blocks is the cheaper way to drop a corner.
   if (box_width < 2 || box_height < 2 || box_width + box_height == 4) {
@@ -42,7 +42,7 @@ struct Placement {
 
 }  // namespace
 
-Tiles::Tiles(const float* screen, int64_t splats, int width, int first_row, int end_row)
+Tiles::Tiles(const float* projected, int64_t splats, int width, int first_row, int end_row)
     : width(width),
       first_row(first_row),
       end_row(end_row),
@@ -60,9 +60,9 @@ Tiles::Tiles(const float* screen, int64_t splats, int width, int first_row, int 
     std::vector<uint32_t> sizes(count());
     placed.reserve(3 * (end - begin));
     for (int64_t i = begin; i < end; ++i) {
-      const float* row = screen + i * screen::kColumns;
+      const float* row = projected + i * projected::kColumns;
       uint32_t depth;
-      std::memcpy(&depth, row + screen::kDepth, sizeof depth);
+      std::memcpy(&depth, row + projected::kDepth, sizeof depth);
       first_slot[i] = uint32_t(placed.size());
       for_each_tile(*this, row, [&](int tile) {
         placed.push_back({uint32_t(tile), uint32_t(i), depth});

@@ -37,7 +37,7 @@ struct Tiles {
   Buffer<uint64_t> blended_blocks;   // of each pair
   std::vector<int64_t> blended_end;  // of each tile: the pairs from here on were hidden
 
-  Tiles(const float* screen, int64_t splats, int width, int first_row, int end_row);
+  Tiles(const float* projected, int64_t splats, int width, int first_row, int end_row);
 
   int count() const { return across * down; }
   int left(int tile) const { return tile % across * kTileSide; }

@@ -1,4 +1,4 @@
-// Which splats a view may see, and the sums over views that densification goes by.
+// Which splats a view may see, and the statistics for densification.
 #include <numeric>
 
 #include "kernels.h"
@@ -11,11 +11,12 @@ constexpr int kSpheresPerTask = 16384, kRowsPerTask = 4096;
 
 }  // namespace
 
-void bounding_spheres(const float* splats, Shape shape, Spheres spheres) {
-  run_ranges(shape.rows, kRowsPerTask, [&](int64_t begin, int64_t end) {
+void bounding_spheres(const float* splats, Selection selection, Spheres spheres) {
+  run_ranges(selection.count, kRowsPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      __builtin_prefetch(splats + shape[std::min(i + 16, end - 1)] * shape.columns);
-      store_sphere(splats + shape[i] * shape.columns, spheres.data, spheres.count, shape[i]);
+      __builtin_prefetch(splats + selection[std::min(i + 16, end - 1)] * selection.columns);
+      store_sphere(splats + selection[i] * selection.columns, spheres.data, spheres.count,
+                   selection[i]);
     }
   });
 }
@@ -46,15 +47,16 @@ int64_t cull(Spheres spheres, const std::vector<Frustum>& frustums, int64_t* vis
   return starts.back();
 }
 
-void tally_view(const float* screen, const float* d_screen, Shape shape, const Tally& tally) {
-  run_ranges(shape.rows, kRowsPerTask, [=](int64_t begin, int64_t end) {
+void tally_view(const float* projected, const float* d_projected, Selection selection,
+                const Tally& tally) {
+  run_ranges(selection.count, kRowsPerTask, [=](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const float* d_row = d_screen + i * screen::kColumns;
+      const float* d_row = d_projected + i * projected::kColumns;
       const float x = d_row[tally.column] * tally.x_factor;
       const float y = d_row[tally.column + 1] * tally.y_factor;
-      tally.gradient[shape[i]] += sqrt(x * x + y * y);
-      tally.views[shape[i]] += screen[i * screen::kColumns + screen::kOpacity] > 0.0f;
-      tally.weight[shape[i]] += d_row[screen::kWeight] * tally.weight_factor;
+      tally.gradient[selection[i]] += sqrt(x * x + y * y);
+      tally.views[selection[i]] += projected[i * projected::kColumns + projected::kOpacity] > 0.0f;
+      tally.weight[selection[i]] += d_row[projected::kWeight] * tally.weight_factor;
     }
   });
 }

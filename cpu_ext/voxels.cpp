@@ -1,5 +1,5 @@
-// The sparse voxel grid. A voxel's row is blended in vectors, and then turned so that the harmonics
-// are evaluated one point a lane.
+// The sparse voxel grid. A voxel's row is blended in vectors, and then transposed so that the
+// harmonics are evaluated one point a lane.
 #include "buffer.h"
 #include "fields.h"
 #include "threads.h"

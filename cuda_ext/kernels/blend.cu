@@ -7,7 +7,7 @@ namespace nc {
 // For buckets.cu, if `snapshots` is not null, it leaves each pixel's colour and transmittance in
 // front of each bucket that it reaches, and that bucket's tile.
 NC_KERNEL(256)
-blend(const float4* screen, const int* starts, const int* splats, Strip strip, Color background,
+blend(const float4* projected, const int* starts, const int* splats, Strip strip, Color background,
       float* image, float4* snapshots, int* bucket_tiles) {
   const int tile = blockIdx.x;
   const Pixel pixel(strip, tile, warp_number());
@@ -18,7 +18,7 @@ blend(const float4* screen, const int* starts, const int* splats, Strip strip, C
     snapshots[bucket * kTilePixels + threadIdx.x] = {color[0], color[1], color[2], transmittance};
     if (threadIdx.x == 0) bucket_tiles[bucket] = tile;
   };
-  walk_tile({screen, starts, splats}, strip, transmittance, snapshot, [&](const Entry& e) {
+  walk_tile({projected, starts, splats}, strip, transmittance, snapshot, [&](const Entry& e) {
     const float weight = blend_weight(e.splat.alpha(pixel.x, pixel.y), transmittance);
     for (int c = 0; c < 3; ++c) color[c] += weight * e.splat.color[c];
   });
@@ -38,7 +38,7 @@ NC_INLINE void retrace_tile(const TileList& list, const Strip& strip, const floa
   }
   if (!is_scored(d_pixel)) transmittance = -1.0f;
   const auto address = [=](unsigned splat, int i) {
-    return sums + i64(splat) * screen::kColumns + i;
+    return sums + i64(splat) * projected::kColumns + i;
   };
   const auto visit = [&](const Entry& entry) {
     const float alpha = entry.splat.alpha(pixel.x, pixel.y);
@@ -54,30 +54,31 @@ NC_INLINE void retrace_tile(const TileList& list, const Strip& strip, const floa
 
 // A kernel each, so that each gets the registers that it needs.
 NC_KERNEL(256)
-blend_backward_atomic(const float4* screen, const int* starts, const int* splats, Strip strip,
+blend_backward_atomic(const float4* projected, const int* starts, const int* splats, Strip strip,
                       const float* image, const float* d_image, int threshold, float* sums) {
-  retrace_tile<kAtomic>({screen, starts, splats}, strip, image, d_image, threshold, sums);
+  retrace_tile<kAtomic>({projected, starts, splats}, strip, image, d_image, threshold, sums);
 }
 
 NC_KERNEL(256)
-blend_backward_serialized(const float4* screen, const int* starts, const int* splats, Strip strip,
-                          const float* image, const float* d_image, int threshold, float* sums) {
-  retrace_tile<kSerialized>({screen, starts, splats}, strip, image, d_image, threshold, sums);
+blend_backward_serialized(const float4* projected, const int* starts, const int* splats,
+                          Strip strip, const float* image, const float* d_image, int threshold,
+                          float* sums) {
+  retrace_tile<kSerialized>({projected, starts, splats}, strip, image, d_image, threshold, sums);
 }
 
 NC_KERNEL(256)
-blend_backward_butterfly(const float4* screen, const int* starts, const int* splats, Strip strip,
+blend_backward_butterfly(const float4* projected, const int* starts, const int* splats, Strip strip,
                          const float* image, const float* d_image, int threshold, float* sums) {
-  retrace_tile<kButterfly>({screen, starts, splats}, strip, image, d_image, threshold, sums);
+  retrace_tile<kButterfly>({projected, starts, splats}, strip, image, d_image, threshold, sums);
 }
 
-NC_KERNEL(256) finish_blend_gradients(const float4* screen, i64 count, float4* sums) {
+NC_KERNEL(256) finish_blend_gradients(const float4* projected, i64 count, float4* sums) {
   const i64 i = thread_number();
   if (i >= count) return;
-  ScreenRow total(sums, i);
-  if (!(total.column[screen::kWeight] > 0.0f)) return;
-  finish_blend_gradient(ScreenRow(screen, i).column, total.column);
-  store_row<screen::kColumns>(total.column, sums + i * (screen::kColumns / 4));
+  ProjectedSplat total(sums, i);
+  if (!(total.column[projected::kWeight] > 0.0f)) return;
+  finish_blend_gradient(ProjectedSplat(projected, i).column, total.column);
+  store_row<projected::kColumns>(total.column, sums + i * (projected::kColumns / 4));
 }
 
 }  // namespace nc

@@ -18,7 +18,7 @@ struct Rings {
 };
 
 NC_KERNEL(128)
-blend_backward_bucketed(const float4* screen, const int* starts, const int* splats, Strip strip,
+blend_backward_bucketed(const float4* projected, const int* starts, const int* splats, Strip strip,
                         const float* image, const float* d_image, const float4* snapshots,
                         const int* bucket_tiles, i64 buckets, float* sums) {
   NC_SHARED(Rings, rings);
@@ -30,7 +30,7 @@ blend_backward_bucketed(const float4* screen, const int* starts, const int* spla
   const int at = starts[tile] + int(bucket - first_bucket(starts, tile)) * kWarp + lane;
   const bool present = at < starts[tile + 1];
   const int number = splats[present ? at : starts[tile]];
-  const ScreenRow row(screen, number);
+  const ProjectedSplat row(projected, number);
   const auto splat = BlendSplat<float>::from_row(row.column);
   const unsigned patches = present ? covered_patches(row, strip, tile) : 0;
 
@@ -76,9 +76,9 @@ blend_backward_bucketed(const float4* screen, const int* starts, const int* spla
       own.add(splat, x, y, alpha, weight, d_pixel, behind);
     }
   }
-  if (own.sum[screen::kWeight] > 0.0f)
-    for (int i = 0; i < screen::kColumns; ++i)
-      atomicAdd(sums + i64(number) * screen::kColumns + i, own.sum[i]);
+  if (own.sum[projected::kWeight] > 0.0f)
+    for (int i = 0; i < projected::kColumns; ++i)
+      atomicAdd(sums + i64(number) * projected::kColumns + i, own.sum[i]);
 }
 
 }  // namespace nc

@@ -78,10 +78,10 @@ composite_backward(const i64* offsets, i64 rays, i64 samples, const float* start
     const float weight = present ? weights[i] : 0.0f, own_moment = weight * sample.spaced_middle;
     const float weight_balance = opacity - weight - 2.0f * sum_before(weight, weight_carry);
     const float moment_balance = moment - own_moment - 2.0f * sum_before(own_moment, moment_carry);
-    float d_weight =
-        g[ray::kOpacity] + g[ray::kDepth] * sample.middle +
-        g[ray::kDistortion] * distortion_slope(weight, sample.spaced_middle, sample.spaced_length,
-                                               weight_balance, moment_balance);
+    float d_weight = g[ray::kOpacity] + g[ray::kDepth] * sample.middle +
+                     g[ray::kDistortion] * distortion_gradient(weight, sample.spaced_middle,
+                                                               sample.spaced_length, weight_balance,
+                                                               moment_balance);
     if (present && d_weights) d_weight += d_weights[i];
     if (present && rgb) {
       d_weight += dot3(g + ray::kColor, rgb + 3 * i);

@@ -65,18 +65,18 @@ NC_INLINE void retrace_group(const TileList& list, const Strip& strip, const flo
                      weight * dot<Width>(values, d_pixel), behind);
 
     // One butterfly for the geometry's sums and the channels'. It leaves each with one lane.
-    constexpr int kSums = screen::kColumns + Width;
+    constexpr int kSums = projected::kColumns + Width;
     static_assert(kSums <= kWarp, "each sum needs a lane");
     float all[kSums];
 #pragma unroll
-    for (int i = 0; i < screen::kColumns; ++i) all[i] = own.sum[i];
+    for (int i = 0; i < projected::kColumns; ++i) all[i] = own.sum[i];
 #pragma unroll
-    for (int c = 0; c < Width; ++c) all[screen::kColumns + c] = weight * d_pixel[c];
+    for (int c = 0; c < Width; ++c) all[projected::kColumns + c] = weight * d_pixel[c];
     int mine = 0, left = kSums;
     butterfly<kSums, kWarp / 2>(all, mine, left);
-    const int channel = mine - screen::kColumns;
+    const int channel = mine - projected::kColumns;
     if (left <= 0 || channel >= group.count || all[0] == 0.0f) return;
-    atomicAdd(channel < 0 ? sums + i64(entry.number) * screen::kColumns + mine
+    atomicAdd(channel < 0 ? sums + i64(entry.number) * projected::kColumns + mine
                           : d_features + group.offset(entry.number) + channel,
               all[0]);
   };
@@ -85,31 +85,31 @@ NC_INLINE void retrace_group(const TileList& list, const Strip& strip, const flo
 
 // A kernel for each width, so that each gets the registers that it needs.
 NC_KERNEL(256)
-blend_features_narrow(const float4* screen, const int* starts, const int* splats, Strip strip,
+blend_features_narrow(const float4* projected, const int* starts, const int* splats, Strip strip,
                       const float* features, int channels, float* image) {
-  blend_group<kNarrowGroup>({screen, starts, splats}, strip, features, channels, image);
+  blend_group<kNarrowGroup>({projected, starts, splats}, strip, features, channels, image);
 }
 
 NC_KERNEL(256)
-blend_features_narrow_backward(const float4* screen, const int* starts, const int* splats,
+blend_features_narrow_backward(const float4* projected, const int* starts, const int* splats,
                                Strip strip, const float* features, int channels, const float* image,
                                const float* d_image, float* sums, float* d_features) {
-  retrace_group<kNarrowGroup>({screen, starts, splats}, strip, features, channels, image, d_image,
-                              sums, d_features);
+  retrace_group<kNarrowGroup>({projected, starts, splats}, strip, features, channels, image,
+                              d_image, sums, d_features);
 }
 
 NC_KERNEL(256)
-blend_features_wide(const float4* screen, const int* starts, const int* splats, Strip strip,
+blend_features_wide(const float4* projected, const int* starts, const int* splats, Strip strip,
                     const float* features, int channels, float* image) {
-  blend_group<kFeatureGroup>({screen, starts, splats}, strip, features, channels, image);
+  blend_group<kFeatureGroup>({projected, starts, splats}, strip, features, channels, image);
 }
 
 NC_LARGE_KERNEL(256)
-blend_features_wide_backward(const float4* screen, const int* starts, const int* splats,
+blend_features_wide_backward(const float4* projected, const int* starts, const int* splats,
                              Strip strip, const float* features, int channels, const float* image,
                              const float* d_image, float* sums, float* d_features) {
-  retrace_group<kFeatureGroup>({screen, starts, splats}, strip, features, channels, image, d_image,
-                               sums, d_features);
+  retrace_group<kFeatureGroup>({projected, starts, splats}, strip, features, channels, image,
+                               d_image, sums, d_features);
 }
 
 }  // namespace nc

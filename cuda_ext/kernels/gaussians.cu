@@ -39,17 +39,17 @@ struct Gaussians {
 
 template <int Degree>
 NC_INLINE void project_one(const Gaussians<const float>& gaussians, i64 i, const Camera& camera,
-                           float4* screen) {
+                           float4* projected) {
   constexpr int kValues = ViewColor<Degree, float>::kValues;
-  float row[splat::kHarmonics + kValues] = {}, out[screen::kColumns];
+  float row[splat::kHarmonics + kValues] = {}, out[projected::kColumns];
   gaussians.load_geometry(i, row);
   if (Projection<float, true>(row, camera).write(camera, out)) {
     gaussians.load_colors<kValues>(i, row);
-    copy<3>(ViewColor<Degree, float>(row, camera).color, out + screen::kColor);
+    copy<3>(ViewColor<Degree, float>(row, camera).color, out + projected::kColor);
   } else {
     for (float& column : out) column = 0.0f;
   }
-  store_row<screen::kColumns>(out, screen + i * (screen::kColumns / 4));
+  store_row<projected::kColumns>(out, projected + i * (projected::kColumns / 4));
 }
 
 template <int Degree>
@@ -61,34 +61,34 @@ NC_INLINE void project_one_backward(const Gaussians<const float>& gaussians, i64
   gaussians.load_geometry(i, row);
   Projection<float, true>(row, camera).backward(camera, d_out, d_row);
   gaussians.load_colors<kValues>(i, row);
-  ViewColor<Degree, float>(row, camera).backward(row, d_out + screen::kColor, d_row);
+  ViewColor<Degree, float>(row, camera).backward(row, d_out + projected::kColor, d_row);
   gradients.store<kValues>(d_row, i);
 }
 
 NC_KERNEL(128)
 project_gaussians(const float* means, const float* quats, const float* scales,
                   const float* opacities, const float* colors, int color_stride, i64 count,
-                  int degree, Camera camera, float4* screen) {
+                  int degree, Camera camera, float4* projected) {
   const i64 i = thread_number();
   if (i >= count) return;
   const Gaussians<const float> gaussians{means, quats, scales, opacities, colors, color_stride};
-  if (degree == kPlainColor) project_one<kPlainColor>(gaussians, i, camera, screen);
-  if (degree == 0) project_one<0>(gaussians, i, camera, screen);
-  if (degree == 1) project_one<1>(gaussians, i, camera, screen);
-  if (degree == 2) project_one<2>(gaussians, i, camera, screen);
-  if (degree == 3) project_one<3>(gaussians, i, camera, screen);
+  if (degree == kPlainColor) project_one<kPlainColor>(gaussians, i, camera, projected);
+  if (degree == 0) project_one<0>(gaussians, i, camera, projected);
+  if (degree == 1) project_one<1>(gaussians, i, camera, projected);
+  if (degree == 2) project_one<2>(gaussians, i, camera, projected);
+  if (degree == 3) project_one<3>(gaussians, i, camera, projected);
 }
 
 // The gradients start as zeros.
 NC_KERNEL(128)
 project_gaussians_backward(const float* means, const float* quats, const float* scales,
                            const float* opacities, const float* colors, int color_stride, i64 count,
-                           int degree, Camera camera, const float4* d_screen, float* d_means,
+                           int degree, Camera camera, const float4* d_projected, float* d_means,
                            float* d_quats, float* d_scales, float* d_opacities, float* d_colors) {
   const i64 i = thread_number();
   if (i >= count) return;
-  float d_out[screen::kColumns];
-  load_row<screen::kColumns>(d_screen + i * (screen::kColumns / 4), d_out);
+  float d_out[projected::kColumns];
+  load_row<projected::kColumns>(d_projected + i * (projected::kColumns / 4), d_out);
   if (!has_gradient(d_out)) return;
   const Gaussians<const float> gaussians{means, quats, scales, opacities, colors, color_stride};
   const Gaussians<float> out{d_means, d_quats, d_scales, d_opacities, d_colors, color_stride};

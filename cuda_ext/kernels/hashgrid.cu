@@ -91,14 +91,14 @@ hash_encode_position_gradient(const float* positions, i64 count, Levels levels, 
   for (int number = 0; number < level_count; ++number) {
     const Level level = levels.each[number];
     const Cell cell = level.cell_of(position);
-    float gradient[2], pulls[8], d_place[3];
+    float gradient[2], d_weights[8], d_place[3];
     load_column(d_features + 2 * number * count, count, i, gradient);
 #pragma unroll
     for (int c = 0; c < 8; ++c) {
       const float2 entry = table[level.entry(cell, c)];
-      pulls[c] = gradient[0] * entry.x + gradient[1] * entry.y;
+      d_weights[c] = gradient[0] * entry.x + gradient[1] * entry.y;
     }
-    cell.slope(pulls, d_place);
+    cell.backward(d_weights, d_place);
     for (int k = 0; k < 3; ++k) total[k] += d_place[k] * float(level.cells);
   }
   for (int k = 0; k < 3; ++k)

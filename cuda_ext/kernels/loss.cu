@@ -11,7 +11,7 @@ struct Frame {
   int first_row, end_row;       // that count
 };
 
-struct Pictures {
+struct Images {
   const float* image;
   const u8* target;
   const u8* valid;
@@ -84,7 +84,7 @@ NC_KERNEL(256)
 photometric_loss(const float* image, const u8* target, const u8* valid, Frame frame,
                  Color background, float l1_weight, float ssim_weight, float* maps, float* losses) {
   NC_SHARED(MomentBlur, blur);
-  const Pictures in{image, target, valid, frame, background};
+  const Images in{image, target, valid, frame, background};
   const int x = blockIdx.x * kTile + threadIdx.x % kTile;
   const int y = blockIdx.y * kTile + threadIdx.x / kTile;
   const i64 at = in.place(x, y), plane = i64(frame.width) * frame.height;
@@ -104,8 +104,8 @@ photometric_loss(const float* image, const u8* target, const u8* valid, Frame fr
     blur.run(load, moments_of, moments);
     if (!in.inside(x, y)) continue;
     const Ssim<float> ssim(moments[0], moments[1], moments[2], moments[3]);
-    const float slopes[3] = {ssim.d_mean, ssim.d_squares, ssim.d_product};
-    for (int k = 0; k < 3; ++k) maps[(3 * c + k) * plane + at] = counts ? slopes[k] : 0.0f;
+    const float partials[3] = {ssim.d_mean, ssim.d_squares, ssim.d_product};
+    for (int k = 0; k < 3; ++k) maps[(3 * c + k) * plane + at] = counts ? partials[k] : 0.0f;
     if (counts)
       loss +=
           l1_weight * abs(image[3 * at + c] - in.truth(at, c)) + ssim_weight * (1.0f - ssim.value);
@@ -120,24 +120,25 @@ photometric_loss_backward(const float* image, const u8* target, const u8* valid,
                           Color background, float l1_weight, float ssim_weight, const float* maps,
                           float* d_image) {
   NC_SHARED(SlopeBlur, blur);
-  const Pictures in{image, target, valid, frame, background};
+  const Images in{image, target, valid, frame, background};
   const int x = blockIdx.x * kTile + threadIdx.x % kTile;
   const int y = blockIdx.y * kTile + threadIdx.x / kTile;
   const i64 at = in.place(x, y), plane = i64(frame.width) * frame.height;
 #pragma unroll
   for (int c = 0; c < 3; ++c) {
-    const auto load = [&](int x, int y, float* slopes) {
+    const auto load = [&](int x, int y, float* partials) {
       if (in.inside(x, y))
-        for (int k = 0; k < 3; ++k) slopes[k] = maps[(3 * c + k) * plane + in.place(x, y)];
+        for (int k = 0; k < 3; ++k) partials[k] = maps[(3 * c + k) * plane + in.place(x, y)];
     };
     const auto unchanged = [](const float* from, float* to) {
       for (int k = 0; k < 3; ++k) to[k] = from[k];
     };
-    float slopes[3];
-    blur.run(load, unchanged, slopes);
+    float partials[3];
+    blur.run(load, unchanged, partials);
     if (!in.inside(x, y)) continue;
     const float ours = image[3 * at + c], theirs = in.truth(at, c);
-    float gradient = -ssim_weight * (slopes[0] + 2.0f * ours * slopes[1] + theirs * slopes[2]);
+    float gradient =
+        -ssim_weight * (partials[0] + 2.0f * ours * partials[1] + theirs * partials[2]);
     if (in.counts(x, y)) gradient += l1_weight * (int(ours > theirs) - int(ours < theirs));
     d_image[3 * at + c] = in.known(x, y) ? gradient : 0.0f;
   }

@@ -1,11 +1,11 @@
-// The passes that change tables in place. `stride` is a row's length in float4s.
+// The passes that change parameters in place. `stride` is a row's length in float4s.
 #include "adam.cuh"
 
 namespace nc {
 
 // A thread takes one float4 of the first `active` of each row.
 NC_KERNEL(256)
-adam(float4* values, float4* gradient, float4* first, float4* second, const i64* rows, i64 count,
+adam(float4* values, float4* gradient, float4* first, float4* second, const i64* indices, i64 count,
      int stride, int active, Rates rates, AdamStep step, int sparse) {
   // Lanes that read different places of a parameter would take turns.
   NC_SHARED(Rates, shared_rates);
@@ -14,14 +14,14 @@ adam(float4* values, float4* gradient, float4* first, float4* second, const i64*
   const i64 number = thread_number(), row = number / active;
   if (row >= count) return;
   const int quad = int(number - row * active);
-  const i64 at = (rows ? rows[row] : row) * stride + quad;
-  float slope[4];
-  load_row<4>(gradient + at, slope);
-  const bool idle = slope[0] == 0.0f && slope[1] == 0.0f && slope[2] == 0.0f && slope[3] == 0.0f;
+  const i64 at = (indices ? indices[row] : row) * stride + quad;
+  float grad[4];
+  load_row<4>(gradient + at, grad);
+  const bool idle = grad[0] == 0.0f && grad[1] == 0.0f && grad[2] == 0.0f && grad[3] == 0.0f;
   if (sparse && idle) return;
   float value[4];
   load_row<4>(values + at, value);
-  adam_quad<4>(step, sparse, shared_rates.of_column + 4 * quad, slope, value, first + at,
+  adam_quad<4>(step, sparse, shared_rates.of_column + 4 * quad, grad, value, first + at,
                second + at);
   store_row<4>(value, values + at);
   if (!idle) gradient[at] = {0.0f, 0.0f, 0.0f, 0.0f};
@@ -30,20 +30,20 @@ adam(float4* values, float4* gradient, float4* first, float4* second, const i64*
 template <int Columns>
 NC_INLINE void adam_shared_row(float4* values, float4* gradient, float4* first, float4* second,
                                const Rates& rates, const AdamStep& step, bool sparse) {
-  float slope[Columns];
-  load_row<Columns>(gradient, slope);
-  adam_row<Columns>(step, sparse, rates, slope, values, first, second);
+  float grad[Columns];
+  load_row<Columns>(gradient, grad);
+  adam_row<Columns>(step, sparse, rates, grad, values, first, second);
 #pragma unroll
   for (int i = 0; i < Columns / 4; ++i) gradient[i] = {0.0f, 0.0f, 0.0f, 0.0f};
 }
 
 // With shared moments, a thread takes a row.
 NC_KERNEL(128)
-adam_shared(float4* values, float4* gradient, float4* first, float4* second, const i64* rows,
+adam_shared(float4* values, float4* gradient, float4* first, float4* second, const i64* indices,
             i64 count, int stride, int active, Rates rates, AdamStep step, int sparse) {
   const i64 i = thread_number();
   if (i >= count) return;
-  const i64 row = rows ? rows[i] : i;
+  const i64 row = indices ? indices[i] : i;
   values += row * stride, gradient += row * stride;
   first += row * (kSharedMomentColumns / 4), second += row * (kSharedMomentColumns / 4);
   if (active == 4) adam_shared_row<16>(values, gradient, first, second, rates, step, sparse);

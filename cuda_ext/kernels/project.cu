@@ -4,27 +4,27 @@
 
 namespace nc {
 
-constexpr int kScreenStride = screen::kColumns / 4;
+constexpr int kProjectedStride = projected::kColumns / 4;
 
 template <int Degree>
 constexpr int kActive = (splat::columns(Degree) + 3) / 4 * 4;
 
 template <int Degree>
 NC_INLINE void project_one(const float4* source, const Camera& camera, float4* target) {
-  float row[kActive<Degree>], out[screen::kColumns];
+  float row[kActive<Degree>], out[projected::kColumns];
   load_row<splat::kGeometry>(source, row);
   if (Projection<float>(row, camera).write(camera, out)) {
     load_row<kActive<Degree>, splat::kGeometry>(source, row);
     const ViewColor<Degree, float> view(row, camera);
-    for (int c = 0; c < 3; ++c) out[screen::kColor + c] = view.color[c];
+    for (int c = 0; c < 3; ++c) out[projected::kColor + c] = view.color[c];
   } else {
     for (float& column : out) column = 0.0f;
   }
-  store_row<screen::kColumns>(out, target);
+  store_row<projected::kColumns>(out, target);
 }
 
-NC_INLINE bool load_gradient(const float4* d_screen, i64 i, float* d_out) {
-  load_row<screen::kColumns>(d_screen + i * kScreenStride, d_out);
+NC_INLINE bool load_gradient(const float4* d_projected, i64 i, float* d_out) {
+  load_row<projected::kColumns>(d_projected + i * kProjectedStride, d_out);
   return has_gradient(d_out);
 }
 
@@ -35,7 +35,7 @@ NC_INLINE void gradient_of(const float4* source, const Camera& camera, const flo
   load_row<splat::kGeometry>(source, row);
   Projection<float>(row, camera).backward(camera, d_out, d_row);
   load_row<kActive<Degree>, splat::kGeometry>(source, row);
-  ViewColor<Degree, float>(row, camera).backward(row, d_out + screen::kColor, d_row);
+  ViewColor<Degree, float>(row, camera).backward(row, d_out + projected::kColor, d_row);
 }
 
 template <int Degree>
@@ -56,12 +56,12 @@ NC_INLINE void update_one(float4* values, const Camera& camera, const float* d_o
 }
 
 NC_KERNEL(128)
-project(const float4* splats, const i64* rows, i64 count, int stride, int degree, Camera camera,
-        float4* screen) {
+project(const float4* splats, const i64* indices, i64 count, int stride, int degree, Camera camera,
+        float4* projected) {
   const i64 i = thread_number();
   if (i >= count) return;
-  const float4* source = splats + (rows ? rows[i] : i) * stride;
-  float4* target = screen + i * kScreenStride;
+  const float4* source = splats + (indices ? indices[i] : i) * stride;
+  float4* target = projected + i * kProjectedStride;
   if (degree == 0) project_one<0>(source, camera, target);
   if (degree == 1) project_one<1>(source, camera, target);
   if (degree == 2) project_one<2>(source, camera, target);
@@ -69,14 +69,14 @@ project(const float4* splats, const i64* rows, i64 count, int stride, int degree
 }
 
 NC_KERNEL(128)
-project_backward(const float4* splats, const i64* rows, i64 count, int stride, int degree,
-                 Camera camera, const float4* d_screen, float4* d_splats) {
+project_backward(const float4* splats, const i64* indices, i64 count, int stride, int degree,
+                 Camera camera, const float4* d_projected, float4* d_splats) {
   const i64 i = thread_number();
   if (i >= count) return;
-  float d_out[screen::kColumns];
-  if (!load_gradient(d_screen, i, d_out)) return;
-  const float4* source = splats + (rows ? rows[i] : i) * stride;
-  float4* target = d_splats + (rows ? rows[i] : i) * stride;
+  float d_out[projected::kColumns];
+  if (!load_gradient(d_projected, i, d_out)) return;
+  const float4* source = splats + (indices ? indices[i] : i) * stride;
+  float4* target = d_splats + (indices ? indices[i] : i) * stride;
   if (degree == 0) project_one_backward<0>(source, camera, d_out, target);
   if (degree == 1) project_one_backward<1>(source, camera, d_out, target);
   if (degree == 2) project_one_backward<2>(source, camera, d_out, target);
@@ -84,15 +84,15 @@ project_backward(const float4* splats, const i64* rows, i64 count, int stride, i
 }
 
 NC_KERNEL(128)
-project_update(float4* splats, const i64* rows, i64 count, int stride, int degree, Camera camera,
-               const float4* d_screen, float4* first, float4* second, Rates rates, AdamStep step,
+project_update(float4* splats, const i64* indices, i64 count, int stride, int degree, Camera camera,
+               const float4* d_projected, float4* first, float4* second, Rates rates, AdamStep step,
                int sparse, float* spheres, i64 total) {
   const i64 i = thread_number();
   if (i >= count) return;
-  float d_out[screen::kColumns];
-  const bool moves = load_gradient(d_screen, i, d_out);
+  float d_out[projected::kColumns];
+  const bool moves = load_gradient(d_projected, i, d_out);
   if (sparse && !moves) return;
-  const i64 row = rows ? rows[i] : i;
+  const i64 row = indices ? indices[i] : i;
   const i64 moment = row * (step.shared_mean != 0.0f ? kSharedMomentColumns / 4 : stride);
   float4 *values = splats + row * stride, *m = first + moment, *v = second + moment;
   if (degree == 0) update_one<0>(values, camera, d_out, moves, m, v, rates, step, sparse);

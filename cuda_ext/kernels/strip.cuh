@@ -17,11 +17,11 @@ struct Strip {
   NC_INLINE int top(int tile) const { return first_row + tile / across * kTile; }
 };
 
-struct ScreenRow {
-  float column[screen::kColumns];
+struct ProjectedSplat {
+  float column[projected::kColumns];
 
-  NC_INLINE ScreenRow(const float4* screen, i64 splat) {
-    load_row<screen::kColumns>(screen + splat * (screen::kColumns / 4), column);
+  NC_INLINE ProjectedSplat(const float4* projected, i64 splat) {
+    load_row<projected::kColumns>(projected + splat * (projected::kColumns / 4), column);
   }
 };
 
@@ -45,7 +45,7 @@ struct Pixel {
 };
 
 // A bit for each patch that holds a pixel centre of the splat's ellipse.
-NC_INLINE unsigned covered_patches(const ScreenRow& row, const Strip& strip, int tile) {
+NC_INLINE unsigned covered_patches(const ProjectedSplat& row, const Strip& strip, int tile) {
   Footprint<float> footprint(row.column);
   footprint.x -= strip.left(tile);
   footprint.y -= strip.top(tile);

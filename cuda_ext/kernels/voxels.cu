@@ -61,7 +61,7 @@ voxel_lookup(const float* positions, i64 count, const int* links, int side, int 
   for (int k = 0; k < 4; ++k) values[k * count + i] = shaded[k];
 }
 
-struct Turned {
+struct Transposed {
   struct {
     Neighbours around;
     float d_row[kUsedVoxelColumns + 1];  // an odd length spreads the points over the banks
@@ -71,8 +71,8 @@ struct Turned {
 NC_KERNEL(128)
 voxel_lookup_backward(const float* positions, i64 count, const int* links, int side, int rows,
                       const float* directions, const float* d_values, float* d_table) {
-  NC_SHARED(Turned, turned);
-  auto& points = turned.points[warp_number()];
+  NC_SHARED(Transposed, transposed);
+  auto& points = transposed.points[warp_number()];
   const int lane = lane_number();
   const i64 i = thread_number();
   if (i < count) {

@@ -17,7 +17,7 @@ struct Batch {
 };
 
 struct TileList {
-  const float4* screen;
+  const float4* projected;
   const int* starts;  // of each tile's pairs, and the end of the last
   const int* splats;  // of each pair
 };
@@ -35,7 +35,7 @@ NC_INLINE void walk_tile(const TileList& list, const Strip& strip, const float& 
     unsigned patches = 0;
     if (const int own = at + threadIdx.x; own < end) {
       const int number = list.splats[own];
-      const ScreenRow row(list.screen, number);
+      const ProjectedSplat row(list.projected, number);
       batch.entries[threadIdx.x] = {BlendSplat<float>::from_row(row.column), number};
       patches = covered_patches(row, strip, tile);
     }

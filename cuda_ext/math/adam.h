@@ -4,7 +4,7 @@
 namespace nc {
 
 // With shared moments, the numbers from this column on have no momentum, and one second moment,
-// which lies here. The moments' tables then have kSharedMomentColumns.
+// which lies here. The moments then have kSharedMomentColumns.
 constexpr int kSharedColumn = splat::columns(0), kSharedMomentColumns = splat::padded_columns(0);
 
 struct AdamStep {

@@ -3,14 +3,14 @@
 
 namespace nc {
 
-// A screen row, rearranged so that alpha is one power of two.
+// A projected splat, rearranged so that alpha is one power of two.
 template <class T>
 struct BlendSplat {
   T x, y, xx, xy, yy, log2_opacity;
   T color[3];
 
   NC_INLINE static BlendSplat from_row(const T* row) {
-    using namespace screen;
+    using namespace projected;
     return {row[kX],
             row[kY],
             -0.5f * kLog2E * row[kConicXX],
@@ -48,18 +48,19 @@ NC_INLINE bool is_scored(const float* d_pixel, int channels = 3) {
 // Whether the blend left a gradient in this row. Many splats are hidden or outside the view.
 NC_INLINE bool has_gradient(const float* d_row) {
   bool found = false;
-  for (int i = 0; i < screen::kWeight; ++i) found |= d_row[i] != 0.0f;
+  for (int i = 0; i < projected::kWeight; ++i) found |= d_row[i] != 0.0f;
   return found;
 }
 
 // A splat's sums over pixels, from which its gradient follows.
 template <class T>
 struct BlendSums {
-  // Indexed like a screen gradient, but with moments of d_power for the centre, conic and opacity.
-  T sum[screen::kColumns];
+  // Indexed like a projected splat's gradient, but with moments of d_power for the centre, conic
+  // and opacity.
+  T sum[projected::kColumns];
 
   NC_INLINE BlendSums() {
-    for (int i = 0; i < screen::kColumns; ++i) sum[i] = T(0.0f);
+    for (int i = 0; i < projected::kColumns; ++i) sum[i] = T(0.0f);
   }
 
   // `behind` is d_pixel . (the colour that this splat and all behind it add), and is moved on.
@@ -67,13 +68,13 @@ struct BlendSums {
                      const T* d_pixel, T& behind) {
     add_geometry(splat, pixel_x, pixel_y, alpha, weight, weight * dot3(splat.color, d_pixel),
                  behind);
-    for (int c = 0; c < 3; ++c) sum[screen::kColor + c] += weight * d_pixel[c];
+    for (int c = 0; c < 3; ++c) sum[projected::kColor + c] += weight * d_pixel[c];
   }
 
   // All sums but the colour's. `own` is d_pixel . (the colour that this splat adds).
   NC_INLINE void add_geometry(const BlendSplat<T>& splat, T pixel_x, T pixel_y, T alpha, T weight,
                               T own, T& behind) {
-    using namespace screen;
+    using namespace projected;
     const T odds = alpha / (1.0f - alpha);
     behind -= own;
     // A clamped alpha has no gradient. The margin covers the rounding of exp2.
@@ -96,7 +97,7 @@ struct BlendSums {
 // Turns the sums of a visible splat into its gradient, in place.
 template <class T>
 NC_INLINE void finish_blend_gradient(const T* row, T* sum) {
-  using namespace screen;
+  using namespace projected;
   const T along_x = sum[kX], along_y = sum[kY];
   sum[kX] = -(row[kConicXX] * along_x + row[kConicXY] * along_y);
   sum[kY] = -(row[kConicXY] * along_x + row[kConicYY] * along_y);

@@ -23,7 +23,7 @@ NC_INLINE T distortion_term(T weight, T middle, T length, T weight_before, T mom
 // The derivative of the distortion with respect to a sample's weight. The last two arguments are
 // the sums in front of it less those behind it.
 template <class T>
-NC_INLINE T distortion_slope(T weight, T middle, T length, T weight_balance, T moment_balance) {
+NC_INLINE T distortion_gradient(T weight, T middle, T length, T weight_balance, T moment_balance) {
   return 2.0f * (middle * weight_balance - moment_balance) + weight * length * (2.0f / 3);
 }
 

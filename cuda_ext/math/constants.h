@@ -15,7 +15,7 @@ constexpr int kLine = 16;  // floats in a cache line, to a multiple of which a r
 }  // namespace splat
 
 // The columns of a projected splat.
-namespace screen {
+namespace projected {
 constexpr int kX = 0;
 constexpr int kY = 1;
 constexpr int kConicXX = 2;
@@ -24,14 +24,14 @@ constexpr int kConicYY = 4;
 constexpr int kOpacity = 5;
 constexpr int kColor = 6;
 constexpr int kDepth = 9;
-constexpr int kReachX = 10;
-constexpr int kReachY = 11;
+constexpr int kRadiusX = 10;
+constexpr int kRadiusY = 11;
 constexpr int kColumns = 12;
 // In a gradient, these take the place of the depth and the radii.
 constexpr int kWeight = 9;
 constexpr int kAbsX = 10;
 constexpr int kAbsY = 11;
-}  // namespace screen
+}  // namespace projected
 
 // The columns of a ray's sums.
 namespace ray {

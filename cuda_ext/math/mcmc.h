@@ -1,4 +1,4 @@
-// The per-step parts of MCMC densification: a pull towards few, small splats, and exploration.
+// The per-step parts of MCMC densification: the opacity and scale penalties, and the noise.
 #pragma once
 
 namespace nc {

@@ -15,7 +15,7 @@ struct Projection {
   T center[2];
   T scale[3];
   T jacobian[2][3];  // pixels per world unit
-  T axes[2][3];      // the three scaled axes on the screen: covariance = axes axes'
+  T axes[2][3];      // the three scaled axes in the image: covariance = axes axes'
   T variance[2];
   T conic[3];
   T opacity;
@@ -61,38 +61,40 @@ struct Projection {
     }
   }
 
-  // Fills a screen row but for its colour, and returns whether the splat can touch the image.
+  // Fills a projected splat but for its colour, and returns whether the splat can touch the image.
   NC_INLINE auto write(const Camera& camera, T* out) const {
-    using namespace screen;
+    using namespace projected;
     const T level = footprint_level(opacity);
-    const T reach_x = sqrt(level * variance[0]), reach_y = sqrt(level * variance[1]);
+    const T radius_x = sqrt(level * variance[0]), radius_y = sqrt(level * variance[1]);
     out[kX] = center[0];
     out[kY] = center[1];
     for (int i = 0; i < 3; ++i) out[kConicXX + i] = conic[i];
     out[kOpacity] = opacity;
     out[kDepth] = depth;
-    out[kReachX] = reach_x;
-    out[kReachY] = reach_y;
+    out[kRadiusX] = radius_x;
+    out[kRadiusY] = radius_y;
     return (depth > camera.near) & (opacity >= kMinAlpha) & (inverse_determinant > 0.0f) &
-           (center[0] + reach_x > 0.0f) & (center[0] - reach_x < camera.width) &
-           (center[1] + reach_y > 0.0f) & (center[1] - reach_y < camera.height);
+           (center[0] + radius_x > 0.0f) & (center[0] - radius_x < camera.width) &
+           (center[1] + radius_y > 0.0f) & (center[1] - radius_y < camera.height);
   }
 
-  // Sets the gradient of the mean, scale, rotation and opacity from that of the screen row.
-  NC_INLINE void backward(const Camera& camera, const T* d_screen, T* d_row) const {
-    using namespace screen;
+  // Sets the gradient of the mean, scale, rotation and opacity from that of the projected splat.
+  NC_INLINE void backward(const Camera& camera, const T* d_projected, T* d_row) const {
+    using namespace projected;
     const float dilation = camera.dilation;
-    d_row[splat::kOpacityLogit] = Activated ? d_screen[kOpacity] * sqrt(area_share)
-                                            : d_screen[kOpacity] * opacity * (1.0f - own_opacity);
+    d_row[splat::kOpacityLogit] = Activated
+                                      ? d_projected[kOpacity] * sqrt(area_share)
+                                      : d_projected[kOpacity] * opacity * (1.0f - own_opacity);
 
     // d_axes = -2 Q G (Q axes). Q axes is written with cross products, again so that needles don't
     // cancel.
-    T g_xx = d_screen[kConicXX], g_xy = 0.5f * d_screen[kConicXY], g_yy = d_screen[kConicYY];
+    T g_xx = d_projected[kConicXX], g_xy = 0.5f * d_projected[kConicXY],
+      g_yy = d_projected[kConicYY];
     if (camera.antialiased != 0.0f) {  // area_share = det(I - dilation Q)
-      const T pull = -0.5f * dilation * d_screen[kOpacity] * opacity / area_share;
-      g_xx += pull * (1.0f - dilation * conic[2]);
-      g_xy += pull * dilation * conic[1];
-      g_yy += pull * (1.0f - dilation * conic[0]);
+      const T d_share = -0.5f * dilation * d_projected[kOpacity] * opacity / area_share;
+      g_xx += d_share * (1.0f - dilation * conic[2]);
+      g_xy += d_share * dilation * conic[1];
+      g_yy += d_share * (1.0f - dilation * conic[0]);
     }
     T d_axes[2][3];
     for (int j = 0; j < 3; ++j) {
@@ -128,7 +130,7 @@ struct Projection {
       const T d_clamped = -inverse_depth * (d_jacobian[0] * view[6] + d_jacobian[1] * view[7] +
                                             d_jacobian[2] * view[8]);
       const T d_tangent =
-          focal[i] * (d_screen[kX + i] + select(clamped[i] == tangent[i], d_clamped, T(0.0f)));
+          focal[i] * (d_projected[kX + i] + select(clamped[i] == tangent[i], d_clamped, T(0.0f)));
       d_point[i] = d_tangent * inverse_depth;
       d_point[2] -= (d_tangent * tangent[i] + dot3(d_jacobian, jacobian[i])) * inverse_depth;
     }

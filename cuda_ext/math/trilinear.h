@@ -24,7 +24,7 @@ struct Trilinear {
   }
 
   // The gradient with respect to `place` of the sum of weight(c) * value[c].
-  NC_INLINE void slope(const T* value, T* d_place) const {
+  NC_INLINE void backward(const T* value, T* d_place) const {
     for (int i = 0; i < 3; ++i) {
       const int j = (i + 1) % 3, k = (i + 2) % 3;
       d_place[i] = T(0.0f);

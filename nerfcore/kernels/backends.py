@@ -59,7 +59,7 @@ def kernels_for(tensor: torch.Tensor) -> Kernels:
 
 
 def cuda_launcher(device: str) -> Launcher | None:
-    """What the setting `device` leads to here, or None for the CPU."""
+    """The launcher for the setting `device` on this machine, or None for the CPU."""
     if device == "cpu":
         return None
     if device == "cuda" and os.environ.get(EMULATOR_VARIABLE):

@@ -30,7 +30,7 @@ ISA_VARIABLE = "NERFCORE_CPU_ISA"
 
 
 def instruction_sets() -> list[str]:
-    """Those that this processor runs, widest last. None in a checkout that was never built."""
+    """The instruction sets that this processor runs, widest last. Empty if nothing was built."""
     try:
         return list(_module("baseline").instruction_sets())
     except ModuleNotFoundError:
@@ -41,7 +41,7 @@ def _module(isa: str) -> ModuleType:
     return importlib.import_module(f"nerfcore.kernels._cpu_{isa}")
 
 
-def _listed(tensor: Tensor | None) -> Any:
+def _optional(tensor: Tensor | None) -> Any:
     return None if tensor is None else tensor.numpy()
 
 
@@ -85,8 +85,10 @@ class CpuKernels(CpuFieldKernels):
     def accumulation(self) -> str | None:
         return None
 
-    def bounding_spheres(self, splats: Tensor, spheres: Tensor, rows: Tensor | None = None) -> None:
-        self._native.bounding_spheres(splats.numpy(), _listed(rows), spheres.numpy())
+    def bounding_spheres(
+        self, splats: Tensor, spheres: Tensor, indices: Tensor | None = None
+    ) -> None:
+        self._native.bounding_spheres(splats.numpy(), _optional(indices), spheres.numpy())
 
     def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
         planes = np.array(list(map(frustum_planes, cameras)), np.float32).reshape(-1, 5, 5)
@@ -94,29 +96,29 @@ class CpuKernels(CpuFieldKernels):
         return visible[: self._native.cull(spheres.numpy(), planes, visible.numpy())]
 
     def project(
-        self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
+        self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
     ) -> Tensor:
-        screen = splats.new_empty(len(splats if rows is None else rows), SCREEN_COLUMNS)
+        projected = splats.new_empty(len(splats if indices is None else indices), SCREEN_COLUMNS)
         self._native.project(
-            splats.numpy(), _listed(rows), degree, packed_camera(camera), screen.numpy()
+            splats.numpy(), _optional(indices), degree, packed_camera(camera), projected.numpy()
         )
-        return screen
+        return projected
 
     def project_backward(
         self,
         splats: Tensor,
         camera: Camera,
         degree: int,
-        d_screen: Tensor,
+        d_projected: Tensor,
         d_splats: Tensor,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
         self._native.project_backward(
             splats.numpy(),
-            _listed(rows),
+            _optional(indices),
             degree,
             packed_camera(camera),
-            d_screen.numpy(),
+            d_projected.numpy(),
             d_splats.numpy(),
         )
 
@@ -125,86 +127,84 @@ class CpuKernels(CpuFieldKernels):
         splats: Tensor,
         camera: Camera,
         degree: int,
-        d_screen: Tensor,
+        d_projected: Tensor,
         moments: tuple[Tensor, Tensor],
         step: AdamStep,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
         spheres: Tensor | None = None,
     ) -> None:
-        view = _listed(rows), degree, packed_camera(camera), d_screen.numpy()
+        view = _optional(indices), degree, packed_camera(camera), d_projected.numpy()
         adam = moments[0].numpy(), moments[1].numpy(), step.rates, step.constants, step.sparse
-        self._native.project_update(splats.numpy(), *view, *adam, _listed(spheres))
+        self._native.project_update(splats.numpy(), *view, *adam, _optional(spheres))
 
     def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
-        screen = gaussians.means.new_empty(len(gaussians.means), SCREEN_COLUMNS)
+        projected = gaussians.means.new_empty(len(gaussians.means), SCREEN_COLUMNS)
         self._native.project_gaussians(
-            _arrays(gaussians), degree, packed_camera(camera), screen.numpy()
+            _arrays(gaussians), degree, packed_camera(camera), projected.numpy()
         )
-        return screen
+        return projected
 
     def project_gaussians_backward(
-        self, gaussians: Gaussians, camera: Camera, degree: int, d_screen: Tensor
+        self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
     ) -> Gaussians:
         gradients = Gaussians(*map(torch.empty_like, gaussians))
-        view = degree, packed_camera(camera), d_screen.numpy()
+        view = degree, packed_camera(camera), d_projected.numpy()
         self._native.project_gaussians_backward(_arrays(gaussians), *view, _arrays(gradients))
         return gradients
 
     def tally_view(
         self,
         tally: Tally,
-        screen: Tensor,
-        d_screen: Tensor,
+        projected: Tensor,
+        d_projected: Tensor,
         columns: slice,
         factors: tuple[float, float, float],
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
         sums = tally.gradient.numpy(), tally.views.numpy(), tally.weight.numpy()
-        view = screen.numpy(), d_screen.numpy(), _listed(rows)
+        view = projected.numpy(), d_projected.numpy(), _optional(indices)
         self._native.tally_view(*view, columns.start, factors, *sums)
 
-    def bin(self, screen: Tensor, width: int, rows: range) -> Bins:
-        tiles = self._native.bin(screen.numpy(), width, rows.start, rows.start + len(rows))
-        return Bins(screen, width, rows, tiles)
+    def bin(self, projected: Tensor, width: int, rows: range) -> Bins:
+        tiles = self._native.bin(projected.numpy(), width, rows.start, rows.start + len(rows))
+        return Bins(projected, width, rows, tiles)
 
     def blend(self, bins: Bins, background: Color) -> Raster:
-        image = bins.screen.new_empty(len(bins.rows), bins.width, 3)
-        self._native.blend(bins.screen.numpy(), bins.tiles, background, image.numpy())
-        return Raster(image, bins.screen, bins.tiles)
+        image = bins.projected.new_empty(len(bins.rows), bins.width, 3)
+        self._native.blend(bins.projected.numpy(), bins.tiles, background, image.numpy())
+        return Raster(image, bins.projected, bins.tiles)
 
-    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
-        return self.blend(self.bin(screen, width, rows), background)
+    def rasterize(self, projected: Tensor, width: int, rows: range, background: Color) -> Raster:
+        return self.blend(self.bin(projected, width, rows), background)
 
-    def rasterize_backward(
-        self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
-    ) -> Tensor:
-        d_screen = raster.screen.new_empty(raster.screen.shape)
+    def rasterize_backward(self, raster: Raster, d_image: Tensor, absgrad: bool = True) -> Tensor:
+        d_projected = raster.projected.new_empty(raster.projected.shape)
         self._native.rasterize_backward(
-            raster.screen.numpy(),
+            raster.projected.numpy(),
             raster.saved,
             raster.image.numpy(),
             d_image.numpy(),
-            absolute_pull,
-            d_screen.numpy(),
+            absgrad,
+            d_projected.numpy(),
         )
-        return d_screen
+        return d_projected
 
     def blend_features(self, bins: Bins, features: Tensor) -> Tensor:
         image = features.new_empty(len(bins.rows), bins.width, features.shape[1])
         self._native.blend_features(
-            bins.screen.numpy(), bins.tiles, features.numpy(), image.numpy()
+            bins.projected.numpy(), bins.tiles, features.numpy(), image.numpy()
         )
         return image
 
     def blend_features_backward(
         self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
     ) -> tuple[Tensor, Tensor]:
-        d_screen, d_features = torch.empty_like(bins.screen), torch.empty_like(features)
-        forward = bins.screen.numpy(), bins.tiles, features.numpy(), image.numpy()
+        d_projected, d_features = torch.empty_like(bins.projected), torch.empty_like(features)
+        forward = bins.projected.numpy(), bins.tiles, features.numpy(), image.numpy()
         self._native.blend_features_backward(
-            *forward, d_image.numpy(), absgrad, d_screen.numpy(), d_features.numpy()
+            *forward, d_image.numpy(), absgrad, d_projected.numpy(), d_features.numpy()
         )
-        return d_screen, d_features
+        return d_projected, d_features
 
     def photometric_loss(
         self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
@@ -230,14 +230,14 @@ class CpuKernels(CpuFieldKernels):
         first: Tensor,
         second: Tensor,
         step: AdamStep,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
         self._native.adam(
             values.numpy(),
             gradient.numpy(),
             first.numpy(),
             second.numpy(),
-            _listed(rows),
+            _optional(indices),
             step.rates,
             step.constants,
             step.sparse,

@@ -1,4 +1,4 @@
-"""The CPU back end's half for radiance fields."""
+"""The CPU's kernels for radiance fields."""
 
 from collections.abc import Sequence
 from types import ModuleType

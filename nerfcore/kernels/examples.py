@@ -21,20 +21,20 @@ from nerfcore.kernels.reference import ReferenceKernels
 Results = dict[str, Tensor]
 
 _COS, _SIN = math.cos(0.3), math.sin(0.3)
-_TURN = np.array([[_COS, 0, _SIN], [0, 1, 0], [-_SIN, 0, _COS]])
-_CAMERA = Camera(91, 53, 70.0, 75.0, 44.0, 27.5, _TURN, np.array([0.1, -0.2, 4.0]))
+_ROTATION = np.array([[_COS, 0, _SIN], [0, 1, 0], [-_SIN, 0, _COS]])
+_CAMERA = Camera(91, 53, 70.0, 75.0, 44.0, 27.5, _ROTATION, np.array([0.1, -0.2, 4.0]))
 _BACKGROUND = 0.2, 0.7, 0.4
 
 
-class _Draws:
-    """The same numbers for every back end, on its device."""
+class _Random:
+    """The same random numbers for every back end, on its device."""
 
     def __init__(self, kernels: Kernels) -> None:
         self._device, self._generator = kernels.device, torch.Generator().manual_seed(0)
 
     def __call__(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
-        draws = torch.rand(shape, generator=self._generator)
-        return (low + (high - low) * draws).to(self._device)
+        uniform = torch.rand(shape, generator=self._generator)
+        return (low + (high - low) * uniform).to(self._device)
 
     def signed(self, *shape: int) -> Tensor:
         return self(*shape, low=-1)
@@ -55,119 +55,129 @@ class _Draws:
 
 
 def projection(kernels: Kernels) -> Results:
-    draw = _Draws(kernels)
+    random = _Random(kernels)
     results: Results = {}
-    splats = draw.splats(500)
+    splats = random.splats(500)
     for degree in range(4):
-        screen, d_splats = kernels.project(splats, _CAMERA, degree), torch.zeros_like(splats)
-        d_screen = draw.signed(*screen.shape) * (screen[:, layout.OPACITY, None] > 0)
-        kernels.project_backward(splats, _CAMERA, degree, d_screen, d_splats)
-        results |= {f"screen, degree {degree}": screen, f"gradient, degree {degree}": d_splats}
-    smooth, rows = (
+        projected, d_splats = kernels.project(splats, _CAMERA, degree), torch.zeros_like(splats)
+        d_projected = random.signed(*projected.shape) * (projected[:, layout.OPACITY, None] > 0)
+        kernels.project_backward(splats, _CAMERA, degree, d_projected, d_splats)
+        results |= {
+            f"projected, degree {degree}": projected,
+            f"gradient, degree {degree}": d_splats,
+        }
+    smooth, indices = (
         replace(_CAMERA, antialiased=True, dilation=0.1),
         torch.arange(1, 500, 3).to(kernels.device),
     )
-    screen, d_splats = kernels.project(splats, smooth, 3, rows), torch.zeros_like(splats)
-    d_screen = draw.signed(*screen.shape) * (screen[:, layout.OPACITY, None] > 0)
-    kernels.project_backward(splats, smooth, 3, d_screen, d_splats, rows)
-    return results | {"screen, some rows, antialiased": screen, "its gradient": d_splats}
+    projected, d_splats = kernels.project(splats, smooth, 3, indices), torch.zeros_like(splats)
+    d_projected = random.signed(*projected.shape) * (projected[:, layout.OPACITY, None] > 0)
+    kernels.project_backward(splats, smooth, 3, d_projected, d_splats, indices)
+    return results | {"projected, some indices, antialiased": projected, "its gradient": d_splats}
 
 
 def blending(kernels: Kernels) -> Results:
-    draw = _Draws(kernels)
-    screen = ReferenceKernels().project(draw.splats(1500).cpu(), _CAMERA, 0).to(kernels.device)
-    raster = kernels.rasterize(screen, _CAMERA.width, range(3, _CAMERA.height), _BACKGROUND)
-    d_screen = kernels.rasterize_backward(raster, draw(*raster.image.shape, low=-0.5))
-    return {"image": raster.image.flatten(0, 1), "gradient": d_screen}
+    random = _Random(kernels)
+    projected = ReferenceKernels().project(random.splats(1500).cpu(), _CAMERA, 0).to(kernels.device)
+    raster = kernels.rasterize(projected, _CAMERA.width, range(3, _CAMERA.height), _BACKGROUND)
+    d_projected = kernels.rasterize_backward(raster, random(*raster.image.shape, low=-0.5))
+    return {"image": raster.image.flatten(0, 1), "gradient": d_projected}
 
 
 def activated_projection(kernels: Kernels) -> Results:
-    draw, results = _Draws(kernels), {}
-    geometry = 2 * draw.signed(300, 3), draw.signed(300, 4), draw(300, 3, high=0.3), draw(300)
+    random, results = _Random(kernels), {}
+    geometry = (
+        2 * random.signed(300, 3),
+        random.signed(300, 4),
+        random(300, 3, high=0.3),
+        random(300),
+    )
     for degree, values in ((layout.PLAIN_COLOR, 0), (layout.PLAIN_COLOR, 3), (2, 48), (3, 48)):
-        gaussians = Gaussians(*geometry, draw.signed(300, values))
-        screen = kernels.project_gaussians(gaussians, _CAMERA, degree)
-        d_screen = draw.signed(*screen.shape) * (screen[:, layout.OPACITY, None] > 0)
-        gradients = kernels.project_gaussians_backward(gaussians, _CAMERA, degree, d_screen)
-        results[f"degree {degree}, {values} values"] = torch.column_stack([screen, *gradients])
+        gaussians = Gaussians(*geometry, random.signed(300, values))
+        projected = kernels.project_gaussians(gaussians, _CAMERA, degree)
+        d_projected = random.signed(*projected.shape) * (projected[:, layout.OPACITY, None] > 0)
+        gradients = kernels.project_gaussians_backward(gaussians, _CAMERA, degree, d_projected)
+        results[f"degree {degree}, {values} values"] = torch.column_stack([projected, *gradients])
     return results
 
 
 def features(kernels: Kernels) -> Results:
-    draw, results = _Draws(kernels), {}
-    screen = ReferenceKernels().project(draw.splats(300).cpu(), _CAMERA, 0).to(kernels.device)
-    bins = kernels.bin(screen, 41, range(17, 38))
+    random, results = _Random(kernels), {}
+    projected = ReferenceKernels().project(random.splats(300).cpu(), _CAMERA, 0).to(kernels.device)
+    bins = kernels.bin(projected, 41, range(17, 38))
     for channels in (2, 19):
-        values = draw.signed(len(screen), channels)
+        values = random.signed(len(projected), channels)
         image = kernels.blend_features(bins, values)
-        d_image = draw(*image.shape, low=-0.5)
-        d_screen, d_values = kernels.blend_features_backward(bins, values, image, d_image, True)
+        d_image = random(*image.shape, low=-0.5)
+        d_projected, d_values = kernels.blend_features_backward(bins, values, image, d_image, True)
         results[f"image, {channels} channels"] = image.flatten(0, 1)
         # The columns from WEIGHT on are summed over groups of channels, which the reference lacks.
-        gradients = d_screen[:, : layout.WEIGHT], d_values
+        gradients = d_projected[:, : layout.WEIGHT], d_values
         results[f"gradients, {channels} channels"] = torch.cat(gradients, 1)
     return results
 
 
 def loss(kernels: Kernels) -> Results:
-    draw, results = _Draws(kernels), {}
-    for channels, valid in ((3, None), (4, (draw(37, 45) > 0.1).byte())):
-        target = Target(draw(37, 45, channels, high=256).byte(), valid, _BACKGROUND)
-        value, d_image = kernels.photometric_loss(draw(37, 45, 3), target, range(2, 35), 0.8, 0.2)
+    random, results = _Random(kernels), {}
+    for channels, valid in ((3, None), (4, (random(37, 45) > 0.1).byte())):
+        target = Target(random(37, 45, channels, high=256).byte(), valid, _BACKGROUND)
+        value, d_image = kernels.photometric_loss(random(37, 45, 3), target, range(2, 35), 0.8, 0.2)
         results[f"loss, {channels} channels"] = value.view(1, 1)
         results[f"gradient, {channels} channels"] = d_image.flatten(0, 1)
     return results
 
 
 def adam(kernels: Kernels) -> Results:
-    draw, results = _Draws(kernels), {}
+    random, results = _Random(kernels), {}
     for sparse in (False, True):
-        tables = draw(4, 300, 48)
-        tables[1] *= draw(300, 48) > 0.7
+        tensors = random(4, 300, 48)
+        tensors[1] *= random(300, 48) > 0.7
         rates = [0.01 * (1 + column) for column in range(32)]
-        values, gradient, first, second = tables
-        rows = torch.arange(1, 300, 2).to(kernels.device) if sparse else None
-        kernels.adam(values, gradient, first, second, AdamStep(3, rates, sparse=sparse), rows)
-        results["sparse" if sparse else "dense"] = tables.transpose(0, 1).flatten(1)
+        values, gradient, first, second = tensors
+        indices = torch.arange(1, 300, 2).to(kernels.device) if sparse else None
+        kernels.adam(values, gradient, first, second, AdamStep(3, rates, sparse=sparse), indices)
+        results["sparse" if sparse else "dense"] = tensors.transpose(0, 1).flatten(1)
     return results
 
 
 def fused_update(kernels: Kernels) -> Results:
-    draw, results = _Draws(kernels), {}
+    random, results = _Random(kernels), {}
     for degree, shared in ((1, 0), (3, 0), (2, 24), (3, 45)):
         splats, moments, spheres = (
-            draw.splats(300),
-            draw(2, 300, 16 if shared else 64),
-            draw(4, 300),
+            random.splats(300),
+            random(2, 300, 16 if shared else 64),
+            random(4, 300),
         )
         if not shared:
             moments[..., layout.columns(degree) :] = 0
         splats[:, layout.columns(3) :] = 0
-        rows = torch.arange(1, 300, 2).to(kernels.device)
-        seen = ReferenceKernels().project(splats.cpu(), _CAMERA, 0, rows.cpu()).to(kernels.device)
-        d_screen = draw.signed(*seen.shape) * (seen[:, layout.OPACITY, None] > 0)
+        indices = torch.arange(1, 300, 2).to(kernels.device)
+        seen = (
+            ReferenceKernels().project(splats.cpu(), _CAMERA, 0, indices.cpu()).to(kernels.device)
+        )
+        d_projected = random.signed(*seen.shape) * (seen[:, layout.OPACITY, None] > 0)
         step = AdamStep(3, [0.1] * layout.padded_columns(degree), sparse=True, shared=shared)
         kernels.bounding_spheres(splats, spheres)
-        view = _CAMERA, degree, d_screen
-        kernels.project_update(splats, *view, (moments[0], moments[1]), step, rows, spheres)
-        kernels.adam(splats, draw.signed(300, 64), moments[0], moments[1], step)
+        view = _CAMERA, degree, d_projected
+        kernels.project_update(splats, *view, (moments[0], moments[1]), step, indices, spheres)
+        kernels.adam(splats, random.signed(300, 64), moments[0], moments[1], step)
         results[f"degree {degree}, {shared} shared"] = torch.cat([splats, *moments, spheres.T], 1)
     return results
 
 
 def visibility(kernels: Kernels) -> Results:
-    draw = _Draws(kernels)
-    splats, spheres, sums = draw.splats(500), draw(4, 500), draw(3, 500)
+    random = _Random(kernels)
+    splats, spheres, sums = random.splats(500), random(4, 500), random(3, 500)
     splats[:, layout.MEAN] *= 3
     kernels.bounding_spheres(splats, spheres)
-    rows = kernels.cull(spheres, [_CAMERA, replace(_CAMERA, cx=0)])
-    view = draw.signed(2, len(rows), layout.SCREEN_COLUMNS).relu()
-    kernels.tally_view(Tally(*sums), view[0], view[1], layout.ABSOLUTE_PULL, (2, 3, 4), rows)
+    indices = kernels.cull(spheres, [_CAMERA, replace(_CAMERA, cx=0)])
+    view = random.signed(2, len(indices), layout.SCREEN_COLUMNS).relu()
+    kernels.tally_view(Tally(*sums), view[0], view[1], layout.ABSOLUTE_PULL, (2, 3, 4), indices)
     return {"spheres": spheres.T, "tally": sums.T}
 
 
 def mcmc(kernels: Kernels) -> Results:
-    splats = _Draws(kernels).splats(300)
+    splats = _Random(kernels).splats(300)
     d_splats = torch.zeros_like(splats)
     kernels.shrink_backward(splats, 0.3, 0.7, d_splats)
     splats[:, layout.OPACITY_LOGIT] -= 5
@@ -176,12 +186,14 @@ def mcmc(kernels: Kernels) -> Results:
 
 
 def marching(kernels: Kernels) -> Results:
-    draw, count = _Draws(kernels), 64
-    origins = 3 * normalize(draw.signed(count, 3))
-    directions = normalize(draw.signed(count, 3) - origins)
+    random, count = _Random(kernels), 64
+    origins = 3 * normalize(random.signed(count, 3))
+    directions = normalize(random.signed(count, 3) - origins)
     cursor = origins.new_zeros(count, dtype=torch.int32)
-    rays = MarchRays(origins, directions, draw(count), draw(count, high=7), draw(count), cursor)
-    grid = MarchGrid(draw(3, 6, 6, 6) < 0.4, (-1, -0.8, -1.2, 1, 0.9, 0.7), 0.02, 0.01)
+    rays = MarchRays(
+        origins, directions, random(count), random(count, high=7), random(count), cursor
+    )
+    grid = MarchGrid(random(3, 6, 6, 6) < 0.4, (-1, -0.8, -1.2, 1, 0.9, 0.7), 0.02, 0.01)
     # Sums for each ray, as rounding may put a sample on either side of a cell's face.
     sums = origins.new_zeros(count, 3)
     for limit in (7, 500):
@@ -193,54 +205,56 @@ def marching(kernels: Kernels) -> Results:
 
 
 def compositing(kernels: Kernels) -> Results:
-    draw = _Draws(kernels)
-    counts = draw(50, low=-10, high=80).relu().long()
+    random = _Random(kernels)
+    counts = random(50, low=-10, high=80).relu().long()
     indices, offsets = torch.repeat_interleave(counts), pad(counts.cumsum(0), (1, 0))
     total = len(indices)
     starts = 0.1 * (torch.arange(total, device=kernels.device) - offsets[indices])
-    ends = starts + draw(total, high=0.09)
+    ends = starts + random(total, high=0.09)
     samples = Samples(starts, ends, indices, offsets, (starts.log1p(), ends.log1p()))
-    sigma, rgb = draw(total, low=-6, high=3).exp(), draw(total, 3)
+    sigma, rgb = random(total, low=-6, high=3).exp(), random(total, 3)
     result = kernels.composite(samples, sigma, rgb)
-    slopes = draw.signed(*result.sums.shape), draw.signed(total)
-    d_sigma, d_rgb = kernels.composite_backward(samples, sigma, rgb, result, *slopes)
+    grads = random.signed(*result.sums.shape), random.signed(total)
+    d_sigma, d_rgb = kernels.composite_backward(samples, sigma, rgb, result, *grads)
     assert d_rgb is not None
     each = torch.column_stack([result.weights, result.transmittance])
     return {"sums": result.sums, "weights": each, "gradient": torch.column_stack([d_sigma, d_rgb])}
 
 
 def resampling(kernels: Kernels) -> Results:
-    draw = _Draws(kernels)
-    edges, weights = draw(40, 34).cumsum(1), draw(40, 33, low=0.2) ** 3
-    return {"edges": kernels.resample(edges, weights, draw(40), 20)}
+    random = _Random(kernels)
+    edges, weights = random(40, 34).cumsum(1), random(40, 33, low=0.2) ** 3
+    return {"edges": kernels.resample(edges, weights, random(40), 20)}
 
 
 def hash_encoding(kernels: Kernels) -> Results:
-    draw = _Draws(kernels)
+    random = _Random(kernels)
     levels = [HashLevel(7, 0, 512), HashLevel(40, 512, 1024), HashLevel(300, 1536, 1024)]
-    positions, table = draw.along_rays(30, 23), draw.signed(2560, 2)
+    positions, table = random.along_rays(30, 23), random.signed(2560, 2)
     features, d_table = kernels.hash_encode(positions, levels, table), torch.zeros_like(table)
-    slopes = draw.signed(*features.shape)
-    d_positions = kernels.hash_encode_backward(positions, levels, table, slopes, d_table, True)
+    grads = random.signed(*features.shape)
+    d_positions = kernels.hash_encode_backward(positions, levels, table, grads, d_table, True)
     assert d_positions is not None
     return {"features": features.T, "table's gradient": d_table, "gradient": d_positions.T}
 
 
 def voxels(kernels: Kernels) -> Results:
-    draw = _Draws(kernels)
-    positions, links = draw.along_rays(30, 23), draw(9, 9, 9, low=-100, high=300).floor().int()
-    directions, table = normalize(draw.signed(*positions.shape), dim=0), draw.signed(300, 32)
+    random = _Random(kernels)
+    positions, links = random.along_rays(30, 23), random(9, 9, 9, low=-100, high=300).floor().int()
+    directions, table = normalize(random.signed(*positions.shape), dim=0), random.signed(300, 32)
     values = kernels.voxel_lookup(positions, directions, links.clamp_(min=-1), table)
     d_table, density = torch.zeros_like(table), kernels.voxel_lookup(positions, None, links, table)
-    kernels.voxel_lookup_backward(positions, directions, links, draw.signed(*values.shape), d_table)
+    kernels.voxel_lookup_backward(
+        positions, directions, links, random.signed(*values.shape), d_table
+    )
     return {"values": values.T, "density": density.T, "gradient": d_table}
 
 
 def network(kernels: Kernels) -> Results:
-    draw, widths = _Draws(kernels), [10, 32, 16, 3]
-    weights, inputs = draw.signed(880), draw.signed(10, 200)
+    random, widths = _Random(kernels), [10, 32, 16, 3]
+    weights, inputs = random.signed(880), random.signed(10, 200)
     outputs, d_weights = kernels.mlp(widths, weights, inputs), torch.zeros_like(weights)
-    d_inputs = kernels.mlp_backward(widths, weights, inputs, draw.signed(3, 200), d_weights, True)
+    d_inputs = kernels.mlp_backward(widths, weights, inputs, random.signed(3, 200), d_weights, True)
     assert d_inputs is not None
     return {"outputs": outputs.T, "weights' gradient": d_weights[:, None], "gradient": d_inputs.T}
 

@@ -1,7 +1,7 @@
-"""What a back end implements. layout.py gives the shapes, and fields.py the other half.
+"""What a back end implements. layout.py gives the shapes, fields.py the operations of fields.
 
 For splats, backward passes are called by hand and not through autograd: a step has only three, and
-whoever spreads a step over ranks can exchange screen rows between two plain calls.
+a distributed step can exchange projected splats between two of the calls.
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Gaussians(NamedTuple):
 class Bins:
     """Projected splats, sorted into the tiles of some rows of an image."""
 
-    screen: Tensor
+    projected: Tensor
     width: int
     rows: range
     tiles: Any  # the back end's own
@@ -40,13 +40,17 @@ class Bins:
 
 @dataclass(frozen=True)
 class Raster:
+    """A blended image, and what its backward pass needs."""
+
     image: Tensor
-    screen: Tensor
+    projected: Tensor
     saved: Any  # the back end's own, for its backward pass
 
 
 @dataclass(frozen=True)
 class Target:
+    """The photo that an image is compared with."""
+
     pixels: Tensor  # (rows, width, 3 or 4) uint8
     valid: Tensor | None  # (rows, width) uint8
     background: Color  # shows through alpha
@@ -54,6 +58,8 @@ class Target:
 
 @dataclass(frozen=True)
 class AdamStep:
+    """The settings of one update."""
+
     count: int  # of updates, this one included
     # One rate for each of the first columns, a multiple of 16. The others are left alone.
     rates: Sequence[float]
@@ -61,9 +67,9 @@ class AdamStep:
     beta2: float = 0.999
     epsilon: float = 1e-15
     sparse: bool = False  # leaves a number whose gradient is zero, and its moments, as they are
-    # How many of a splat's harmonics, those after the constant one, have no momentum and share one
-    # second moment, that of their mean square. If any do, the moments have only 16 columns, and
-    # that one lies in the first of theirs.
+    # The number of a splat's higher harmonics that have no first moment and share one second
+    # moment, the mean of their squared gradients. If it is not 0, the moments have 16 columns,
+    # and the shared one is in the column of the first higher harmonic.
     shared: int = 0
 
     @property
@@ -76,11 +82,11 @@ class AdamStep:
 
 @dataclass(frozen=True)
 class Tally:
-    """Sums over views, (N,) each, that densification goes by."""
+    """The statistics for densification: (N,) each, summed over views."""
 
-    gradient: Tensor  # of the length of a view-space gradient
-    views: Tensor  # that the splat was in
-    weight: Tensor
+    gradient: Tensor  # the length of the view-space gradient
+    views: Tensor  # the visibility count
+    weight: Tensor  # the splat's blending weights
 
 
 def packed_camera(camera: Camera) -> list[float]:
@@ -100,33 +106,35 @@ class Kernels(FieldKernels, Protocol):
     device: torch.device
 
     def memory_pressure(self) -> float:
-        """The most of a GPU's memory that we have held, as a share of what we could have."""
+        """The peak of the GPU memory allocated, as a fraction of what this process can get."""
 
     def save_memory(self) -> bool:
-        """Give up speed for memory from now on. Returns whether there was any to give up."""
+        """Switch to kernels that need less memory. Returns False if they are already in use."""
 
     def tuning_is_due(self) -> bool:
-        """Whether the blend's ways of accumulating should be timed again."""
+        """Whether the blend's variants of gradient accumulation should be timed again."""
 
     def allow_tuning(self, now: bool) -> None:
-        """Whether the next backward blend times them. Until this is called, it decides alone."""
+        """Set whether the next backward blend times the variants. By default it does when due."""
 
     def accumulation(self) -> str | None:
-        """How gradients were last added up, where there is a choice."""
+        """The variant of gradient accumulation last used, or None if there is no choice."""
 
-    def bounding_spheres(self, splats: Tensor, spheres: Tensor, rows: Tensor | None = None) -> None:
+    def bounding_spheres(
+        self, splats: Tensor, spheres: Tensor, indices: Tensor | None = None
+    ) -> None:
         """Set the columns of `spheres` (4, N): a splat's mean, and its largest log scale."""
 
     def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
-        """The indices, ascending, of all splats that any of the cameras sees, and of few others."""
+        """The ascending indices of the splats whose spheres may be in any camera's frustum."""
 
     def project(
-        self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
+        self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
     ) -> Tensor:
-        """Screen rows, coloured by the harmonics up to `degree`.
+        """The projected splats, coloured by the harmonics up to `degree`.
 
-        Here and below, `rows` are distinct int64 indices, and no other row of a table is touched.
-        The screen then has one row for each of them.
+        Here and below, `indices` are distinct and int64, and no other splat is touched. There is
+        then one projected splat for each index.
         """
 
     def project_backward(
@@ -134,57 +142,55 @@ class Kernels(FieldKernels, Protocol):
         splats: Tensor,
         camera: Camera,
         degree: int,
-        d_screen: Tensor,
+        d_projected: Tensor,
         d_splats: Tensor,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
-        """Add to `d_splats`. The rows of `d_screen` are zero for splats outside the view."""
+        """Add to `d_splats`. `d_projected` must be zero for splats outside the view."""
 
     def project_update(
         self,
         splats: Tensor,
         camera: Camera,
         degree: int,
-        d_screen: Tensor,
+        d_projected: Tensor,
         moments: tuple[Tensor, Tensor],
         step: AdamStep,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
         spheres: Tensor | None = None,
     ) -> None:
-        """`project_backward`, `adam` and `bounding_spheres` in one pass, with no gradient table."""
+        """`project_backward`, `adam` and `bounding_spheres` in one pass, storing no gradient."""
 
     def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
         """`project`, for parameters that are already activated."""
 
     def project_gaussians_backward(
-        self, gaussians: Gaussians, camera: Camera, degree: int, d_screen: Tensor
+        self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
     ) -> Gaussians:
         """The gradient of each of the parameters."""
 
     def tally_view(
         self,
         tally: Tally,
-        screen: Tensor,
-        d_screen: Tensor,
+        projected: Tensor,
+        d_projected: Tensor,
         columns: slice,
         factors: tuple[float, float, float],
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
-        """Add a view. `factors` scale the gradient's two `columns`, and the weight."""
+        """Add one view to `tally`. `factors` scale the gradient's two `columns`, and the weight."""
 
-    def bin(self, screen: Tensor, width: int, rows: range) -> Bins:
-        """What any number of blends of these rows of the image share."""
+    def bin(self, projected: Tensor, width: int, rows: range) -> Bins:
+        """Sort the splats into the tiles of these rows of the image, for any number of blends."""
 
     def blend(self, bins: Bins, background: Color) -> Raster:
         """The RGB image. A pixel's value does not depend on the range of rows."""
 
-    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
+    def rasterize(self, projected: Tensor, width: int, rows: range, background: Color) -> Raster:
         """`bin`, then `blend`."""
 
-    def rasterize_backward(
-        self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
-    ) -> Tensor:
-        """The screen gradient. Without `absolute_pull`, those columns may be left at zero."""
+    def rasterize_backward(self, raster: Raster, d_image: Tensor, absgrad: bool = True) -> Tensor:
+        """The projected splats' gradient. Without `absgrad`, its columns may be left at zero."""
 
     def blend_features(self, bins: Bins, features: Tensor) -> Tensor:
         """The image (rows, width, C) of `features` (N, C), over a background of zeros."""
@@ -192,7 +198,7 @@ class Kernels(FieldKernels, Protocol):
     def blend_features_backward(
         self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
     ) -> tuple[Tensor, Tensor]:
-        """The gradients of the projected splats, as from `rasterize_backward`, and the features."""
+        """The gradients of the projected splats, as above, and of the features."""
 
     def photometric_loss(
         self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
@@ -211,7 +217,7 @@ class Kernels(FieldKernels, Protocol):
         first: Tensor,
         second: Tensor,
         step: AdamStep,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
         """Update the values and both moments in place, and clear the gradient."""
 

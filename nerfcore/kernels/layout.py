@@ -1,10 +1,10 @@
-"""The rows that kernels exchange. The numbers come from cuda_ext/math/constants.h.
+"""The layouts of the kernels' tensors. The numbers come from cuda_ext/math/constants.h.
 
-**Splats** are one float32 table, (N, padded_columns(degree)), of values before activation. With
-one row a splat, cloning, pruning, saving or sending splats is one operation, and a kernel that
+**Parameters** are one float32 tensor, (N, padded_columns(degree)), of values before activation.
+With one row a splat, cloning, pruning, saving or sending splats is one operation, and a kernel that
 skips a splat skips whole cache lines. Gradients and Adam's moments have the same shape.
 
-**Screen** rows, (N, SCREEN_COLUMNS), are splats projected into one camera. A splat that cannot
+**Projected splats**, (N, SCREEN_COLUMNS), are their ellipses in one camera. A splat that cannot
 touch the image is all zeros.
 
 **Images** are (rows, width, 3) float32.
@@ -19,17 +19,17 @@ OPACITY_LOGIT = integer("splat::kOpacityLogit")
 HARMONICS = integer("splat::kHarmonics")  # from here on: RGB of each coefficient in turn
 LINE = integer("splat::kLine")  # floats in a cache line
 
-CENTER = span("screen::kX", 2)  # pixels
-CONIC = span("screen::kConicXX", 3)  # xx, xy and yy of the inverse covariance
-OPACITY = integer("screen::kOpacity")
-COLOR = span("screen::kColor", 3)
-DEPTH = integer("screen::kDepth")
-REACH = span("screen::kReachX", 2)  # half the box outside which alpha is below MIN_ALPHA
-SCREEN_COLUMNS = integer("screen::kColumns")
+CENTER = span("projected::kX", 2)  # pixels
+CONIC = span("projected::kConicXX", 3)  # xx, xy and yy of the inverse covariance
+OPACITY = integer("projected::kOpacity")
+COLOR = span("projected::kColor", 3)
+DEPTH = integer("projected::kDepth")
+REACH = span("projected::kRadiusX", 2)  # half the box outside which alpha is below MIN_ALPHA
+SCREEN_COLUMNS = integer("projected::kColumns")
 
 # The depth and the radii have no gradient. In a gradient, their columns serve densification:
-WEIGHT = integer("screen::kWeight")  # the splat's blending weights, summed over scored pixels
-ABSOLUTE_PULL = span("screen::kAbsX", 2)  # the sum over pixels of |the centre's gradient|
+WEIGHT = integer("projected::kWeight")  # the splat's blending weights, summed over scored pixels
+ABSOLUTE_PULL = span("projected::kAbsX", 2)  # the sum over pixels of |the centre's gradient|
 
 MAX_DEGREE = integer("kMaxDegree")
 PLAIN_COLOR = integer("kPlainColor")  # in place of a degree: RGB, and no harmonics

@@ -40,8 +40,10 @@ class ReferenceKernels(ReferenceFieldKernels):
     def accumulation(self) -> str | None:
         return None
 
-    def bounding_spheres(self, splats: Tensor, spheres: Tensor, rows: Tensor | None = None) -> None:
-        own = slice(None) if rows is None else rows
+    def bounding_spheres(
+        self, splats: Tensor, spheres: Tensor, indices: Tensor | None = None
+    ) -> None:
+        own = slice(None) if indices is None else indices
         largest = splats[own, layout.LOG_SCALE].amax(1, keepdim=True)
         spheres[:, own] = torch.cat([splats[own, layout.MEAN], largest], 1).T
 
@@ -53,9 +55,9 @@ class ReferenceKernels(ReferenceFieldKernels):
         return seen.nonzero()[:, 0]
 
     def project(
-        self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
+        self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
     ) -> Tensor:
-        splats = splats if rows is None else splats[rows]
+        splats = splats if indices is None else splats[indices]
         parts = (
             splats[:, layout.MEAN],
             splats[:, layout.ROTATION],
@@ -77,9 +79,10 @@ class ReferenceKernels(ReferenceFieldKernels):
         limit = layout.JACOBIAN_LIMIT * size / 2 / focal
         identity = torch.eye(2, dtype=means.dtype).expand(len(means), 2, 2)
         jacobian = torch.cat([identity, -tangent.clamp(-limit, limit)[:, :, None]], 2)
-        to_screen = (focal / depth)[:, :, None] * jacobian @ view
+        to_projected = (focal / depth)[:, :, None] * jacobian @ view
         covariance = (
-            to_screen @ _covariances(quats, scales) @ to_screen.mT + camera.dilation * identity
+            to_projected @ _covariances(quats, scales) @ to_projected.mT
+            + camera.dilation * identity
         )
         conic = torch.linalg.inv(covariance)[:, [0, 0, 1], [0, 1, 1]]
 
@@ -88,86 +91,92 @@ class ReferenceKernels(ReferenceFieldKernels):
             share = (covariance - camera.dilation * identity).det() / covariance.det()
             opacity = opacity * share.clamp(min=real("kLeastAreaShare")).sqrt()[:, None]
         level = 2 * (opacity / layout.MIN_ALPHA).clamp(min=1).log() + real("kFootprintSlack")
-        reach = (level * covariance.diagonal(dim1=1, dim2=2)).sqrt().detach()
+        radii = (level * covariance.diagonal(dim1=1, dim2=2)).sqrt().detach()
         color = _view_colors(means, colors, camera, degree)
-        screen = torch.cat([center, conic, opacity, color, depth.detach(), reach], 1)
-        on_image = ((center + reach > 0) & (center - reach < size)).all(1, keepdim=True)
-        return screen * (on_image & (depth > camera.near) & (opacity >= layout.MIN_ALPHA))
+        projected = torch.cat([center, conic, opacity, color, depth.detach(), radii], 1)
+        on_image = ((center + radii > 0) & (center - radii < size)).all(1, keepdim=True)
+        return projected * (on_image & (depth > camera.near) & (opacity >= layout.MIN_ALPHA))
 
     def project_gaussians_backward(
-        self, gaussians: Gaussians, camera: Camera, degree: int, d_screen: Tensor
+        self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
     ) -> Gaussians:
         leaves = Gaussians(*(part.detach().requires_grad_() for part in gaussians))
-        screen = self.project_gaussians(leaves, camera, degree)
-        return Gaussians(*torch.autograd.grad(screen, leaves, d_screen, materialize_grads=True))
+        projected = self.project_gaussians(leaves, camera, degree)
+        return Gaussians(
+            *torch.autograd.grad(projected, leaves, d_projected, materialize_grads=True)
+        )
 
     def project_backward(
         self,
         splats: Tensor,
         camera: Camera,
         degree: int,
-        d_screen: Tensor,
+        d_projected: Tensor,
         d_splats: Tensor,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
         leaf = splats.detach().requires_grad_()
-        d_splats += torch.autograd.grad(self.project(leaf, camera, degree, rows), leaf, d_screen)[0]
+        d_splats += torch.autograd.grad(
+            self.project(leaf, camera, degree, indices), leaf, d_projected
+        )[0]
 
     def project_update(
         self,
         splats: Tensor,
         camera: Camera,
         degree: int,
-        d_screen: Tensor,
+        d_projected: Tensor,
         moments: tuple[Tensor, Tensor],
         step: AdamStep,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
         spheres: Tensor | None = None,
     ) -> None:
         gradient = torch.zeros_like(splats)
-        self.project_backward(splats, camera, degree, d_screen, gradient, rows)
-        self.adam(splats, gradient, *moments, step, rows)
+        self.project_backward(splats, camera, degree, d_projected, gradient, indices)
+        self.adam(splats, gradient, *moments, step, indices)
         if spheres is not None:
-            self.bounding_spheres(splats, spheres, rows)
+            self.bounding_spheres(splats, spheres, indices)
 
     def tally_view(
         self,
         tally: Tally,
-        screen: Tensor,
-        d_screen: Tensor,
+        projected: Tensor,
+        d_projected: Tensor,
         columns: slice,
         factors: tuple[float, float, float],
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
-        own = slice(None) if rows is None else rows
-        tally.gradient[own] += (d_screen[:, columns] * screen.new_tensor(factors[:2])).norm(dim=1)
-        tally.views[own] += screen[:, layout.OPACITY] > 0
-        tally.weight[own] += factors[2] * d_screen[:, layout.WEIGHT]
+        own = slice(None) if indices is None else indices
+        tally.gradient[own] += (d_projected[:, columns] * projected.new_tensor(factors[:2])).norm(
+            dim=1
+        )
+        tally.views[own] += projected[:, layout.OPACITY] > 0
+        tally.weight[own] += factors[2] * d_projected[:, layout.WEIGHT]
 
-    def bin(self, screen: Tensor, width: int, rows: range) -> Bins:
-        return Bins(screen, width, rows, _patches(screen, width, rows))
+    def bin(self, projected: Tensor, width: int, rows: range) -> Bins:
+        return Bins(projected, width, rows, _patches(projected, width, rows))
 
     def blend(self, bins: Bins, background: Color) -> Raster:
-        colors = bins.screen[:, layout.COLOR]
+        colors = bins.projected[:, layout.COLOR]
         behind = colors.new_tensor(background)
         image = self.blend_features(bins, colors - behind) + behind
-        return Raster(image, bins.screen, (bins, colors - behind))
+        return Raster(image, bins.projected, (bins, colors - behind))
 
-    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
-        return self.blend(self.bin(screen, width, rows), background)
+    def rasterize(self, projected: Tensor, width: int, rows: range, background: Color) -> Raster:
+        return self.blend(self.bin(projected, width, rows), background)
 
-    def rasterize_backward(
-        self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
-    ) -> Tensor:
+    def rasterize_backward(self, raster: Raster, d_image: Tensor, absgrad: bool = True) -> Tensor:
         bins, colors = raster.saved
-        d_screen, d_colors = self.blend_features_backward(bins, colors, raster.image, d_image, True)
-        d_screen[:, layout.COLOR] = d_colors
-        return d_screen
+        d_projected, d_colors = self.blend_features_backward(
+            bins, colors, raster.image, d_image, True
+        )
+        d_projected[:, layout.COLOR] = d_colors
+        return d_projected
 
     def blend_features(self, bins: Bins, features: Tensor) -> Tensor:
         image = features.new_empty(len(bins.rows), bins.width, features.shape[1])
         for window, pixels, chosen in bins.tiles:
-            splats = bins.screen[chosen]
+            splats = bins.projected[chosen]
             weights = _weights(splats, splats[:, layout.CENTER] - pixels[:, :, None])
             image[window] = weights @ features[chosen]
         return image
@@ -175,9 +184,12 @@ class ReferenceKernels(ReferenceFieldKernels):
     def blend_features_backward(
         self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
     ) -> tuple[Tensor, Tensor]:
-        d_screen, d_features = torch.zeros_like(bins.screen), torch.zeros_like(features)
+        d_projected, d_features = torch.zeros_like(bins.projected), torch.zeros_like(features)
         for window, pixels, chosen in bins.tiles:
-            splats, values = bins.screen[chosen].requires_grad_(), features[chosen].requires_grad_()
+            splats, values = (
+                bins.projected[chosen].requires_grad_(),
+                features[chosen].requires_grad_(),
+            )
             offsets = splats[:, layout.CENTER] - pixels[:, :, None]
             weights = _weights(splats, offsets)
             d_splats, d_values, d_offsets = torch.autograd.grad(
@@ -185,9 +197,9 @@ class ReferenceKernels(ReferenceFieldKernels):
             )
             d_splats[:, layout.WEIGHT] = weights.detach()[d_image[window].any(2)].sum(0)
             d_splats[:, layout.ABSOLUTE_PULL] = d_offsets.abs().sum((0, 1))
-            d_screen[chosen] += d_splats
+            d_projected[chosen] += d_splats
             d_features[chosen] += d_values
-        return d_screen, d_features
+        return d_projected, d_features
 
     def photometric_loss(
         self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
@@ -209,14 +221,14 @@ class ReferenceKernels(ReferenceFieldKernels):
         first: Tensor,
         second: Tensor,
         step: AdamStep,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
-        if rows is not None:
-            tables = values, gradient, first, second
-            parts = [table[rows] for table in tables]
+        if indices is not None:
+            tensors = values, gradient, first, second
+            parts = [tensor[indices] for tensor in tensors]
             self.adam(parts[0], parts[1], parts[2], parts[3], step)
-            for table, part in zip(tables, parts, strict=True):
-                table[rows] = part
+            for tensor, part in zip(tensors, parts, strict=True):
+                tensor[indices] = part
             return
         own = layout.columns(0) if step.shared else len(step.rates)
         if step.shared:
@@ -249,13 +261,13 @@ class ReferenceKernels(ReferenceFieldKernels):
 
 def _shared_update(values: Tensor, gradient: Tensor, second: Tensor, step: AdamStep) -> None:
     columns = slice(layout.columns(0), len(step.rates))
-    slopes = gradient[:, columns]
-    moving = (slopes.any(1) | (not step.sparse)).to(values.dtype)
-    second.lerp_(slopes.square().sum(1) / step.shared, moving * (1 - step.beta2))
+    higher = gradient[:, columns]
+    moving = (higher.any(1) | (not step.sparse)).to(values.dtype)
+    second.lerp_(higher.square().sum(1) / step.shared, moving * (1 - step.beta2))
     deviation = (second[:, None] / (1 - step.beta2**step.count)).sqrt()
     rates = values.new_tensor(step.rates[columns])
-    values[:, columns] -= rates * slopes / (deviation + step.epsilon)
-    slopes.zero_()
+    values[:, columns] -= rates * higher / (deviation + step.epsilon)
+    higher.zero_()
 
 
 def _covariances(quats: Tensor, scales: Tensor) -> Tensor:
@@ -274,15 +286,15 @@ def _view_colors(means: Tensor, colors: Tensor, camera: Camera, degree: int) -> 
 
 
 def _patches(
-    screen: Tensor, width: int, rows: range
+    projected: Tensor, width: int, rows: range
 ) -> list[tuple[tuple[slice, slice], Tensor, Tensor]]:
     """Each patch's place in the image, its pixel centres, and the splats near it, front first."""
-    order = screen[:, layout.DEPTH].argsort(stable=True)
-    order = order[screen[order, layout.OPACITY] > 0]
-    # Twice the reach, so that a reach that is too short shows as a difference.
-    center, margin = screen[order, layout.CENTER], 2 * screen[order, layout.REACH]
+    order = projected[:, layout.DEPTH].argsort(stable=True)
+    order = order[projected[order, layout.OPACITY] > 0]
+    # Twice the radius, so that a radius that is too short shows as a difference.
+    center, margin = projected[order, layout.CENTER], 2 * projected[order, layout.REACH]
     grid = torch.meshgrid(torch.arange(width), torch.arange(rows.start, rows.stop), indexing="xy")
-    centers = torch.stack(grid, -1).to(screen.dtype) + 0.5
+    centers = torch.stack(grid, -1).to(projected.dtype) + 0.5
     patches = []
     for top in range(0, len(rows), _PATCH):
         for left in range(0, width, _PATCH):

@@ -1,4 +1,4 @@
-"""The reference's half for radiance fields."""
+"""The operations of radiance fields in plain torch: the oracle for their kernels."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product

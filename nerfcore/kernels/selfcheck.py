@@ -22,9 +22,9 @@ log = logging.getLogger(__name__)
 
 Example = Callable[[Kernels], examples.Results]
 
-# Of a column's length. Where a kernel decides, as at alpha's cut-off, rounding can tip it.
+# Relative to a column's norm. Looser for kernels with a cut-off, which rounding can cross.
 _TOLERANCE = 2e-4
-_DECIDING: dict[Example, float] = {
+_LOOSER_TOLERANCES: dict[Example, float] = {
     examples.blending: 2e-3,
     examples.features: 2e-3,
     examples.marching: 1e-2,
@@ -49,8 +49,8 @@ class Finding:
         return self.difference <= self.tolerance
 
     def __str__(self) -> str:
-        verdict = "ok" if self.passed else f"MISMATCH in the {self.result}"
-        return f"{self.operation:28}{self.difference:8.0e} of {self.tolerance:.0e}  {verdict}"
+        status = "ok" if self.passed else f"MISMATCH in the {self.result}"
+        return f"{self.operation:28}{self.difference:8.0e} of {self.tolerance:.0e}  {status}"
 
 
 def check_cpu(kernels: CpuKernels) -> Iterator[Finding]:
@@ -83,7 +83,7 @@ def require_agreement(findings: list[Finding], description: str) -> None:
 
 
 def check_on_first_contact(launcher: Launcher) -> None:
-    """Once for each kind of GPU, driver, compiler and version of the kernels."""
+    """Compare the kernels with the oracle's, once for each kind of GPU, driver and source."""
     sources = launcher.sources
     name = f"checked-{sources.key(sources.files, launcher.description, torch.__version__)}"
     if recall(name) is None:
@@ -102,12 +102,12 @@ def _compare(
     worst = max(differences, key=differences.__getitem__)
     operation = example.__name__.replace("_", " ") + (f", {variant}" if variant else "")
     coarse = example is examples.network and actual[worst].is_cuda and _uses_tf32()
-    tolerance = _TF32_TOLERANCE if coarse else _DECIDING.get(example, _TOLERANCE)
+    tolerance = _TF32_TOLERANCE if coarse else _LOOSER_TOLERANCES.get(example, _TOLERANCE)
     return Finding(operation, worst, differences[worst], tolerance)
 
 
 def _uses_tf32() -> bool:
-    """By trying it, since there are several ways to ask for it."""
+    """Whether matrix products round to TF32. It tries one, as several settings turn that on."""
     fine = torch.full((256, 256), 1 + 2**-15, device="cuda")
     return bool((fine @ torch.eye(256, device="cuda") != fine).any())
 

@@ -23,7 +23,7 @@ class Timeline:
         return event
 
     def seconds(self, earlier: Any, later: Any) -> float:
-        """Waits until the device has reached both."""
+        """The time between two marks. Waits until the device has reached both."""
         if self._gpu is None:
             return float(later - earlier)
         later.synchronize()
@@ -54,7 +54,7 @@ class Stopwatch:
         self._laps.append((phase, True, self._timeline.mark()))
 
     def take_asides(self) -> list[float]:
-        """The seconds of each since this was last asked."""
+        """The seconds of each `aside` block since the last call."""
         self._catch_up()
         taken, self._asides = self._asides, []
         return taken
@@ -65,7 +65,7 @@ class Stopwatch:
 
     @property
     def phases(self) -> dict[str, float]:
-        """Seconds. Asking makes the host wait for a GPU, which a lap does not."""
+        """The seconds of each phase. Unlike `lap`, this waits for the GPU."""
         self._catch_up()
         return dict(self._phases)
 

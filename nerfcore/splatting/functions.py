@@ -26,18 +26,24 @@ class Project(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_screen: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_projected: Tensor) -> tuple[Tensor | None, ...]:
         gaussians, (camera, degree) = Gaussians(*ctx.saved_tensors), ctx.view
-        kernels = kernels_for(d_screen)
-        return None, None, *kernels.project_gaussians_backward(gaussians, camera, degree, d_screen)
+        kernels = kernels_for(d_projected)
+        return (
+            None,
+            None,
+            *kernels.project_gaussians_backward(gaussians, camera, degree, d_projected),
+        )
 
 
 class BlendRgb(torch.autograd.Function):
     """Projected splats, which `bins` was made from, to the image of their own colours."""
 
     @staticmethod
-    def forward(ctx: Any, screen: Tensor, bins: Bins, background: Color, absgrad: bool) -> Tensor:
-        ctx.raster, ctx.absgrad = kernels_for(screen).blend(bins, background), absgrad
+    def forward(
+        ctx: Any, projected: Tensor, bins: Bins, background: Color, absgrad: bool
+    ) -> Tensor:
+        ctx.raster, ctx.absgrad = kernels_for(projected).blend(bins, background), absgrad
         # An alias: if `ctx.raster` held the output itself, the graph would be a cycle.
         image: Tensor = ctx.raster.image.detach()
         ctx.save_for_backward(image)
@@ -48,16 +54,16 @@ class BlendRgb(torch.autograd.Function):
     def backward(ctx: Any, d_image: Tensor) -> tuple[Tensor | None, ...]:
         (image,) = ctx.saved_tensors  # raises if the caller has changed it in place
         kernels = kernels_for(image)
-        d_screen = kernels.rasterize_backward(ctx.raster, d_image.contiguous(), ctx.absgrad)
-        return d_screen, None, None, None
+        d_projected = kernels.rasterize_backward(ctx.raster, d_image.contiguous(), ctx.absgrad)
+        return d_projected, None, None, None
 
 
 class BlendFeatures(torch.autograd.Function):
     """Projected splats, which `bins` was made from, and their features (N, C) to (H, W, C)."""
 
     @staticmethod
-    def forward(ctx: Any, screen: Tensor, features: Tensor, bins: Bins, absgrad: bool) -> Tensor:
-        image = kernels_for(screen).blend_features(bins, features)
+    def forward(ctx: Any, projected: Tensor, features: Tensor, bins: Bins, absgrad: bool) -> Tensor:
+        image = kernels_for(projected).blend_features(bins, features)
         ctx.bins, ctx.absgrad = bins, absgrad
         ctx.save_for_backward(features, image)
         return image

@@ -54,9 +54,9 @@ def rasterize(
     rgb = colors.flatten(1) if channels == 3 else means.new_empty(len(means), 0)
     parts = (part.contiguous() for part in (means, quats, scales, opacities, rgb))
     degree = layout.PLAIN_COLOR if sh_degree is None else int(sh_degree)
-    screen = Project.apply(replace(camera, antialiased=antialiased), degree, *parts)
+    projected = Project.apply(replace(camera, antialiased=antialiased), degree, *parts)
     features = None if channels == 3 else colors
-    return Rendering(screen, (means, quats, scales), features, camera, background, absgrad)
+    return Rendering(projected, (means, quats, scales), features, camera, background, absgrad)
 
 
 class Rendering:
@@ -64,14 +64,14 @@ class Rendering:
 
     def __init__(
         self,
-        screen: Tensor,
+        projected: Tensor,
         geometry: tuple[Tensor, Tensor, Tensor],
         features: Tensor | None,
         camera: Camera,
         background: Tensor | None,
         absgrad: bool,
     ) -> None:
-        self._screen, self._geometry, self._features = screen, geometry, features
+        self._projected, self._geometry, self._features = projected, geometry, features
         self._camera, self._background, self._absgrad = camera, background, absgrad
         self._modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
         self._versions = {
@@ -79,8 +79,8 @@ class Rendering:
             for tensor in (*geometry, features, background)
             if tensor is not None and not tensor.is_inference()
         }
-        if screen.requires_grad:
-            screen.retain_grad()
+        if projected.requires_grad:
+            projected.retain_grad()
 
     @cached_property
     def color(self) -> Tensor:
@@ -124,7 +124,7 @@ class Rendering:
     @property
     def radii(self) -> Tensor:
         """(N, 2): half the width and height in pixels that a Gaussian covers; 0 if out of view."""
-        return self._screen.detach()[:, layout.REACH].clone()
+        return self._projected.detach()[:, layout.REACH].clone()
 
     @property
     def means2d_grad(self) -> Tensor:
@@ -139,22 +139,22 @@ class Rendering:
         return self._gradient()[:, layout.ABSOLUTE_PULL]
 
     def _gradient(self) -> Tensor:
-        if not self._screen.requires_grad or self._screen.grad is None:
+        if not self._projected.requires_grad or self._projected.grad is None:
             raise RuntimeError(
                 "there is no view-space gradient yet: `means` must require a gradient, and "
                 "backward() must have run on a loss of this rendering"
             )
-        return self._screen.grad
+        return self._projected.grad
 
     @cached_property
     def _bins(self) -> Bins:
-        screen, camera = self._screen.detach(), self._camera
-        return kernels_for(screen).bin(screen, camera.width, range(camera.height))
+        projected, camera = self._projected.detach(), self._camera
+        return kernels_for(projected).bin(projected, camera.width, range(camera.height))
 
     @cached_property
     def _alpha_and_depth(self) -> Tensor:
         """(height, width, 2): the weighted sums of ones and of depths."""
-        depths, means = self._screen.detach()[:, layout.DEPTH], self._geometry[0]
+        depths, means = self._projected.detach()[:, layout.DEPTH], self._geometry[0]
         if self._modes[1] and means.requires_grad:
             # The kernels' depths have no gradient. This term is zero, and has it.
             along = (means * means.new_tensor(self._camera.forward)).sum(1)
@@ -163,12 +163,14 @@ class Rendering:
 
     def _blend(self, features: Tensor) -> Tensor:
         image: Tensor = BlendFeatures.apply(
-            self._screen, features.contiguous(), self._bins, self._absgrad
+            self._projected, features.contiguous(), self._bins, self._absgrad
         )
         return image
 
     def _blend_rgb(self, background: Sequence[float]) -> Tensor:
-        image: Tensor = BlendRgb.apply(self._screen, self._bins, tuple(background), self._absgrad)
+        image: Tensor = BlendRgb.apply(
+            self._projected, self._bins, tuple(background), self._absgrad
+        )
         return image
 
     @contextmanager

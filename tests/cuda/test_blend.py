@@ -19,8 +19,8 @@ WAYS = [("bucketed", 0), *((v, t) for v in ("serialized", "butterfly") for t in 
 
 
 def blended(kernels, rows=range(47), log_scale=-2.3):
-    screen = kernels.project(random_splats(600, log_scale=log_scale), tilted_camera(), 3)
-    raster = kernels.rasterize(screen, 61, rows, BACKGROUND)
+    projected = kernels.project(random_splats(600, log_scale=log_scale), tilted_camera(), 3)
+    raster = kernels.rasterize(projected, 61, rows, BACKGROUND)
     d_image = rand(47, 61, 3)[rows.start : rows.stop] - 0.5
     return raster, kernels.rasterize_backward(raster, d_image)
 
@@ -89,14 +89,14 @@ def test_rows_add_up_to_the_whole_and_too_many_pairs_are_split(variant, monkeypa
 
 @pytest.mark.cuda
 def test_pairs_are_counted_past_32_bits_before_any_is_listed():
-    screen = torch.tensor([[0, 0, 1e-18, 0, 1e-18, 0.5, 1, 1, 1, 1, 3e9, 3e9]]).repeat(1100, 1)
+    projected = torch.tensor([[0, 0, 1e-18, 0, 1e-18, 0.5, 1, 1, 1, 1, 3e9, 3e9]]).repeat(1100, 1)
     with pytest.raises(InputError, match="4,613,734,400 splat-tile pairs"):
-        cuda_kernels().rasterize(screen, 1 << 26, range(16), BACKGROUND)
+        cuda_kernels().rasterize(projected, 1 << 26, range(16), BACKGROUND)
 
 
-def binned(screen, width, height):
+def binned(projected, width, height):
     launch = cuda_kernels().kernels.launch
-    (lists,) = tiles.bin_splats(launch, screen.to(launch.device), width, range(height))
+    (lists,) = tiles.bin_splats(launch, projected.to(launch.device), width, range(height))
     return lists.starts.cpu(), lists.splats.cpu()
 
 
@@ -104,20 +104,20 @@ def binned(screen, width, height):
 def test_a_needle_is_binned_to_the_tiles_that_it_crosses():
     splats = random_splats(1, degree=0, spread=0)
     splats[0, 3:11] = torch.tensor([0.5, -7, -7, 0.92, 0, 0, 0.38, 2])
-    screen = cuda_kernels().project(splats, tilted_camera(640, 640), 0)
-    assert 40 <= len(binned(screen, 640, 640)[1]) < 160
+    projected = cuda_kernels().project(splats, tilted_camera(640, 640), 0)
+    assert 40 <= len(binned(projected, 640, 640)[1]) < 160
 
 
 @pytest.mark.cuda
 def test_more_tiles_than_16_bits_number():
     kernels = cuda_kernels()
     splats = random_splats(50, spread=0.5, log_scale=-5)
-    screen = kernels.project(splats, tilted_camera(4096, 2304), 0)
-    starts, listed = binned(screen, 4096, 2304)
+    projected = kernels.project(splats, tilted_camera(4096, 2304), 0)
+    starts, listed = binned(projected, 4096, 2304)
     assert len(starts) == 256 * 144 + 1
-    for splat in (screen[:, layout.OPACITY] > 0.1).nonzero()[:, 0]:
-        x, y = (screen[splat, layout.CENTER] // 16).long().tolist()
+    for splat in (projected[:, layout.OPACITY] > 0.1).nonzero()[:, 0]:
+        x, y = (projected[splat, layout.CENTER] // 16).long().tolist()
         if 0 <= x < 256 and 0 <= y < 144:
             own = listed[starts[256 * y + x] : starts[256 * y + x + 1]]
             assert splat in own
-            assert (screen[own, layout.DEPTH].diff() >= 0).all()
+            assert (projected[own, layout.DEPTH].diff() >= 0).all()

@@ -94,6 +94,7 @@ def test_launches_reach_a_stand_in_driver_whole(tmp_path):
     here = Path(__file__).parent
     run(["c++", "-shared", "-fPIC", here / "driver.cpp", "-o", tmp_path / "libcuda.so.1"])
     variables = {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    variables["PYTHONPATH"] = str(here.parent)
     output = run([sys.executable, here / "through_driver.py"], env=os.environ | variables)
     assert "Stand-in, sm_86, driver for CUDA 13.0" in output
     assert f"{len(SOURCES.signatures)} kernels agree" in output

@@ -16,14 +16,13 @@ from nerfcore.errors import KernelError
 from nerfcore.evaluate.stage import evaluate
 from nerfcore.kernels import backends, selfcheck
 from nerfcore.kernels.cpu import instruction_sets
-from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.cuda.sources import CACHE_VARIABLE
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.volume import space
 
 from support.commands import NERFCORE, run
-from support.devices import launcher, use
+from support.devices import CountingEmulator, launcher, use
 from support.fake_device import FakeDevice, FakeDeviceEmulator
 from support.training import crashed, record, segmented, trained
 
@@ -160,7 +159,7 @@ def test_hiding_the_gpus_from_commands_leaves_them_to_this_process():
 
 def test_first_contact_checks_once_and_stops_on_a_mismatch(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
-    emulator = Emulator()
+    emulator = CountingEmulator()
     list(selfcheck.check_cuda(emulator))  # loads its kernels from the usual cache
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
     monkeypatch.setattr(backends, "cuda_launcher", lambda _: emulator)
@@ -180,7 +179,7 @@ def test_doctor_shows_the_machine_and_checks_its_kernels(monkeypatch):
     output = run([*NERFCORE, "doctor", "--device=cpu"])
     assert f"CPU            {instruction_sets()[-1]}" in output
     assert "back end       cpu" in output
-    assert output.count("  ok\n") == 13
+    assert output.count("  ok\n") == 15
     monkeypatch.setenv(backends.EMULATOR_VARIABLE, "1")
     output = run([*NERFCORE, "doctor", "--device=cuda"])
     assert "back end       cuda-emulator" in output

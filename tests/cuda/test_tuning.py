@@ -9,7 +9,6 @@ from nerfcore.config.presets import parse_run
 from nerfcore.kernels import examples
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.cuda.accumulation import Accumulation, Tuner, candidates
-from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.gpu import GpuLauncher
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.timing import Stopwatch, Timeline
@@ -18,7 +17,7 @@ from nerfcore.train.budget import budget_for
 from nerfcore.train.stage import new_trainer
 
 from support.compare import assert_close_by_column
-from support.devices import launcher
+from support.devices import CountingEmulator, launcher
 from support.on_ranks import updates
 from support.splats import random_splats, tilted_camera
 from support.training import small
@@ -103,7 +102,7 @@ def test_buckets_are_given_up_when_memory_is_short(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 800)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 700)
-    emulator = Emulator()
+    emulator = CountingEmulator()
     emulator.memory_pressure = lambda: GpuLauncher.memory_pressure(gpu)
     emulator.forget_peak = lambda: forgotten.append(True)
     kernels = CudaKernels(emulator, "auto", 8)

@@ -6,13 +6,14 @@ from types import SimpleNamespace
 import torch
 
 from nerfcore.errors import KernelError
-from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.gpu import GpuLauncher
 from nerfcore.kernels.cuda.signatures import Arguments
 from nerfcore.kernels.selfcheck import check_cuda, require_agreement
 
+from support.devices import CountingEmulator
+
 STREAM, LAUNCH_FAILED = 0x7F00_1234_5678, 719
-emulator, statuses = Emulator(), [0]
+emulator, statuses = CountingEmulator(), [0]
 pointer = ctypes.c_void_p
 
 

@@ -61,9 +61,9 @@ def test_compositing_matches_float64(kernels, counts, colored):
     expected = REFERENCE.composite(samples, *double(sigma, rgb))
     torch.testing.assert_close(double(*actual), list(expected), rtol=2e-5, atol=1e-7)
 
-    slopes = rand(len(counts), 6, seed=7) - 0.5, rand(len(samples), seed=8) - 0.5
-    ours = kernels.composite_backward(samples, sigma, rgb, actual, *slopes)
-    theirs = REFERENCE.composite_backward(samples, *double(sigma, rgb), expected, *double(*slopes))
+    grads = rand(len(counts), 6, seed=7) - 0.5, rand(len(samples), seed=8) - 0.5
+    ours = kernels.composite_backward(samples, sigma, rgb, actual, *grads)
+    theirs = REFERENCE.composite_backward(samples, *double(sigma, rgb), expected, *double(*grads))
     torch.testing.assert_close(double(*ours), list(theirs), rtol=1e-4, atol=1e-7)
 
 
@@ -98,9 +98,9 @@ def test_resampling_is_the_inverse_of_the_cumulative_weights(kernels, before, af
 
 def test_resampling_skips_empty_intervals_and_survives_an_empty_ray(kernels):
     edges, weights = torch.arange(5.0).repeat(2, 1), torch.tensor([[0, 1.0, 0, 0], [0, 0, 0, 0]])
-    drawn = kernels.resample(edges, weights, torch.zeros(2), 20)
-    assert ((drawn[0] >= 1) & (drawn[0] <= 2)).all()
-    assert drawn.isfinite().all()
+    sampled = kernels.resample(edges, weights, torch.zeros(2), 20)
+    assert ((sampled[0] >= 1) & (sampled[0] <= 2)).all()
+    assert sampled.isfinite().all()
 
 
 @pytest.mark.parametrize("count", [0, 1, 77, 5000])
@@ -110,11 +110,11 @@ def test_hash_encoding_matches_float64(hash_kernels, count):
     expected = REFERENCE.hash_encode(positions.double(), LEVELS, table.double())
     assert_close(hash_kernels.hash_encode(positions, LEVELS, table), expected)
 
-    slope, d_table = rand(6, count, seed=2) - 0.5, torch.ones_like(table)
+    grad, d_table = rand(6, count, seed=2) - 0.5, torch.ones_like(table)
     expected_table = d_table.double()
-    ours = hash_kernels.hash_encode_backward(positions, LEVELS, table, slope, d_table, True)
+    ours = hash_kernels.hash_encode_backward(positions, LEVELS, table, grad, d_table, True)
     theirs = REFERENCE.hash_encode_backward(
-        positions.double(), LEVELS, *double(table, slope), expected_table, True
+        positions.double(), LEVELS, *double(table, grad), expected_table, True
     )
     assert_close(d_table, expected_table)
     assert_close(ours, theirs)
@@ -141,10 +141,10 @@ def test_voxel_lookup_matches_float64(kernels, count):
     assert_close(kernels.voxel_lookup(positions, directions, links, table), expected)
     assert_close(kernels.voxel_lookup(positions, None, links, table), expected[:1])
 
-    slope, d_table = rand(4, count, seed=3) - 0.5, torch.ones_like(table)
+    grad, d_table = rand(4, count, seed=3) - 0.5, torch.ones_like(table)
     expected = d_table.double()
-    kernels.voxel_lookup_backward(positions, directions, links, slope, d_table)
-    REFERENCE.voxel_lookup_backward(*double(positions, directions), links, slope.double(), expected)
+    kernels.voxel_lookup_backward(positions, directions, links, grad, d_table)
+    REFERENCE.voxel_lookup_backward(*double(positions, directions), links, grad.double(), expected)
     assert_close(d_table, expected)
 
 
@@ -152,15 +152,15 @@ def test_voxel_lookup_matches_float64(kernels, count):
 @pytest.mark.parametrize("count", [0, 1, 131, 4500])
 def test_the_fused_network_matches_float64(kernels, widths, count):
     weights = rand(int(np.dot(widths[1:], widths[:-1]))) - 0.5
-    inputs, slope = rand(widths[0], count, seed=1) - 0.5, rand(widths[-1], count, seed=2) - 0.5
+    inputs, grad = rand(widths[0], count, seed=1) - 0.5, rand(widths[-1], count, seed=2) - 0.5
     expected = REFERENCE.mlp(widths, *double(weights, inputs))
     assert_close(kernels.mlp(widths, weights, inputs), expected)
 
     d_weights = torch.ones_like(weights)
     expected = d_weights.double()
-    ours = kernels.mlp_backward(widths, weights, inputs, slope, d_weights, True)
+    ours = kernels.mlp_backward(widths, weights, inputs, grad, d_weights, True)
     assert_close(
-        ours, REFERENCE.mlp_backward(widths, *double(weights, inputs, slope), expected, True)
+        ours, REFERENCE.mlp_backward(widths, *double(weights, inputs, grad), expected, True)
     )
     assert_close(d_weights, expected)
 

@@ -47,9 +47,9 @@ def test_strips_with_a_halo_add_up_to_the_whole(cuts):
         halo = slice(max(top - 5, 0), bottom + 5)
         strip = Target(target.pixels[halo], target.valid[halo], target.background)
         own = range(top - halo.start, bottom - halo.start)
-        share, slope = kernels.photometric_loss(image[halo], strip, own, 0.8, 0.2)
+        share, grad = kernels.photometric_loss(image[halo], strip, own, 0.8, 0.2)
         loss += share
-        gradient[halo] += slope
+        gradient[halo] += grad
     whole = kernels.photometric_loss(image, target, range(60), 0.8, 0.2)
     torch.testing.assert_close((loss, gradient), whole, rtol=1e-5, atol=1e-5)
 

@@ -17,10 +17,10 @@ REFERENCE = ReferenceKernels()
 
 def backward_of_both(kernels, splats, camera, degree):
     seen = kernels.project(splats, camera, degree)[:, layout.OPACITY, None] > 0
-    d_screen = seen * torch.randn(len(splats), 12, generator=torch.Generator().manual_seed(1))
+    d_projected = seen * torch.randn(len(splats), 12, generator=torch.Generator().manual_seed(1))
     actual, expected = torch.zeros_like(splats), torch.zeros_like(splats).double()
-    kernels.project_backward(splats, camera, degree, d_screen, actual)
-    REFERENCE.project_backward(splats.double(), camera, degree, d_screen.double(), expected)
+    kernels.project_backward(splats, camera, degree, d_projected, actual)
+    REFERENCE.project_backward(splats.double(), camera, degree, d_projected.double(), expected)
     return actual, expected
 
 
@@ -46,22 +46,22 @@ def test_an_antialiased_splat_gives_as_much_light_at_any_resolution():
 
     def light(size, antialiased):
         camera = replace(tilted_camera(size, size), antialiased=antialiased)
-        screen = REFERENCE.project(splats, camera, 0)[0]
-        xx, xy, yy = screen[layout.CONIC]
-        return float(screen[layout.OPACITY] / (xx * yy - xy * xy).sqrt() / size**2)
+        projected = REFERENCE.project(splats, camera, 0)[0]
+        xx, xy, yy = projected[layout.CONIC]
+        return float(projected[layout.OPACITY] / (xx * yy - xy * xy).sqrt() / size**2)
 
     assert light(20, True) == pytest.approx(light(2000, True), rel=1e-9)
     assert light(20, False) > 2 * light(2000, False)
 
 
 def test_listed_rows_are_those_of_the_whole(kernels):
-    splats, camera, rows = random_splats(3000), tilted_camera(), torch.arange(1, 3000, 2)
-    screen = kernels.project(splats, camera, 3)
-    assert kernels.project(splats, camera, 3, rows).equal(screen[rows])
-    d_screen, whole, some = screen.sign(), torch.zeros_like(splats), torch.zeros_like(splats)
-    kernels.project_backward(splats, camera, 3, d_screen, whole)
-    kernels.project_backward(splats, camera, 3, d_screen[rows], some, rows)
-    assert some[rows].equal(whole[rows])
+    splats, camera, indices = random_splats(3000), tilted_camera(), torch.arange(1, 3000, 2)
+    projected = kernels.project(splats, camera, 3)
+    assert kernels.project(splats, camera, 3, indices).equal(projected[indices])
+    d_projected, whole, some = projected.sign(), torch.zeros_like(splats), torch.zeros_like(splats)
+    kernels.project_backward(splats, camera, 3, d_projected, whole)
+    kernels.project_backward(splats, camera, 3, d_projected[indices], some, indices)
+    assert some[indices].equal(whole[indices])
     assert not some[::2].any()
 
 
@@ -80,10 +80,10 @@ def test_each_degenerate_splat_matches_float64(kernels):
 
 def test_backward_adds_to_the_gradient(kernels):
     splats, camera = random_splats(40), tilted_camera()
-    d_screen = (kernels.project(splats, camera, 3) != 0).float()
+    d_projected = (kernels.project(splats, camera, 3) != 0).float()
     once, twice = torch.zeros_like(splats), torch.zeros_like(splats)
     for total in (once, twice, twice):
-        kernels.project_backward(splats, camera, 3, d_screen, total)
+        kernels.project_backward(splats, camera, 3, d_projected, total)
     assert once.any()
     assert torch.equal(2 * once, twice)
 
@@ -92,9 +92,9 @@ def test_splats_that_are_not_finite_are_not_drawn(kernels):
     splats = random_splats(4, spread=0.1)
     splats[:, layout.OPACITY_LOGIT] = 1
     splats[0, 0], splats[1, 1], splats[2, layout.LOG_SCALE] = torch.nan, torch.inf, 1e30
-    screen = kernels.project(splats, tilted_camera(), 3)
-    assert (screen[:3] == 0).all()
-    assert screen[3].any()
+    projected = kernels.project(splats, tilted_camera(), 3)
+    assert (projected[:3] == 0).all()
+    assert projected[3].any()
 
 
 def test_sizes_that_do_not_fit_are_refused(kernels):
@@ -125,10 +125,10 @@ def test_reference_covariance_is_that_of_projected_samples():
     splats[:, layout.OPACITY_LOGIT] = 0
     row = splats[0].numpy()
     local = np.random.default_rng(0).normal(size=(200_000, 3)) * np.exp(row[layout.LOG_SCALE])
-    turned = Rotation.from_quat(row[layout.ROTATION], scalar_first=True).apply(local)
-    pixels, _ = camera.project(row[layout.MEAN] + turned)
-    screen = REFERENCE.project(splats, camera, 0)[0].numpy()
-    xx, xy, yy = screen[layout.CONIC]
+    rotated = Rotation.from_quat(row[layout.ROTATION], scalar_first=True).apply(local)
+    pixels, _ = camera.project(row[layout.MEAN] + rotated)
+    projected = REFERENCE.project(splats, camera, 0)[0].numpy()
+    xx, xy, yy = projected[layout.CONIC]
     covariance = np.cov(pixels.T) + camera.dilation * np.eye(2)
     np.testing.assert_allclose(covariance @ [[xx, xy], [xy, yy]], np.eye(2), atol=0.02)
-    np.testing.assert_allclose(screen[layout.CENTER], pixels.mean(0), atol=0.2)
+    np.testing.assert_allclose(projected[layout.CENTER], pixels.mean(0), atol=0.2)

@@ -63,9 +63,9 @@ def test_shared_moments_follow_their_formula(kernels, degree):
     expected, second = start.double().numpy(), 0
     for count in range(1, 4):
         gradient = random_splats(40, degree, seed=count)
-        slopes = gradient.double().numpy()[:, 14:end]
-        second = 0.99 * second + 0.01 * np.square(slopes).mean(1, keepdims=True)
-        expected[:, 14:end] -= rates[14:end] * slopes / np.sqrt(second / (1 - 0.99**count))
+        grads = gradient.double().numpy()[:, 14:end]
+        second = 0.99 * second + 0.01 * np.square(grads).mean(1, keepdims=True)
+        expected[:, 14:end] -= rates[14:end] * grads / np.sqrt(second / (1 - 0.99**count))
         step = AdamStep(count, rates.tolist(), 0.8, 0.99)
         plain[1].copy_(gradient)
         kernels.adam(*plain, step)
@@ -81,10 +81,12 @@ def test_shared_moments_follow_their_formula(kernels, degree):
 )
 def test_the_fused_update_matches_float64(kernels, degree, sparse, shared):
     camera, start = tilted_camera(), random_splats(300)
-    rows = torch.arange(1, 300, 2) if sparse else None
-    screen = REFERENCE.project(start, camera, degree, rows)
-    d_screen = random_splats(len(screen), 0, seed=1)[:, :12] * (screen[:, layout.OPACITY, None] > 0)
-    d_screen[::5] = 0
+    indices = torch.arange(1, 300, 2) if sparse else None
+    projected = REFERENCE.project(start, camera, degree, indices)
+    d_projected = random_splats(len(projected), 0, seed=1)[:, :12] * (
+        projected[:, layout.OPACITY, None] > 0
+    )
+    d_projected[::5] = 0
     moments = torch.rand(2, 300, 16 if shared else 64, generator=torch.Generator().manual_seed(0))
     if not shared:
         moments[..., layout.columns(degree) :] = 0  # as no gradient has reached those yet
@@ -95,8 +97,8 @@ def test_the_fused_update_matches_float64(kernels, degree, sparse, shared):
         splats, own = start.to(dtype, copy=True), moments.to(dtype, copy=True)
         spheres = splats.new_empty(4, 300)
         back_end.bounding_spheres(splats, spheres)
-        view = camera, degree, d_screen.to(dtype)
-        back_end.project_update(splats, *view, tuple(own), step, rows, spheres)
+        view = camera, degree, d_projected.to(dtype)
+        back_end.project_update(splats, *view, tuple(own), step, indices, spheres)
         results.append(torch.cat([splats - start, *own, spheres.T], 1))
     assert results[1][:, :3].any(1).sum() > 50
     assert_close_by_column(*results, 2e-4)
@@ -108,21 +110,21 @@ def test_culling_keeps_what_is_visible_to_any_camera_and_what_is_not_finite(kern
     spheres = torch.empty(4, len(splats))
     splats[7, layout.MEAN] = torch.nan
     kernels.bounding_spheres(splats, spheres)
-    rows = kernels.cull(spheres, cameras)
-    screens = [REFERENCE.project(splats[8:].double(), camera, 0) for camera in cameras]
-    visible = 8 + sum(screen[:, layout.OPACITY] for screen in screens).nonzero()[:, 0]
-    assert torch.isin(visible, rows).all()
-    assert 7 in rows
-    assert (rows.diff() > 0).all()
-    assert len(rows) < 1.5 * len(visible)
+    indices = kernels.cull(spheres, cameras)
+    views = [REFERENCE.project(splats[8:].double(), camera, 0) for camera in cameras]
+    visible = 8 + sum(projected[:, layout.OPACITY] for projected in views).nonzero()[:, 0]
+    assert torch.isin(visible, indices).all()
+    assert 7 in indices
+    assert (indices.diff() > 0).all()
+    assert len(indices) < 1.5 * len(visible)
 
 
 def test_a_view_is_tallied(kernels):
-    screen, d_screen = torch.zeros(2, 2, layout.SCREEN_COLUMNS)
-    screen[0, layout.OPACITY], d_screen[0, layout.WEIGHT :] = 0.1, torch.tensor([7, 1.5, -1])
+    projected, d_projected = torch.zeros(2, 2, layout.SCREEN_COLUMNS)
+    projected[0, layout.OPACITY], d_projected[0, layout.WEIGHT :] = 0.1, torch.tensor([7, 1.5, -1])
     tally = Tally(*torch.ones(3, 4))
     kernels.tally_view(
-        tally, screen, d_screen, layout.ABSOLUTE_PULL, (2, 4, 3), torch.tensor([2, 0])
+        tally, projected, d_projected, layout.ABSOLUTE_PULL, (2, 4, 3), torch.tensor([2, 0])
     )
     assert [total.tolist() for total in vars(tally).values()] == [[1, 1, n, 1] for n in (6, 2, 22)]
 

@@ -15,6 +15,7 @@ from nerfcore.splatting import rasterize
 
 from support.compare import assert_close_by_column
 from support.devices import launcher
+from support.fake_device import FakeDevice, FakeDeviceEmulator
 from support.splats import tilted_camera
 from support.splatting import oracle
 
@@ -171,6 +172,22 @@ def test_features_in_several_strips(monkeypatch):
     parts = gaussians(7)
     assert len(rasterize(*leaves(parts, kernels.device), CAMERA)._bins.tiles) > 1
     assert_matches_oracle(kernels.device, parts, ["color"])
+
+
+@pytest.mark.parametrize("channels", [3, 5])
+def test_no_tensor_strays_to_the_cpu(channels):
+    """On a fake device, which refuses to mix with the CPU as a GPU does."""
+    fake = FakeDevice()
+    device = backends.serve(CudaKernels(FakeDeviceEmulator(fake), "butterfly", 6)).device
+    parts, background = gaussians(channels), [0.5] * channels
+    with fake.enter():
+        result = rasterize(*leaves(parts, device), CAMERA, background=background)
+        sum(getattr(result, name).sum() for name in IMAGES).backward()
+        color, gradient = result.color.detach().cpu(), result.means2d_grad.cpu()
+    torch.testing.assert_close(
+        color, rasterize(*parts, CAMERA, background=background).color, atol=0.01, rtol=0
+    )
+    assert gradient.any()
 
 
 def test_only_what_is_read_is_computed_and_binning_happens_once(monkeypatch):

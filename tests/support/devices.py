@@ -1,5 +1,6 @@
 """The CUDA back end under test: on the GPU if there is one, and else on the emulator."""
 
+from collections import Counter
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 
@@ -9,6 +10,16 @@ from nerfcore.kernels import backends
 from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.interface import Raster
+
+
+class CountingEmulator(Emulator):
+    def __init__(self):
+        super().__init__()
+        self.launches = Counter()  # by kernel
+
+    def _launch(self, signature, grid, arguments):
+        super()._launch(signature, grid, arguments)
+        self.launches[signature.name] += 1
 
 
 @cache
@@ -66,7 +77,7 @@ class FromTheHost:
                 if original.is_contiguous():
                     original.copy_(copy)
             if isinstance(result, Raster):
-                return Raster(result.image.cpu(), result.screen.cpu(), result)
+                return Raster(result.image.cpu(), result.projected.cpu(), result)
             return map_tensors(torch.Tensor.cpu, result)
 
         return call

@@ -36,7 +36,7 @@ class Accumulation(NamedTuple):
 def candidates(
     variant: str = "auto", threshold: int | None = None, offered: Sequence[str] = VARIANTS
 ) -> list[Accumulation]:
-    """What the settings leave open."""
+    """The variants and thresholds that the settings allow."""
     return [
         Accumulation(name, each)
         for name in (offered if variant == "auto" else [variant])
@@ -49,7 +49,7 @@ def candidates(
 
 
 class Tuner:
-    """Keeps the fastest candidate, and looks again from time to time and when the work changes."""
+    """Keeps the fastest candidate, and times them again periodically or when the work changes."""
 
     def __init__(self, what: str, choices: list[Accumulation], timeline: Timeline) -> None:
         self._what, self._choices, self._timeline = what, choices, timeline
@@ -65,9 +65,10 @@ class Tuner:
         self._allowed, self.is_due = now, False
 
     def before_pass(self, size: int, trial: Callable[[Accumulation], object]) -> bool:
-        """`trial` does the coming pass in a given way, to no effect. Returns whether it was used.
+        """Time the candidates if that is due, and return whether it was.
 
-        Passes come in mixed sizes, and it is the large ones that matter.
+        `trial` runs the coming pass with one candidate and discards the result. Passes vary in
+        size, and only the large ones are timed.
         """
         gap = self.passes - self._tuned_at
         self.passes += 1
@@ -87,7 +88,7 @@ class Tuner:
         return True
 
     def rule_out(self, variant: str) -> bool:
-        """Unless nothing else is left. Returns whether it was the choice."""
+        """Drop a variant, unless it is the only one. Returns whether it was in use."""
         self._choices = [c for c in self._choices if c.variant != variant] or self._choices
         if dropped := self.choice not in self._choices:
             self.choice, self._tuned_at = self._choices[0], -_LONGEST_GAP

@@ -28,21 +28,23 @@ class Blended:
 
 
 def blend(launch: Launcher, bins: Bins, background: Color, accumulation: Accumulation) -> Blended:
-    screen = bins.screen
-    image = screen.new_empty(len(bins.rows), bins.width, 3)
+    projected = bins.projected
+    image = projected.new_empty(len(bins.rows), bins.width, 3)
     buckets: list[tuple[Tensor, Tensor]] = []
     for own, tiled, rows in _strips(bins):
         if accumulation.variant == "bucketed":
             count = len(own.splats) // WARP + own.tiles
-            buckets.append((screen.new_empty(count, TILE**2, 4), own.starts.new_full((count,), -1)))
+            buckets.append(
+                (projected.new_empty(count, TILE**2, 4), own.starts.new_full((count,), -1))
+            )
         saved = buckets[-1] if buckets else (None, None)
         launch("blend", own.tiles * TILE**2, *tiled, background, image[rows], *saved)
     return Blended(bins, background, accumulation, image, buckets)
 
 
 def blend_backward(launch: Launcher, blended: Blended, d_image: Tensor) -> Tensor:
-    screen = blended.bins.screen
-    kernel, sums = f"blend_backward_{blended.accumulation.variant}", torch.zeros_like(screen)
+    projected = blended.bins.projected
+    kernel, sums = f"blend_backward_{blended.accumulation.variant}", torch.zeros_like(projected)
     for number, (own, tiled, rows) in enumerate(_strips(blended.bins)):
         common = *tiled, blended.image[rows], d_image[rows]
         if blended.buckets:
@@ -51,7 +53,7 @@ def blend_backward(launch: Launcher, blended: Blended, d_image: Tensor) -> Tenso
             launch(kernel, count * WARP, *common, snapshots, tiles, count, sums)
         else:
             launch(kernel, own.tiles * TILE**2, *common, blended.accumulation.threshold, sums)
-    launch("finish_blend_gradients", len(screen), screen, len(screen), sums)
+    launch("finish_blend_gradients", len(projected), projected, len(projected), sums)
     return sums
 
 
@@ -67,13 +69,13 @@ def blend_features(launch: Launcher, bins: Bins, features: Tensor) -> Tensor:
 def blend_features_backward(
     launch: Launcher, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor
 ) -> tuple[Tensor, Tensor]:
-    screen, channels = bins.screen, features.shape[1]
+    projected, channels = bins.projected, features.shape[1]
     kernel, groups = _feature_kernel(channels)
-    sums, d_features = torch.zeros_like(screen), torch.zeros_like(features)
+    sums, d_features = torch.zeros_like(projected), torch.zeros_like(features)
     for own, tiled, rows in _strips(bins):
         given = *tiled, features, channels, image[rows], d_image[rows], sums, d_features
         launch(f"{kernel}_backward", own.tiles * TILE**2, *given, rows=groups)
-    launch("finish_blend_gradients", len(screen), screen, len(screen), sums)
+    launch("finish_blend_gradients", len(projected), projected, len(projected), sums)
     return sums, d_features
 
 
@@ -88,4 +90,4 @@ def _strips(bins: Bins) -> Iterator[tuple[TileLists, tuple[Any, ...], slice]]:
     """Each strip's lists, the first arguments of its kernels, and its rows of the image."""
     for own in bins.tiles:
         rows = slice(own.strip.first_row - bins.rows.start, own.strip.end_row - bins.rows.start)
-        yield own, (bins.screen, own.starts, own.splats, own.strip), rows
+        yield own, (bins.projected, own.starts, own.splats, own.strip), rows

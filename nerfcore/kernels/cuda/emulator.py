@@ -33,7 +33,6 @@ class Emulator(Launcher):
         self._libraries: dict[Path, ctypes.CDLL] = {}
         self.seed = seed  # moves on with each launch
         self.atomics: Counter[str] = Counter()  # by kernel
-        self.launches: Counter[str] = Counter()
 
     def _launch(self, signature: Signature, grid: tuple[int, int], arguments: Arguments) -> None:
         if signature.file not in self._libraries:
@@ -53,7 +52,6 @@ class Emulator(Launcher):
         if error:
             raise KernelError(f"{signature.name} in {signature.file.name}: {error.decode()}")
         self.atomics[signature.name] += atomics.value
-        self.launches[signature.name] += 1
 
     def _load(self, file: Path) -> ctypes.CDLL:
         own = sorted((self.sources.root / "emulator").iterdir())

@@ -1,4 +1,4 @@
-"""The CUDA back end's half for radiance fields."""
+"""Launching the CUDA kernels for radiance fields."""
 
 import math
 from collections.abc import Sequence
@@ -88,8 +88,8 @@ class CudaFieldKernels:
         rays, count = len(samples.offsets) - 1, len(samples)
         gradients = sigma.new_empty(count), None if rgb is None else sigma.new_empty(count, 3)
         saved = _read(result.weights, count), _read(result.transmittance, count)
-        slopes = _read(d_sums, rays, RAY_COLUMNS), _read(d_weights, count)
-        given = *_packed(samples), _read(rgb, count, 3), *saved, *slopes
+        d_outputs = _read(d_sums, rays, RAY_COLUMNS), _read(d_weights, count)
+        given = *_packed(samples), _read(rgb, count, 3), *saved, *d_outputs
         self.launch("composite_backward", rays * WARP, *given, *gradients)
         return gradients
 
@@ -121,23 +121,23 @@ class CudaFieldKernels:
     ) -> Tensor | None:
         count = positions.shape[1]
         given = _read(positions, 3, count), count, _flat(levels, table)
-        slopes = _read(d_features, 2 * len(levels), count)
+        d_features = _read(d_features, 2 * len(levels), count)
         scratch: list[Tensor] = []
 
         def add_to(target: Tensor, way: Accumulation) -> None:
-            rest = slopes, *way.arguments, target
+            rest = d_features, *way.arguments, target
             self.launch("hash_encode_backward", count, *given, *rest, rows=len(levels))
 
         def trial(way: Accumulation) -> None:
             scratch[:] = scratch or [torch.zeros_like(d_table)]
             add_to(scratch[0], way)
 
-        self._hash_tuner.before_pass(slopes.numel(), trial)
+        self._hash_tuner.before_pass(d_features.numel(), trial)
         add_to(require(d_table, *table.shape), self._hash_tuner.choice)
         if not wants_positions:
             return None
         d_positions = positions.new_empty(3, count)
-        rest = len(levels), table, slopes, d_positions
+        rest = len(levels), table, d_features, d_positions
         self.launch("hash_encode_position_gradient", count, *given, *rest)
         return d_positions
 
@@ -161,11 +161,11 @@ class CudaFieldKernels:
         d_table: Tensor,
     ) -> None:
         count, given = positions.shape[1], _voxels(positions, links, d_table)
-        slopes = _read(directions, 3, count), _read(d_values, 4, count)
-        self.launch("voxel_lookup_backward", count, *given, *slopes, d_table)
+        rest = _read(directions, 3, count), _read(d_values, 4, count)
+        self.launch("voxel_lookup_backward", count, *given, *rest, d_table)
 
     def mlp(self, widths: Sequence[int], weights: Tensor, inputs: Tensor) -> Tensor:
-        """By cuBLAS, as is the backward pass."""
+        """Both passes are torch's matrix products."""
         matrices = _matrices(widths, weights)
         return matrices[-1] @ _activations(matrices, inputs)[-1]
 
@@ -179,12 +179,12 @@ class CudaFieldKernels:
         wants_inputs: bool,
     ) -> Tensor | None:
         matrices, d_matrices = _matrices(widths, weights), _matrices(widths, d_weights)
-        activations, slope = _activations(matrices, inputs), d_outputs
+        activations, d_layer = _activations(matrices, inputs), d_outputs
         for layer in reversed(range(len(matrices))):
-            d_matrices[layer].addmm_(slope, activations[layer].T)
+            d_matrices[layer].addmm_(d_layer, activations[layer].T)
             if layer:
-                slope = (matrices[layer].T @ slope).mul_(activations[layer] > 0)
-        return matrices[0].T @ slope if wants_inputs else None
+                d_layer = (matrices[layer].T @ d_layer).mul_(activations[layer] > 0)
+        return matrices[0].T @ d_layer if wants_inputs else None
 
 
 def _packed(samples: Samples) -> tuple[Any, ...]:

@@ -39,8 +39,8 @@ class GpuLauncher(Launcher):
     def memory_pressure(self) -> float:
         free, total = torch.cuda.mem_get_info(self.device)
         allowed = total * torch.cuda.get_per_process_memory_fraction(self.device)
-        within_reach = min(free + torch.cuda.memory_reserved(self.device), allowed)
-        return torch.cuda.max_memory_allocated(self.device) / within_reach
+        available = min(free + torch.cuda.memory_reserved(self.device), allowed)
+        return torch.cuda.max_memory_allocated(self.device) / available
 
     def forget_peak(self) -> None:
         torch.cuda.reset_peak_memory_stats(self.device)
@@ -65,7 +65,7 @@ class GpuLauncher(Launcher):
 
     @contextmanager
     def _in_context(self) -> Iterator[None]:
-        """A thread that torch has not used yet has no context, and another may have another's."""
+        """Makes this GPU's context current: a thread may have none yet, or another GPU's."""
         self._call("cuCtxPushCurrent", self._context)
         try:
             yield

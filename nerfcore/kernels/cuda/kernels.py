@@ -34,7 +34,7 @@ from nerfcore.kernels.interface import (
 from nerfcore.kernels.timing import Timeline
 
 _MAX_RATES = integer("gpu::kMaxRates")
-_PASSES_BETWEEN_LOOKS = 100
+_MEMORY_CHECK_PERIOD = 100
 _ROOM_FOR_BUCKETS = 0.6  # of the memory. Past that, it is better spent on splats
 
 
@@ -66,10 +66,12 @@ class CudaKernels(CudaFieldKernels):
         used = [tuner for tuner in (self._blend_tuner, self._hash_tuner) if tuner.passes]
         return str(used[0].choice) if used else None
 
-    def bounding_spheres(self, splats: Tensor, spheres: Tensor, rows: Tensor | None = None) -> None:
-        table = _chosen(splats, rows, 0)
+    def bounding_spheres(
+        self, splats: Tensor, spheres: Tensor, indices: Tensor | None = None
+    ) -> None:
+        selection = _selection(splats, indices, 0)
         require(spheres, 4, len(splats))
-        self.launch("bounding_spheres", table[2], *table, spheres, len(splats))
+        self.launch("bounding_spheres", selection[2], *selection, spheres, len(splats))
 
     def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
         count = spheres.shape[1]
@@ -82,117 +84,115 @@ class CudaKernels(CudaFieldKernels):
         return seen.nonzero()[:, 0]
 
     def project(
-        self, splats: Tensor, camera: Camera, degree: int, rows: Tensor | None = None
+        self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
     ) -> Tensor:
-        table = _chosen(splats, rows, degree)
-        screen = splats.new_empty(table[2], layout.SCREEN_COLUMNS)
-        self.launch("project", len(screen), *table, degree, packed_camera(camera), screen)
-        return screen
+        selection = _selection(splats, indices, degree)
+        projected = splats.new_empty(selection[2], layout.SCREEN_COLUMNS)
+        self.launch("project", len(projected), *selection, degree, packed_camera(camera), projected)
+        return projected
 
     def project_backward(
         self,
         splats: Tensor,
         camera: Camera,
         degree: int,
-        d_screen: Tensor,
+        d_projected: Tensor,
         d_splats: Tensor,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
-        table = _chosen(splats, rows, degree)
-        require(d_screen, table[2], layout.SCREEN_COLUMNS)
+        selection = _selection(splats, indices, degree)
+        require(d_projected, selection[2], layout.SCREEN_COLUMNS)
         require(d_splats, *splats.shape)
-        view = *table, degree, packed_camera(camera)
-        self.launch("project_backward", len(d_screen), *view, d_screen, d_splats)
+        view = *selection, degree, packed_camera(camera)
+        self.launch("project_backward", len(d_projected), *view, d_projected, d_splats)
 
     def project_update(
         self,
         splats: Tensor,
         camera: Camera,
         degree: int,
-        d_screen: Tensor,
+        d_projected: Tensor,
         moments: tuple[Tensor, Tensor],
         step: AdamStep,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
         spheres: Tensor | None = None,
     ) -> None:
-        table = _chosen(splats, rows, degree)
-        require(d_screen, table[2], layout.SCREEN_COLUMNS)
+        selection = _selection(splats, indices, degree)
+        require(d_projected, selection[2], layout.SCREEN_COLUMNS)
         require(spheres, 4, len(splats))
         if len(step.rates) != layout.padded_columns(degree):
             raise ValueError(f"{len(step.rates)} rates do not fit the degree {degree}")
-        view = *table, degree, packed_camera(camera), d_screen
+        view = *selection, degree, packed_camera(camera), d_projected
         adam = *moments, *_packed_step(splats, moments, step)
-        self.launch("project_update", len(d_screen), *view, *adam, spheres, len(splats))
+        self.launch("project_update", len(d_projected), *view, *adam, spheres, len(splats))
 
     def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
-        screen = gaussians.means.new_empty(len(gaussians.means), layout.SCREEN_COLUMNS)
+        projected = gaussians.means.new_empty(len(gaussians.means), layout.SCREEN_COLUMNS)
         view = *_checked(gaussians, degree), packed_camera(camera)
-        self.launch("project_gaussians", len(screen), *view, screen)
-        return screen
+        self.launch("project_gaussians", len(projected), *view, projected)
+        return projected
 
     def project_gaussians_backward(
-        self, gaussians: Gaussians, camera: Camera, degree: int, d_screen: Tensor
+        self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
     ) -> Gaussians:
-        require(d_screen, len(gaussians.means), layout.SCREEN_COLUMNS)
+        require(d_projected, len(gaussians.means), layout.SCREEN_COLUMNS)
         gradients = Gaussians(*map(torch.zeros_like, gaussians))
-        view = *_checked(gaussians, degree), packed_camera(camera), d_screen
-        self.launch("project_gaussians_backward", len(d_screen), *view, *_pointers(gradients))
+        view = *_checked(gaussians, degree), packed_camera(camera), d_projected
+        self.launch("project_gaussians_backward", len(d_projected), *view, *_pointers(gradients))
         return gradients
 
     def tally_view(
         self,
         tally: Tally,
-        screen: Tensor,
-        d_screen: Tensor,
+        projected: Tensor,
+        d_projected: Tensor,
         columns: slice,
         factors: tuple[float, float, float],
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
-        count = len(tally.views if rows is None else rows)
-        for table in (screen, d_screen):
-            require(table, count, layout.SCREEN_COLUMNS)
+        count = len(tally.views if indices is None else indices)
+        for each in (projected, d_projected):
+            require(each, count, layout.SCREEN_COLUMNS)
         for total in (tally.gradient, tally.weight):
             require(total, len(tally.views))
-        view = screen, d_screen, rows, count, columns.start, *factors
+        view = projected, d_projected, indices, count, columns.start, *factors
         self.launch("tally_view", count, *view, tally.gradient, tally.views, tally.weight)
 
-    def bin(self, screen: Tensor, width: int, rows: range) -> Bins:
-        require(screen, len(screen), layout.SCREEN_COLUMNS)
-        return Bins(screen, width, rows, bin_splats(self.launch, screen, width, rows))
+    def bin(self, projected: Tensor, width: int, rows: range) -> Bins:
+        require(projected, len(projected), layout.SCREEN_COLUMNS)
+        return Bins(projected, width, rows, bin_splats(self.launch, projected, width, rows))
 
     def blend(self, bins: Bins, background: Color) -> Raster:
         blended = blend(self.launch, bins, background, self._blend_tuner.choice)
-        return Raster(blended.image, bins.screen, blended)
+        return Raster(blended.image, bins.projected, blended)
 
-    def rasterize(self, screen: Tensor, width: int, rows: range, background: Color) -> Raster:
-        return self.blend(self.bin(screen, width, rows), background)
+    def rasterize(self, projected: Tensor, width: int, rows: range, background: Color) -> Raster:
+        return self.blend(self.bin(projected, width, rows), background)
 
-    def rasterize_backward(
-        self, raster: Raster, d_image: Tensor, absolute_pull: bool = True
-    ) -> Tensor:
+    def rasterize_backward(self, raster: Raster, d_image: Tensor, absgrad: bool = True) -> Tensor:
         require(d_image, *raster.image.shape)
         blended: Blended = raster.saved
 
         def trial(way: Accumulation) -> Tensor:
-            """With the forward pass, to which buckets add work."""
+            """Repeats the forward pass too, since `bucketed` slows that down."""
             again = blend(self.launch, blended.bins, blended.background, way)
             return blend_backward(self.launch, again, d_image)
 
         tuner = self._blend_tuner
-        if tuner.passes % _PASSES_BETWEEN_LOOKS == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS:
+        if tuner.passes % _MEMORY_CHECK_PERIOD == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS:
             self.save_memory()
-        if tuner.before_pass(len(raster.screen) * d_image.numel(), trial):
+        if tuner.before_pass(len(raster.projected) * d_image.numel(), trial):
             self.launch.forget_peak()
         return blend_backward(self.launch, blended, d_image)
 
     def blend_features(self, bins: Bins, features: Tensor) -> Tensor:
-        require(features, len(bins.screen), features.shape[1])
+        require(features, len(bins.projected), features.shape[1])
         return blend_features(self.launch, bins, features)
 
     def blend_features_backward(
         self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
     ) -> tuple[Tensor, Tensor]:
-        require(features, len(bins.screen), features.shape[1])
+        require(features, len(bins.projected), features.shape[1])
         for each in (image, d_image):
             require(each, len(bins.rows), bins.width, features.shape[1])
         return blend_features_backward(self.launch, bins, features, image, d_image)
@@ -220,27 +220,27 @@ class CudaKernels(CudaFieldKernels):
         first: Tensor,
         second: Tensor,
         step: AdamStep,
-        rows: Tensor | None = None,
+        indices: Tensor | None = None,
     ) -> None:
         (count, columns), active = values.shape, len(step.rates)
         require(gradient, count, columns)
         packed = _packed_step(values, (first, second), step)
-        count = count if rows is None else len(rows)
-        tables = values, gradient, first, second, rows, count, columns // 4, active // 4
+        count = count if indices is None else len(indices)
+        arrays = values, gradient, first, second, indices, count, columns // 4, active // 4
         if step.shared:
-            self.launch("adam_shared", count, *tables, *packed)
+            self.launch("adam_shared", count, *arrays, *packed)
         else:
-            self.launch("adam", count * active // 4, *tables, *packed)
+            self.launch("adam", count * active // 4, *arrays, *packed)
 
     def shrink_backward(
         self, splats: Tensor, opacity_weight: float, scale_weight: float, d_splats: Tensor
     ) -> None:
         require(d_splats, *splats.shape)
         weights = opacity_weight, scale_weight
-        self.launch("shrink_backward", len(splats), *_table(splats), *weights, d_splats)
+        self.launch("shrink_backward", len(splats), *_parameters(splats), *weights, d_splats)
 
     def perturb(self, splats: Tensor, strength: float, key: int) -> None:
-        self.launch("perturb", len(splats), *_table(splats), strength, key)
+        self.launch("perturb", len(splats), *_parameters(splats), strength, key)
 
 
 def _packed_step(values: Tensor, moments: tuple[Tensor, Tensor], step: AdamStep) -> tuple[Any, ...]:
@@ -248,7 +248,7 @@ def _packed_step(values: Tensor, moments: tuple[Tensor, Tensor], step: AdamStep)
     for moment in moments:
         require(moment, count, layout.padded_columns(0) if step.shared else columns)
     if columns % layout.LINE or active % layout.LINE or not 0 < active <= min(columns, _MAX_RATES):
-        raise ValueError(f"{active} rates do not fit a table of {columns} columns")
+        raise ValueError(f"{active} rates do not fit {columns} columns")
     return [*step.rates, *[0.0] * (_MAX_RATES - active)], step.constants, step.sparse
 
 
@@ -269,20 +269,21 @@ def _pointers(gaussians: Gaussians) -> tuple[Tensor | None, ...]:
     return *gaussians[:4], gaussians.colors if gaussians.colors.shape[1] else None
 
 
-def _chosen(
-    splats: Tensor, rows: Tensor | None, degree: int
+def _selection(
+    splats: Tensor, indices: Tensor | None, degree: int
 ) -> tuple[Tensor, Tensor | None, int, int]:
-    _, count, stride = _table(splats, degree)
-    return splats, rows, count if rows is None else len(rows), stride
+    """A kernel's first arguments: parameters, indices, the number to work on, and the stride."""
+    _, count, stride = _parameters(splats, degree)
+    return splats, indices, count if indices is None else len(indices), stride
 
 
-def _table(splats: Tensor, degree: int = 0) -> tuple[Tensor, int, int]:
-    """With its rows, and their length in float4s."""
-    rows, columns = splats.shape
+def _parameters(splats: Tensor, degree: int = 0) -> tuple[Tensor, int, int]:
+    """The parameters, the number of splats, and the stride between two in float4s."""
+    count, columns = splats.shape
     if (
         not 0 <= degree <= layout.MAX_DEGREE
         or columns % layout.LINE
         or columns < layout.padded_columns(degree)
     ):
         raise ValueError(f"the splats have too few columns for the degree {degree}")
-    return splats, rows, columns // 4
+    return splats, count, columns // 4

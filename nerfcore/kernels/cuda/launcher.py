@@ -38,11 +38,11 @@ class Launcher(ABC):
                 self._launch(signature, grid, self._arguments[kernel])
 
     def memory_pressure(self) -> float:
-        """The most memory that we have held, as a share of what we could have."""
+        """The peak of the memory allocated, as a fraction of what this process can get."""
         return 0.0
 
     def forget_peak(self) -> None:  # noqa: B027
-        """After holding memory that we shall not need again."""
+        """Reset that peak, after freeing memory that will not be needed again."""
 
     def _address_of(self, tensor: Tensor) -> int:
         return tensor.data_ptr()

@@ -27,7 +27,7 @@ class Sources:
         return {kernel.name: kernel for file in self.files for kernel in read_signatures(file)}
 
     def key(self, files: list[Path], *context: object) -> str:
-        """Names what is made from these files, the headers, and whatever else matters."""
+        """A cache key: the hash of these files, all headers and `context`."""
         headers = sorted([*self.root.glob("math/*.h"), *self.root.glob("kernels/*.cuh")])
         hasher = hashlib.sha256(repr(context).encode())
         for file in [*files, *headers]:
@@ -42,7 +42,7 @@ def cache_folder() -> Path:
 
 
 def recall(name: str) -> bytes | None:
-    """None if it is absent or damaged."""
+    """A cached file's content, or None if it is absent or damaged."""
     try:
         stored = (cache_folder() / name).read_bytes()
     except OSError:
@@ -52,7 +52,7 @@ def recall(name: str) -> bytes | None:
 
 
 def keep(name: str, content: bytes) -> None:
-    """Any number of ranks may do this at once, with no lock: each renames a file of its own."""
+    """Write a file to the cache. Ranks need no lock, since each renames a file of its own."""
     folder = cache_folder()
     partial = folder / f".{name}.{uuid.uuid4().hex}"
     try:

@@ -36,21 +36,23 @@ class TileLists:
         return self.strip.across * self.strip.down
 
 
-def bin_splats(launch: Launcher, screen: Tensor, width: int, rows: range) -> list[TileLists]:
-    """One list for all the rows, or several if one would be too long."""
-    return _lists_of(launch, screen, screen[:, layout.DEPTH].argsort(stable=True), width, rows)
+def bin_splats(launch: Launcher, projected: Tensor, width: int, rows: range) -> list[TileLists]:
+    """The tiles' lists for these rows: in one strip, or in several if there are too many pairs."""
+    return _lists_of(
+        launch, projected, projected[:, layout.DEPTH].argsort(stable=True), width, rows
+    )
 
 
 def _lists_of(
-    launch: Launcher, screen: Tensor, by_depth: Tensor, width: int, rows: range
+    launch: Launcher, projected: Tensor, by_depth: Tensor, width: int, rows: range
 ) -> list[TileLists]:
     strip = Strip(width, rows.start, rows.stop, -(-width // TILE), -(-len(rows) // TILE))
     sizes = torch.empty_like(by_depth)
-    launch("count_tiles", len(screen), screen, len(screen), by_depth, strip, sizes)
+    launch("count_tiles", len(projected), projected, len(projected), by_depth, strip, sizes)
     ends = sizes.cumsum(0)
-    pairs = int(ends[-1]) if len(screen) else 0  # the one place where a step waits for the GPU
+    pairs = int(ends[-1]) if len(projected) else 0  # the one place where a step waits for the GPU
     if pairs <= MOST_PAIRS:
-        return [_listed(launch, screen, by_depth, strip, ends, pairs)]
+        return [_listed(launch, projected, by_depth, strip, ends, pairs)]
     if strip.down == 1:
         raise InputError(
             "`max_gaussians`",
@@ -59,18 +61,28 @@ def _lists_of(
         )
     half = strip.down // 2 * TILE
     halves = rows[:half], rows[half:]
-    return [own for part in halves for own in _lists_of(launch, screen, by_depth, width, part)]
+    return [own for part in halves for own in _lists_of(launch, projected, by_depth, width, part)]
 
 
 def _listed(
-    launch: Launcher, screen: Tensor, by_depth: Tensor, strip: Strip, ends: Tensor, pairs: int
+    launch: Launcher, projected: Tensor, by_depth: Tensor, strip: Strip, ends: Tensor, pairs: int
 ) -> TileLists:
     count = strip.across * strip.down
     narrow = count < torch.iinfo(torch.int16).max
     tiles = ends.new_empty(pairs, dtype=torch.int16 if narrow else torch.int32)
     splats = ends.new_empty(pairs, dtype=torch.int32)
     either = (tiles, None) if narrow else (None, tiles)
-    launch("list_pairs", len(screen), screen, len(screen), by_depth, strip, ends, *either, splats)
+    launch(
+        "list_pairs",
+        len(projected),
+        projected,
+        len(projected),
+        by_depth,
+        strip,
+        ends,
+        *either,
+        splats,
+    )
     tiles, order = tiles.sort(stable=True)
     numbers = torch.arange(count + 1, dtype=tiles.dtype, device=tiles.device)
     starts = torch.searchsorted(tiles, numbers, out_int32=True)
