@@ -57,6 +57,7 @@ format: setup
 bench: setup
 	$(BIN)/python benchmarks/training_step.py \
 		$(if $(OPENSPLAT),--opensplat '$(OPENSPLAT)') $(if $(CAPTURE),--capture '$(CAPTURE)')
+	$(BIN)/python benchmarks/rasterize.py
 	$(BIN)/python benchmarks/hash_encoding.py
 	$(BIN)/python benchmarks/input_sampling.py
 	$(BIN)/python benchmarks/planning.py
