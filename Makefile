@@ -37,7 +37,7 @@ drill: setup
 	$(PYTEST) -m drill
 
 docs: setup
-	$(BIN)/python -m nerfcore.config.reference .
+	$(BIN)/python -m nerfcore.study.reference .
 
 lint: setup
 	$(BIN)/ruff check .

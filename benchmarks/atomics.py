@@ -32,7 +32,7 @@ def count(scene: SceneFolder, run: RunFolder) -> None:
     cache, cpu = Cache(scene), CpuKernels(1)
     view, splats = cache.read(cache.training[0]), load_splats(run.splats, cpu.device)
     camera, rows = view.camera, range(view.camera.height)
-    screen = cpu.project(splats.table, camera, splats.degree)
+    screen = cpu.project(splats.parameters, camera, splats.degree)
     raster = cpu.rasterize(screen, camera.width, rows, BLACK)
     target = Target(view.pixels, view.valid, BLACK)
     _, d_image = cpu.photometric_loss(raster.image, target, rows, 0.8, 0.2)

@@ -65,7 +65,7 @@ def contributions(screen: Tensor, camera: Camera) -> float:
 
 def report(scene: SceneFolder, run: RunFolder) -> None:
     kernels, cache = load_kernels("cpu", allotted_threads()), Cache(scene)
-    table, view = load_splats(run.splats, kernels.device).table, cache.read(cache.training[0])
+    table, view = load_splats(run.splats, kernels.device).parameters, cache.read(cache.training[0])
     camera, rows = view.camera, range(view.camera.height)
     target, step = (
         Target(view.pixels, view.valid, BLACK),

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch.nn.functional import normalize
 
-from nerfcore.field.layers import HashEncoding
 from nerfcore.geometry.view import View
 from nerfcore.kernels.cuda.accumulation import VARIANTS, candidates
 from nerfcore.kernels.cuda.kernels import CudaKernels
@@ -19,7 +18,8 @@ from nerfcore.kernels.cuda.launcher import Launcher
 from nerfcore.kernels.fields import MarchGrid, MarchRays
 from nerfcore.kernels.interface import AdamStep, Target
 from nerfcore.kernels.timing import Timeline
-from nerfcore.splat.model import Splats
+from nerfcore.methods.field.layers import HashEncoding
+from nerfcore.methods.splat.model import Splats
 
 BLACK = 0.0, 0.0, 0.0
 
@@ -48,7 +48,7 @@ class Bench:
 def enlarged(splats: Splats, view: View, count: int, factor: int) -> tuple[Splats, View]:
     """A trained scene at a GPU's scale: each splat becomes several smaller ones."""
     copies = -(-count // len(splats))
-    many = Splats(splats.table.repeat(copies, 1)[:count].clone(), splats.degree)
+    many = Splats(splats.parameters.repeat(copies, 1)[:count].clone(), splats.degree)
     many.means.add_(torch.randn_like(many.means) * many.log_scales.median(1, True).values.exp())
     many.log_scales.sub_(math.log(copies) / 2)
     lengths = {
@@ -56,12 +56,14 @@ def enlarged(splats: Splats, view: View, count: int, factor: int) -> tuple[Splat
     }
     camera = replace(view.camera, **{name: factor * value for name, value in lengths.items()})
     pixels = view.pixels.repeat_interleave(factor, 0).repeat_interleave(factor, 1)
-    return many, View(view.name, camera, pixels.to(many.table.device), None, pixels[..., 0].numel())
+    return many, View(
+        view.name, camera, pixels.to(many.parameters.device), None, pixels[..., 0].numel()
+    )
 
 
 def time_splats(bench: Bench, splats: Splats, view: View) -> Callable[[], None]:
     """Returns what times gsplat on the same work."""
-    camera, table, kernels, degree = view.camera, splats.table, bench.kernels, splats.degree
+    camera, table, kernels, degree = view.camera, splats.parameters, bench.kernels, splats.degree
     rows, size = range(camera.height), f"{len(splats):,} splats, {camera.width}x{camera.height}"
     timed, target = partial(bench, size), Target(view.pixels, None, BLACK)
     screen = timed("project", kernels.project, table, camera, degree)
@@ -96,7 +98,7 @@ def time_splats(bench: Bench, splats: Splats, view: View) -> Callable[[], None]:
 def _gsplat(splats: Splats, view: View, d_image: torch.Tensor) -> Callable[[], torch.Tensor]:
     from gsplat import rasterization
 
-    c, new = view.camera, splats.table.new_tensor
+    c, new = view.camera, splats.parameters.new_tensor
     pose = torch.eye(4, device=d_image.device)
     pose[:3, :3], pose[:3, 3] = new(c.rotation), new(c.translation)
     lens = new([[c.fx, 0, c.cx], [0, c.fy, c.cy], [0, 0, 1]])

@@ -10,8 +10,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the nerfcore command d
 import torch
 
 from nerfcore.cli.options import allotted_threads
-from nerfcore.field.layers import HashEncoding, SmallMlp
 from nerfcore.kernels.reference import ReferenceKernels
+from nerfcore.methods.field.layers import HashEncoding, SmallMlp
 
 POINTS = 1 << 16
 

@@ -22,8 +22,8 @@ from nerfcore.config.run import SplatRun
 from nerfcore.kernels.cpu import ISA_VARIABLE, instruction_sets
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.splat.trainer import SplatTrainer
 from nerfcore.parallel.ranks import Ranks
-from nerfcore.train.splats import SplatTrainer
 
 STEPS = 100
 REPEATS = 3
@@ -72,7 +72,7 @@ def time_reference(cache: Cache, steps: int = 3) -> Timing:
     views = [cache.read(view) for view in cache.training[:steps]]
     start = time.perf_counter()
     for step, view in enumerate(views):
-        trainer.fit.update(range(step, step + 1), [view])
+        trainer.step.update(range(step, step + 1), [view])
     return Timing("torch reference, float32", (time.perf_counter() - start) / len(views))
 
 

@@ -7,15 +7,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nerfcore.config.fields import FieldRun
 from nerfcore.config.presets import MODELS
 from nerfcore.errors import InputError
-from nerfcore.field.model import FieldModel
 from nerfcore.formats.field_file import is_fused, open_field, write_field
 from nerfcore.formats.ply import SplatArrays, read_ply, write_ply_parts
 from nerfcore.geometry.space import Space
 from nerfcore.kernels import layout
-from nerfcore.splat.model import Splats
+from nerfcore.methods.field.model import FieldModel
+from nerfcore.methods.field.settings import FieldRun
+from nerfcore.methods.splat.model import Splats
 from nerfcore.store.records import Record
 
 # They say how a field was trained, and nothing that rendering it needs.

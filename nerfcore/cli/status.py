@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.text import Text
 
 from nerfcore.config.folders import StudyFolder
-from nerfcore.config.study import as_argument
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
 from nerfcore.store.records import Record
+from nerfcore.study.config import as_argument
 from nerfcore.study.invocation import Command, Invocation
 from nerfcore.study.status import StageStatus, study_status
 

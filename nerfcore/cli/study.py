@@ -17,12 +17,12 @@ from nerfcore.config.folders import StudyFolder
 from nerfcore.config.presets import MODELS
 from nerfcore.config.publishing import Publishing
 from nerfcore.config.scene import SceneSettings
-from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
 from nerfcore.store.atomic import write_text
 from nerfcore.store.weights import fetch_weights, weights_folder
 from nerfcore.study import invocation
+from nerfcore.study.config import parse_study
 from nerfcore.study.launch import run_snakemake, workflow_folder
 from nerfcore.study.plan import fetch_scenes
 from nerfcore.study.profiles import read_site, site_files

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from nerfcore.config.auto import AUTO
-from nerfcore.config.fields import FieldRun
 from nerfcore.config.run import Run, SplatRun
+from nerfcore.methods.field.settings import FieldRun
 
 _USUAL_OVERLAP = 8  # views of a surface. Few, so that a guess errs on the large side
 _TABLES = 2.5  # times the state, at the peak: a checkpoint's copy, a step's buffers, the allocator

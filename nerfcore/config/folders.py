@@ -46,7 +46,7 @@ class RunFolder:
         self.finished = root / ".finished"  # how the run that made the last checkpoint was timed
         self.edition = root / ".edition.json"
         self.partition = root / "partition.json"
-        self.partition_picture = root / "partition.png"
+        self.partition_figure = root / "partition.png"
 
     def segment(self, number: int | str) -> "RunFolder":
         return RunFolder(self.root / "segments" / str(number))

@@ -3,9 +3,9 @@
 from typing import Any
 
 from nerfcore.config.base import as_mapping, unknown
-from nerfcore.config.fields import DynamicRun, HashGridKeys, HashGridRun, MlpRun, VoxelRun
 from nerfcore.config.run import Run, SplatRun
 from nerfcore.errors import InputError
+from nerfcore.methods.field.settings import DynamicRun, HashGridKeys, HashGridRun, MlpRun, VoxelRun
 
 Keys = dict[str, Any]
 

@@ -5,8 +5,8 @@ from statistics import fmean
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder
 from nerfcore.evaluate.metrics import Picture, Valid, psnr, ssim
-from nerfcore.segments.fused_field import FusedField
-from nerfcore.segments.plan import Plan, Sights
+from nerfcore.methods.field.fused import FusedField
+from nerfcore.segments.plan import CoarseDepths, Plan
 from nerfcore.store.records import Record
 
 _FEWEST_PIXELS = 100  # for a view's border to be scored
@@ -17,13 +17,13 @@ class Borders:
 
     def __init__(self, cache: Cache, folder: RunFolder) -> None:
         self._plan = Plan.read(folder.partition, cache)
-        self._sights = Sights(cache, self._plan.ground)
+        self._depths = CoarseDepths(cache, self._plan.ground)
         self._scores: list[tuple[float, float]] = []
         self._shares: list[float] = []
         self._seconds = 0.0
 
     def add(self, view: int, render: Picture, truth: Picture, valid: Valid, seconds: float) -> None:
-        near = valid & self._plan.near_borders(self._sights[view])
+        near = valid & self._plan.near_borders(self._depths[view])
         self._shares.append(near.sum() / valid.sum())
         self._seconds += seconds
         if near.sum() >= _FEWEST_PIXELS:

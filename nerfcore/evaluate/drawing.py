@@ -7,15 +7,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nerfcore.field.model import FieldModel
 from nerfcore.formats.field_file import is_fused, open_field
 from nerfcore.formats.ply import PlyFile, SplatArrays, is_antialiased
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.rays import RayCaster
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Color, Kernels
+from nerfcore.methods.field.fused import FusedField
+from nerfcore.methods.field.model import FieldModel
 from nerfcore.models import field_from, splats_from
-from nerfcore.segments.fused_field import FusedField
 from nerfcore.store.records import Record
 
 LARGE_BYTES = 2 << 30
@@ -38,7 +38,7 @@ class SplatDrawing(Drawing):
 
     def _screen(self, camera: Camera) -> Tensor:
         camera = replace(camera, antialiased=self._antialiased)
-        return self._kernels.project(self._splats.table, camera, self._splats.degree)
+        return self._kernels.project(self._splats.parameters, camera, self._splats.degree)
 
     def _blend(self, screen: Tensor, camera: Camera, background: Color) -> Tensor:
         return self._kernels.rasterize(screen, camera.width, range(camera.height), background).image

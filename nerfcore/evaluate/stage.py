@@ -23,8 +23,8 @@ from nerfcore.evaluate.lpips import SMALLEST_SIDE, Lpips
 from nerfcore.evaluate.metrics import SSIM_METHOD, Picture, Valid, psnr, ssim, with_fitted_exposure
 from nerfcore.geometry.view import View
 from nerfcore.kernels.backends import load_kernels
+from nerfcore.methods.field.fused import FusedField
 from nerfcore.provenance import hardware, provenance
-from nerfcore.segments.fused_field import FusedField
 from nerfcore.store.atomic import atomic_path, remove
 from nerfcore.store.records import Record, file_digest
 from nerfcore.store.results import METRICS, TRAINING

@@ -34,7 +34,7 @@ def measure_coverage(
 
     # A pixel counts as one over the number of views that see its surface.
     others = sum((camera.project(surface)[1] for camera in cameras), np.zeros(len(surface))) - 1
-    own = region.surrounds(surface) * (_OBJECT_SHARE if cut_out else 1.0)
+    own = region.contains(surface) * (_OBJECT_SHARE if cut_out else 1.0)
     distinct = np.mean(own / (1 + unhidden * others.clip(min=0)))
     return Coverage(
         views=len(cameras),

@@ -74,7 +74,7 @@ class DepthRanges:
         across, down = ((np.stack([x, y]) + 0.5) / self._sizes[:, slots] * self._side).astype(int)
         return np.asarray(self._ranges[:, slots, down, across])
 
-    def may_hold(self, centers: Float64, radii: Float64) -> NDArray[np.bool_]:
+    def may_be_occupied(self, centers: Float64, radii: Float64) -> NDArray[np.bool_]:
         """Which balls some view puts a surface in, unless far more views see through them."""
         holding, through = np.zeros((2, len(centers)), np.int32)
         across = np.ascontiguousarray(centers.T)

@@ -1,6 +1,7 @@
 """The part of a scene that a model is trained for."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -10,22 +11,25 @@ Chosen = NDArray[np.bool_]
 
 
 class Region:
-    """As it stands, everywhere. Each method chooses among points (N, 3) of the scene."""
+    """The base class is the whole scene. Each method gives a mask of points (N, 3)."""
 
-    backdrop: tuple[float, float, float] | None = None  # what will lie behind it, if not black
+    backdrop: tuple[float, float, float] | None = None  # the colour behind it, if not black
 
-    def concerns(self, points: Float64) -> Chosen:
-        """Those that the model has to show, if only because they lie behind its own."""
+    def visible(self, points: Float64) -> Chosen:
+        """The points in the region, and those that its views show behind it."""
         return np.ones(len(points), bool)
 
-    def surrounds(self, points: Float64) -> Chosen:
-        """Those that it is to get right."""
+    def contains(self, points: Float64) -> Chosen:
         return np.ones(len(points), bool)
 
-    def may_hold(self, points: Float64, radii: Float64) -> Chosen:
-        """Those that may have anything but air within these distances."""
+    def contains_means(self, means: Tensor) -> Tensor:
+        """As `contains`, on the tensor's device."""
+        return torch.ones(len(means), dtype=torch.bool, device=means.device)
+
+    def may_be_occupied(self, points: Float64, radii: Float64) -> Chosen:
+        """The points that may have a surface within these distances."""
         return np.ones(len(points), bool)
 
     def largest_scales(self, means: Tensor) -> Tensor | None:
-        """How large a splat at each may be, if there is a limit."""
+        """How large a splat at each point may be, if there is a limit."""
         return None

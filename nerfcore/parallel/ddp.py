@@ -9,15 +9,15 @@ from torch import Tensor
 
 from nerfcore.config.run import SplatRun
 from nerfcore.errors import TrainingError
-from nerfcore.field.fit import FieldFit
-from nerfcore.field.model import FieldModel
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Kernels
+from nerfcore.methods.field.model import FieldModel
+from nerfcore.methods.field.step import FieldStep
+from nerfcore.methods.splat.densify.base import Shares
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.step import SplatStep
 from nerfcore.parallel.ranks import Ranks
-from nerfcore.splat.densify.base import Shares
-from nerfcore.splat.fit import SplatFit
-from nerfcore.splat.model import Splats
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,14 @@ class RankShares(Shares):
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
 
-    def added(self, values: Float64) -> Float64:
+    def all_reduce_sum(self, values: Float64) -> Float64:
         return np.asarray(self._ranks.gather(values.ravel()).sum(axis=0)).reshape(values.shape)
 
-    def worst(self, value: float) -> float:
+    def all_reduce_max(self, value: float) -> float:
         return float(self._ranks.gather([value]).max())
 
 
-class DdpSplatFit(SplatFit):
+class DdpSplatStep(SplatStep):
     """Rank r of G takes the views r, r + G, ... of a batch."""
 
     def __init__(
@@ -65,15 +65,15 @@ class DdpSplatFit(SplatFit):
         return loss
 
     def faults(self) -> list[str]:
-        return _if_alike(self._ranks, super().faults(), {"splats": self.splats.table})
+        return _if_alike(self._ranks, super().faults(), {"splats": self.splats.parameters})
 
 
-class DdpFieldFit(FieldFit):
+class DdpFieldStep(FieldStep):
     def __init__(self, model: FieldModel, kernels: Kernels, ranks: Ranks) -> None:
         super().__init__(model, kernels, ranks.clock)
         self._ranks, self._own = ranks, slice(ranks.rank, None, ranks.size)
 
-    def _pooled(self, tensor: Tensor) -> Tensor:
+    def _all_reduce_sum(self, tensor: Tensor) -> Tensor:
         return self._ranks.sum_(tensor)
 
     def faults(self) -> list[str]:

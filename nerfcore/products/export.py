@@ -15,7 +15,7 @@ from nerfcore.geometry.level import levelling
 from nerfcore.kernels import layout
 from nerfcore.products.model import Model
 from nerfcore.products.paths import automatic_path
-from nerfcore.products.turning import HALF_TURN, turned
+from nerfcore.products.rotation import FLIP_YZ, rotated
 from nerfcore.store.records import Format
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _AXES = {
 _WRITERS = {
     ".ply": write_ply,
     ".splat": write_splat,
-    ".spz": lambda path, splats, smooth: write_spz(path, turned(splats, HALF_TURN), smooth),
+    ".spz": lambda path, splats, smooth: write_spz(path, rotated(splats, FLIP_YZ), smooth),
 }
 _FAINTEST_LOGIT = -2  # of a splat that counts as a point
 _VIEWS, _VIEW_SIZE = 24, 240  # from which a field's points are taken
@@ -57,7 +57,7 @@ def export(model: Model, out: Path, axes: str, points: bool) -> None:
             "Add --points, or leave it out",
         )
     else:
-        _WRITERS[kind](out, turned(model.splats, matrix[:3, :3]), model.antialiased)
+        _WRITERS[kind](out, rotated(model.splats, matrix[:3, :3]), model.antialiased)
     record = {"from_model": matrix.tolist(), "up": (matrix[:3, :3] @ model.up).tolist()}
     frame = {
         key: model.frame[key]

@@ -21,14 +21,14 @@ from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.level import up_direction
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Color
-from nerfcore.products.turning import HALF_TURN, turned
+from nerfcore.products.rotation import FLIP_YZ, rotated
 from nerfcore.store.records import Record
 from nerfcore.store.results import FRAME, TRAINING
 
 _READERS = {
     ".ply": read_ply,
     ".splat": read_splat,
-    ".spz": lambda path: turned(read_spz(path), HALF_TURN),
+    ".spz": lambda path: rotated(read_spz(path), FLIP_YZ),
 }
 
 

@@ -14,7 +14,7 @@ from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.level import levelling
 from nerfcore.products.model import Model
-from nerfcore.products.turning import HALF_TURN
+from nerfcore.products.rotation import FLIP_YZ
 
 _KEYS = 6
 _WIDEST_GAP = np.radians(60)  # between cameras that circle their subject
@@ -133,7 +133,7 @@ def _camera(given: dict[str, float]) -> Camera:
     else:
         fx = given.get("fl_x") or width / 2 / np.tan(given["camera_angle_x"] / 2)
     matrix = np.reshape(given.get("camera_to_world") or given["transform_matrix"], (-1, 4))[:3]
-    rotation = (matrix[:, :3] @ HALF_TURN).T
+    rotation = (matrix[:, :3] @ FLIP_YZ).T
     if not np.allclose(rotation @ rotation.T, np.eye(3), atol=0.01) or np.linalg.det(rotation) < 0:
         raise ValueError("a matrix is no rotation")
     if not (0 < width <= 16384 and 0 < height <= 16384 and fx > 0):

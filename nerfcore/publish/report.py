@@ -140,7 +140,7 @@ def _run(folder: RunFolder, name: str, run: Finished, shown: set[str], assets: P
         _write_view(
             folder.renders / view["file"], folder.truth / view["file"], assets / str(number)
         )
-    copied = [path for path in (folder.fly_through, folder.partition_picture) if path.is_file()]
+    copied = [path for path in (folder.fly_through, folder.partition_figure) if path.is_file()]
     for path in copied:
         shutil.copyfile(path, assets / path.name)
     made = {"settings": run.training.get("settings"), "protocol": run.metrics.get("protocol")}
@@ -151,8 +151,8 @@ def _run(folder: RunFolder, name: str, run: Finished, shown: set[str], assets: P
         "psnr": run.metrics["psnr"],
         "views": views,
         "film": folder.fly_through.name if folder.fly_through in copied else None,
-        "cells": folder.partition_picture.name
-        if "segments" in run.training and folder.partition_picture in copied
+        "cells": folder.partition_figure.name
+        if "segments" in run.training and folder.partition_figure in copied
         else None,
         "ranks": _times(run),
         "phases": sorted(run.training.get("phases", {}).items(), key=lambda phase: -phase[1]),

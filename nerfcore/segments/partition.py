@@ -12,8 +12,8 @@ from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.kernels.interface import Color
 from nerfcore.segments.cells import Cell, cut_cells, find_ground, trimmed
-from nerfcore.segments.picture import draw_plan
-from nerfcore.segments.plan import PARTITION, Plan, Sights
+from nerfcore.segments.figure import plot_plan
+from nerfcore.segments.plan import PARTITION, CoarseDepths, Plan
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +27,13 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
     cache = Cache(scene)
     cameras = [cache.cameras[view] for view in cache.training]
     ground = find_ground(cameras, trimmed(cache.points), cache.bounds.center)
-    sights = Sights(cache, ground)
-    points = ground.places(sights.points)
+    depths = CoarseDepths(cache, ground)
+    points = ground.places(depths.points)
     samples, from_above = [], ground.flat and not cache.has_alpha
     for view in cache.training:
-        sight = sights[view]
-        samples.append(sight.places[1::3, 1::3].reshape(-1, 2))
-        from_above = from_above and sight.ends
+        depth = depths[view]
+        samples.append(depth.places[1::3, 1::3].reshape(-1, 2))
+        from_above = from_above and depth.ends
     seen = np.concatenate(samples)
     shares = ((seen, 1 - _POINTS_WEIGHT), (points, _POINTS_WEIGHT))
     weights = np.concatenate(
@@ -46,11 +46,11 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
         for cell in cut_cells(places, weights, run.segments)
     ]
 
-    covered = np.array([_coverage(sights, view, cells) for view in cache.training])
+    covered = np.array([_coverage(depths, view, cells) for view in cache.training])
     views = []
-    for number, (inside, reaching) in enumerate(covered.transpose(1, 2, 0)):
+    for number, (inside, crossing) in enumerate(covered.transpose(1, 2, 0)):
         # A small cell fills little of any view, so the bar is set by the best of them.
-        chosen = inside > _LEAST_SHARE * inside.max() if run.model == "splat" else reaching > 0
+        chosen = inside > _LEAST_SHARE * inside.max() if run.model == "splat" else crossing > 0
         views.append([view for view, wanted in zip(cache.training, chosen, strict=True) if wanted])
         own = int(cells[number].holds(points, cells[number].margin).sum())
         log.info("segment %d: %d views, %d points", number, len(views[-1]), own)
@@ -58,13 +58,13 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
     backdrop = _mean_color(cache) if from_above else None
     plan = Plan(ground, cells, views, backdrop, run.partition_settings(), cache.digest)
     eyes = ground.places(np.array([camera.center for camera in cameras]))
-    draw_plan(folder.partition_picture, plan, points, eyes, bounds)
+    plot_plan(folder.partition_figure, plan, points, eyes, bounds)
     for number, inside in enumerate(covered[:, :, 0].T):
         if (count := int((inside > 0).sum())) < _FEWEST_VIEWS or len(views[number]) < _FEWEST_VIEWS:
             raise InputError(
                 "`segments`",
                 f"segment {number} of {run.segments} is seen by {min(count, len(views[number]))} "
-                f"training views and needs {_FEWEST_VIEWS} (see {folder.partition_picture})",
+                f"training views and needs {_FEWEST_VIEWS} (see {folder.partition_figure})",
                 "Use fewer segments, or a larger `segment_overlap`",
             )
     PARTITION.write(folder.partition, plan.record)
@@ -90,11 +90,11 @@ def _side(cell: Cell, bounds: Float64) -> float:
     return float(np.sqrt((high - low).prod()))
 
 
-def _coverage(sights: Sights, view: int, cells: list[Cell]) -> list[tuple[float, float]]:
+def _coverage(depths: CoarseDepths, view: int, cells: list[Cell]) -> list[tuple[float, float]]:
     """For each cell, the shares of the view's rays that end in it and that reach it."""
-    sight = sights[view]
-    places = sight.places
+    depth = depths[view]
+    places = depth.places
     return [
-        (float(cell.holds(places, cell.margin).mean()), float(sight.reaching(cell).mean()))
+        (float(cell.holds(places, cell.margin).mean()), float(depth.crossing(cell).mean()))
         for cell in cells
     ]

@@ -13,7 +13,7 @@ from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.kernels.interface import Color
 from nerfcore.segments.cells import Cell, Cut, Ground, trimmed
-from nerfcore.segments.sight import Sight, sight_of
+from nerfcore.segments.coarse_depth import CoarseDepth, coarse_depth
 from nerfcore.store.records import Format, Record, digest
 
 PARTITION = Format("partition", 1, "partition")
@@ -71,20 +71,20 @@ class Plan:
             )
         return plan
 
-    def near_borders(self, sight: Sight) -> NDArray[np.bool_]:
+    def near_borders(self, depth: CoarseDepth) -> NDArray[np.bool_]:
         """The pixels that show a place within the overlap of a cell that does not own it."""
-        places = sight.places
+        places = depth.places
         shared = [cell.holds(places, cell.margin) & ~cell.holds(places) for cell in self.cells]
-        return sight.to_pixels(np.logical_or.reduce(shared))
+        return depth.to_pixels(np.logical_or.reduce(shared))
 
 
-class Sights:
-    """What each view of a scene sees."""
+class CoarseDepths:
+    """The coarse depth map of each view of a scene."""
 
     def __init__(self, cache: Cache, ground: Ground) -> None:
         self._cache, self._ground = cache, ground
         self.points: Float64 = trimmed(cache.points[:: len(cache.points) // _MOST_POINTS + 1])
 
-    def __getitem__(self, view: int) -> Sight:
+    def __getitem__(self, view: int) -> CoarseDepth:
         camera = self._cache.cameras[view]
-        return sight_of(camera, self.points, self._ground, self._cache.bounds.depth)
+        return coarse_depth(camera, self.points, self._ground, self._cache.bounds.depth)

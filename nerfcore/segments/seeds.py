@@ -12,21 +12,21 @@ from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.region import Chosen
 from nerfcore.geometry.view import View
 from nerfcore.segments.cells import Ground
-from nerfcore.segments.sight import Sight
+from nerfcore.segments.coarse_depth import CoarseDepth
 
-_SPACING = 1.5  # in the tiles of a typical sight
+_SPACING = 1.5  # in the tiles of a typical depth
 
 
 def ground_seeds(
     ground: Ground,
     points: Float64,
-    sights: Mapping[int, Sight],
+    depths: Mapping[int, CoarseDepth],
     tiles: Mapping[int, Chosen],
     read: Callable[[int], View],
 ) -> tuple[Float64, Bytes]:
     """One point, with its colour, for each empty square of ground that the chosen tiles see."""
     spacing = _SPACING * np.median(
-        [np.median(s.surface) * s.tile / s.camera.fx for s in sights.values()]
+        [np.median(s.surface) * s.tile / s.camera.fx for s in depths.values()]
     )
 
     def squares(places: Float64) -> np.ndarray:
@@ -35,13 +35,13 @@ def ground_seeds(
 
     taken = np.unique(squares(ground.places(points)))
     seeds, colors = [np.empty((0, 3))], [np.empty((0, 3), np.uint8)]
-    for view, sight in sights.items():
-        y, x = np.nonzero(tiles[view] & np.isfinite(sight.furthest))
-        found, firsts = np.unique(squares(sight.places[y, x]), return_index=True)
+    for view, depth in depths.items():
+        y, x = np.nonzero(tiles[view] & np.isfinite(depth.furthest))
+        found, firsts = np.unique(squares(depth.places[y, x]), return_index=True)
         if len(new := firsts[~np.isin(found, taken)]):
             taken, y, x = np.union1d(taken, found), y[new], x[new]
-            seeds.append(sight.camera.center + sight.surface[y, x, None] * sight.directions[y, x])
-            middle = sight.tile // 2 * (sight.tile + 1)
-            pixels = read(view).sampled(sight.tile, middle).pixels.numpy()
+            seeds.append(depth.camera.center + depth.surface[y, x, None] * depth.directions[y, x])
+            middle = depth.tile // 2 * (depth.tile + 1)
+            pixels = read(view).sampled(depth.tile, middle).pixels.numpy()
             colors.append(pixels[y.clip(max=len(pixels) - 1), x.clip(max=pixels.shape[1] - 1), :3])
     return np.concatenate(seeds), np.concatenate(colors)

@@ -14,45 +14,50 @@ from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.region import Chosen, Region
 from nerfcore.geometry.view import View
-from nerfcore.segments.plan import Plan, Sights
+from nerfcore.segments.plan import CoarseDepths, Plan
 from nerfcore.segments.seeds import ground_seeds
 from nerfcore.segments.terrain import Terrain
 
-_LEAST_REACH = 0.05  # across a border, in usual depths
-_MOST_TURNS = 3  # in an epoch, of a view that the cell fills
+_LEAST_MARGIN = 0.05  # across a border, in usual depths
+_MOST_REPEATS = 3  # in an epoch, of a view that the cell fills
 
 
 class CellRegion(Region):
     def __init__(self, cache: Cache, plan: Plan, number: int, splats: bool) -> None:
         self._ground, self._cell = plan.ground, plan.cells[number]
-        self._reach = max(self._cell.margin, _LEAST_REACH * cache.bounds.depth)
-        sights = Sights(cache, plan.ground)
-        self.sights = {view: sights[view] for view in plan.views[number]}
+        self._margin = max(self._cell.margin, _LEAST_MARGIN * cache.bounds.depth)
+        depths = CoarseDepths(cache, plan.ground)
+        self.depths = {view: depths[view] for view in plan.views[number]}
         # Seen from above, splats stay out of the air, so rays that only cross it can go.
         cell, ends_only = self._cell, splats and plan.backdrop
         self.tiles = {
-            view: cell.holds(sight.places, cell.margin) if ends_only else sight.reaching(cell)
-            for view, sight in self.sights.items()
+            view: cell.holds(depth.places, cell.margin) if ends_only else depth.crossing(cell)
+            for view, depth in self.depths.items()
         }
         self.backdrop, self._terrain = plan.backdrop, None
         if plan.backdrop and not splats:
-            self._terrain = Terrain(plan.ground, sights.points, cache.bounds.depth)
+            self._terrain = Terrain(plan.ground, depths.points, cache.bounds.depth)
 
-    def concerns(self, points: Float64) -> Chosen:
-        wanted = self.surrounds(points)
-        for view, sight in self.sights.items():
+    def visible(self, points: Float64) -> Chosen:
+        wanted = self.contains(points)
+        for view, depth in self.depths.items():
             rest = np.flatnonzero(~wanted)
-            pixels, seen = sight.camera.project(points[rest])
-            x, y = (pixels[seen] // sight.tile).astype(int).T
+            pixels, seen = depth.camera.project(points[rest])
+            x, y = (pixels[seen] // depth.tile).astype(int).T
             wanted[rest[seen]] = self.tiles[view][y, x]
         return wanted
 
-    def surrounds(self, points: Float64) -> Chosen:
+    def contains(self, points: Float64) -> Chosen:
         return self._cell.holds(self._ground.places(points), self._cell.margin)
 
-    def may_hold(self, points: Float64, radii: Float64) -> Chosen:
+    def contains_means(self, means: Tensor) -> Tensor:
+        return torch.from_numpy(self.contains(means.cpu().numpy())).to(means.device)
+
+    def may_be_occupied(self, points: Float64, radii: Float64) -> Chosen:
         return (
-            self._terrain.near(points, radii) if self._terrain else super().may_hold(points, radii)
+            self._terrain.near(points, radii)
+            if self._terrain
+            else super().may_be_occupied(points, radii)
         )
 
     def largest_scales(self, means: Tensor) -> Tensor | None:
@@ -65,15 +70,15 @@ class CellRegion(Region):
             along = means[:, 0] * x + means[:, 1] * y + means[:, 2] * z
             past = along - float(ground.origin @ ground.axes[axis] + at)
             beyond.append(-past if above else past)
-        return (torch.stack(beyond).amax(0).abs() + self._reach) / 2
+        return (torch.stack(beyond).amax(0).abs() + self._margin) / 2
 
-    def turns(self) -> list[int]:
+    def epoch(self) -> list[int]:
         """A view comes up more often, the more of it the cell fills."""
         shares = {
-            view: self._cell.holds(sight.places).mean() for view, sight in self.sights.items()
+            view: self._cell.holds(depth.places).mean() for view, depth in self.depths.items()
         }
         best = max(*shares.values(), 1e-9)
-        counts = {view: math.ceil(_MOST_TURNS * share / best) for view, share in shares.items()}
+        counts = {view: math.ceil(_MOST_REPEATS * share / best) for view, share in shares.items()}
         return [view for view, count in counts.items() for _ in range(max(count, 1))]
 
 
@@ -91,11 +96,11 @@ class SegmentCache(Cache):
             )
         self.segment = {"number": number, "partition": plan.digest}
         self.region = CellRegion(self, plan, number, run.model == "splat")
-        self.training, self.epoch = plan.views[number], self.region.turns()
-        wanted = self.region.concerns(self.points)
+        self.training, self.epoch = plan.views[number], self.region.epoch()
+        wanted = self.region.visible(self.points)
         self.points, self.colors = self.points[wanted], self.colors[wanted]
         if plan.ground.flat and run.model == "splat":
-            known = self.points, self.region.sights, self.region.tiles
+            known = self.points, self.region.depths, self.region.tiles
             points, colors = ground_seeds(plan.ground, *known, super().read)
             self.points = np.concatenate([self.points, points])
             self.colors = np.concatenate([self.colors, colors])
@@ -106,5 +111,5 @@ class SegmentCache(Cache):
     def read(self, view: int, rows: range | None = None) -> View:
         """The count of valid pixels stays, so that each weighs as much as in the whole scene."""
         whole, region = super().read(view, rows), self.region
-        valid = torch.from_numpy(region.sights[view].to_pixels(region.tiles[view], rows)).byte()
+        valid = torch.from_numpy(region.depths[view].to_pixels(region.tiles[view], rows)).byte()
         return replace(whole, valid=valid if whole.valid is None else valid * whole.valid)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from nerfcore.config.budget import Coverage, budget, splat_bytes
-from nerfcore.config.fields import FieldRun, HashGridKeys, MlpKeys, VoxelRun
 from nerfcore.config.run import Run, SplatRun
+from nerfcore.methods.field.settings import FieldRun, HashGridKeys, MlpKeys, VoxelRun
 
 # A parameter is held as a value, a gradient and two moments, and copied when the model grows.
 _COPIES = 6

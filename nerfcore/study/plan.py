@@ -17,12 +17,12 @@ from nerfcore.config.editions import begin_study
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import STAGE_KEYS
-from nerfcore.config.study import Study, as_argument, parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
 from nerfcore.store.results import CACHE, METRICS
 from nerfcore.store.weights import OFFLINE_VARIABLE, fetch_weights, has_weights
 from nerfcore.study.braces import as_pattern
+from nerfcore.study.config import Study, as_argument, parse_study
 from nerfcore.study.estimates import splats_in
 from nerfcore.study.invocation import Invocation
 from nerfcore.study.launch import one_message, show_messages, will_run_jobs

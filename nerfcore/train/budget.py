@@ -12,11 +12,11 @@ import torch
 from nerfcore.cache.reader import Cache
 from nerfcore.config.auto import AUTO
 from nerfcore.config.budget import Coverage, auto_keys, budget, wanted_splats
-from nerfcore.config.fields import FieldRun
 from nerfcore.config.run import Run, SplatRun
 from nerfcore.errors import InputError
 from nerfcore.formats.ply import PlyFile
 from nerfcore.geometry.coverage import measure_coverage
+from nerfcore.methods.field.settings import FieldRun
 from nerfcore.models import load_field
 from nerfcore.store.records import Record
 
@@ -40,7 +40,7 @@ def budget_for(cache: Cache, run: Run, device: torch.device) -> Budget:
     coverage = measure_coverage(cameras, cache.points, cache.bounds, cache.has_alpha, cache.region)
     inherited: dict[str, int] = {}
     if run.init_from and isinstance(run, SplatRun):
-        own = cache.region.concerns(PlyFile(Path(run.init_from)).means)
+        own = cache.region.visible(PlyFile(Path(run.init_from)).means)
         coverage = replace(coverage, points=0, start=int(own.sum()))
     elif run.init_from and isinstance(run, FieldRun):
         source = load_field(Path(run.init_from), torch.device("cpu")).run

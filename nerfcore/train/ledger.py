@@ -22,7 +22,7 @@ class Ledger:
         self._ranks.bytes_sent = 0
 
     def entries(self) -> list[Record]:
-        earlier, phases, state = self._earlier, self._ranks.clock.phases, self._trainer.fit.state()
+        earlier, phases, state = self._earlier, self._ranks.clock.phases, self._trainer.step.state()
         times = {name: phases.get(name, 0.0) for name in _NOT_COMPUTE}
         times["compute"] = sum(s for name, s in phases.items() if name not in (*times, *_OVERHEADS))
         sums = {"bytes_sent": self._ranks.bytes_sent, **self._trainer.tallies()}

@@ -65,7 +65,7 @@ class Loop:
         self._checkpoint_due, self._writing_since = math.inf, math.nan  # by time.monotonic
         if checkpoint:
             log.info("resuming from step %d", checkpoint.step)
-            trainer.fit.restore(checkpoint.tensors)
+            trainer.step.restore(checkpoint.tensors)
             trainer.restore_shared(checkpoint.record)
 
     def train(self, stop: StopRequest, watchers: Sequence[Watcher]) -> None:
@@ -82,7 +82,7 @@ class Loop:
         with closing(self._checkpoints), closing(trainer.batches(schedule())) as batches:
             for steps, batch in zip(schedule(), batches, strict=True):
                 clock.lap("input")
-                unchecked[steps] = trainer.fit.update(steps, batch)
+                unchecked[steps] = trainer.step.update(steps, batch)
                 done, last = steps.stop, steps.stop == total
                 saving = last or (every != AUTO and passes(steps, every))
                 # With other ranks, a signal waits for a check at which all will learn of it.
@@ -143,11 +143,11 @@ class Loop:
             "ranks": self.ledger.entries(),
             "curve": self.curve,
         } | self._trainer.shared_state()
-        write(Checkpoint(done, self._trainer.fit.state(), record))
+        write(Checkpoint(done, self._trainer.step.state(), record))
         self._ranks.clock.lap("checkpoint")
 
     def _faults(self) -> list[str]:
-        everyones = self._ranks.gather_records(self._trainer.fit.faults())
+        everyones = self._ranks.gather_records(self._trainer.step.faults())
         return list(dict.fromkeys(fault for faults in everyones for fault in faults))
 
     def _diagnose(self, event: str) -> NoReturn:

@@ -11,13 +11,15 @@ from nerfcore.cache.reader import Cache
 from nerfcore.cache.staging import staged_shards
 from nerfcore.config import variables
 from nerfcore.config.budget import auto_keys
-from nerfcore.config.fields import FieldRun
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run, SplatRun
 from nerfcore.errors import InputError
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.field.settings import FieldRun
+from nerfcore.methods.field.trainer import FieldTrainer
+from nerfcore.methods.splat.trainer import GrendelTrainer, SplatTrainer
 from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import Place
 from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
@@ -28,11 +30,9 @@ from nerfcore.store.checkpoints import saved_budget
 from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.results import TRAINING
 from nerfcore.train.budget import Budget, budget_for, report_budget
-from nerfcore.train.fields import FieldTrainer
 from nerfcore.train.loop import Loop, Watcher
 from nerfcore.train.monitors import GpuLoad, profiler_trace, tensorboard_log
 from nerfcore.train.process import explained_gpu_memory, keep_freed_memory, stop_requests
-from nerfcore.train.splats import GrendelTrainer, SplatTrainer
 from nerfcore.train.trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""What the loop asks of a model family."""
+"""What the loop asks of a method."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
@@ -10,7 +10,7 @@ from torch import Tensor
 from nerfcore.store.records import Record
 
 
-class Fit(Protocol):
+class TrainingStep(Protocol):
     """A model in training. What it does is a function of its state and the step alone."""
 
     def update(self, steps: range, batch: Any) -> Tensor:
@@ -25,18 +25,18 @@ class Fit(Protocol):
 
 
 class Trainer(ABC):
-    """A model with its data. All ranks call its methods, and those of `fit`, in one order."""
+    """A model with its data. All ranks call its methods, and those of `step`, in one order."""
 
-    fit: Fit
+    step: TrainingStep
     steps_per_update = 1
-    sharded = False  # whether each rank's state is some rows of the whole, and not a copy of it
+    sharded = False  # whether each rank's state is a part of the whole, and not a copy of it
 
     def identity(self) -> Record:
         """What else decides the result, beside the settings and the cache."""
         return {}
 
     def shared_state(self) -> Record:
-        """What little the fit holds that is the same on every rank, for a checkpoint's record."""
+        """The little state that is the same on every rank, for a checkpoint's record."""
         return {}
 
     def restore_shared(self, record: Record) -> None:  # noqa: B027

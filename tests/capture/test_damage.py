@@ -14,10 +14,10 @@ from nerfcore.capture.media.video import extract_frames
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.config.sheet import read_sheet
-from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
 from nerfcore.formats.point_cloud import read_point_cloud
+from nerfcore.study.config import parse_study
 
 from support.captures import colmap_capture, ingested, save, save_video, shots, true_model
 from support.damage import EDITS, damaged

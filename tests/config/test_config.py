@@ -3,11 +3,11 @@ import fnmatch
 import pytest
 
 from nerfcore.config.presets import MODELS, parse_run, preset
-from nerfcore.config.reference import generated_files
 from nerfcore.config.scene import Scene
-from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
+from nerfcore.study.config import parse_study
+from nerfcore.study.reference import generated_files
 
 from support.commands import REPOSITORY
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from nerfcore.config.study import parse_study
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
+from nerfcore.study.config import parse_study
 
 CONFIG = (
     'output: ~/out\r\nscenes:\r\n  é: {path: p, max_size: "480"}\r\nruns:\r\n  a: {steps: 1e5}\r\n'

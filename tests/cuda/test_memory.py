@@ -12,8 +12,8 @@ from nerfcore.errors import TrainingError
 from nerfcore.formats.ply import read_ply
 from nerfcore.kernels import backends
 from nerfcore.kernels.cuda.kernels import CudaKernels
-from nerfcore.splat.fit import SplatFit
-from nerfcore.splat.strips import Strips
+from nerfcore.methods.splat.step import SplatStep
+from nerfcore.methods.splat.strips import Strips
 
 from support.commands import run
 from support.devices import launcher, use
@@ -59,7 +59,7 @@ def test_torch_is_not_loaded_before_that():
 
 
 @pytest.mark.parametrize("keys", [{}, {"strategy": "grendel", "exposure": True}])
-def test_a_view_that_does_not_fit_is_drawn_in_strips(scene, tmp_path, monkeypatch, caplog, keys):
+def test_a_view_that_does_not_fit_is_rendered_in_strips(scene, tmp_path, monkeypatch, caplog, keys):
     keys = keys | {"steps": 3, "progressive_resolution": 0, "densify": "none"}
     losses = []
     whole = trained(scene, tmp_path / "whole", 2, lambda p: losses.append(p.loss), **keys)
@@ -73,7 +73,7 @@ def test_a_view_that_does_not_fit_is_drawn_in_strips(scene, tmp_path, monkeypatc
 
     monkeypatch.setattr(kernels, "rasterize", of_few_rows)
     strips = trained(scene, tmp_path / "strips", 2, lambda p: losses.append(p.loss), **keys)
-    assert "memory ran out, so views are drawn in 2 strips" in caplog.text
+    assert "memory ran out, so views are rendered in 2 strips" in caplog.text
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
     moved = abs(read_ply(strips.splats).means - read_ply(whole.splats).means).max(axis=1) > 1e-5
     assert moved.mean() < 0.02  # Adam's first steps blow up the rounding of the least gradients
@@ -98,13 +98,13 @@ def test_growth_stops_near_the_memory_limit(tiny_scene, tmp_path, monkeypatch, c
     counts = [300]
     kernels = type(backends.load_kernels("cpu", 2))
     monkeypatch.setattr(kernels, "memory_pressure", lambda _: max(counts) / 500)
-    update = SplatFit.update
+    update = SplatStep.update
 
     def watched(fit, *arguments):
         counts.append(len(fit.splats))
         return update(fit, *arguments)
 
-    monkeypatch.setattr(SplatFit, "update", watched)
+    monkeypatch.setattr(SplatStep, "update", watched)
     assert record(trained(tiny_scene, tmp_path, densify=densify, seed_points=0))["steps"] == 200
     assert 400 < max(counts) <= 425
     assert caplog.text.count("memory is nearly full") == 1
@@ -114,6 +114,6 @@ def test_running_out_of_memory_is_explained(tiny_scene, tmp_path, monkeypatch):
     def fail(*_):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB. GPU 0 has")
 
-    monkeypatch.setattr(SplatFit, "update", fail)
+    monkeypatch.setattr(SplatStep, "update", fail)
     with pytest.raises(TrainingError, match=r"allocate 2 GiB\). Lower `max_size`"):
         trained(tiny_scene, tmp_path)

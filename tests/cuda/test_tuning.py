@@ -171,7 +171,7 @@ def test_grendel_tunes_when_any_rank_asks_and_the_balancer_does_not_learn_from_i
     trainer = new_trainer(cache, run, kernels, ranks)
     ranks.gather = gather
     kernels.allow_tuning = told.append
-    trainer.fit._balancer.learn = lambda *_: learnt.append(len(told))
+    trainer.step._balancer.learn = lambda *_: learnt.append(len(told))
     updates(trainer, 5)
     assert told == [False, False, True, False, False]
     assert learnt == [2, 3, 5]  # each step's times are shared in the next

@@ -22,7 +22,7 @@ from nerfcore.formats.ply import read_ply, write_ply
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Target
 from nerfcore.kernels.reference import ReferenceKernels
-from nerfcore.splat.model import Splats
+from nerfcore.methods.splat.model import Splats
 from nerfcore.store.weights import weight_files
 from nerfcore.train.stage import train
 
@@ -70,7 +70,7 @@ def test_another_renderer_draws_the_same_from_the_ply_and_sparse(request, tmp_pa
     camera = Camera(64, 48, *image.camera.params, pose[:, :3], pose[:, 3])
     splats = Splats.from_parts(*map(torch.tensor, vars(read_ply(folder.splats)).values()))
     drawn = rendered(
-        replace(splats, table=splats.table.double()), ReferenceKernels(), camera, (shade,) * 3
+        replace(splats, table=splats.parameters.double()), ReferenceKernels(), camera, (shade,) * 3
     )
     difference = picture(folder.renders / view["file"]) - 255 * drawn.clamp(0, 1).numpy()
     assert np.quantile(abs(difference), 0.999) < 0.51

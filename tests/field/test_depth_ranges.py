@@ -34,21 +34,21 @@ def test_ranges_hold_the_floor_closely_and_ignore_what_lies_under_it():
 
 def test_only_the_space_near_a_surface_may_hold_anything():
     centers = np.array([[0, 0, 0], [0.3, 0.2, 0.1], [0, -1.2, 1.8], [0, 2, -3], [50, 0, 0]])
-    allowed = DepthRanges(CAMERAS, plane(0)).may_hold(centers, np.full(5, 0.05))
+    allowed = DepthRanges(CAMERAS, plane(0)).may_be_occupied(centers, np.full(5, 0.05))
     assert allowed.tolist() == [True, True, False, False, False]
 
 
 def test_the_sky_may_lie_at_any_distance():
     level = {0: Camera.looking_at((0, -4, 1), (0, 0, 1), size=(90, 60))}
     far_up, near_up = [0, 400, 120], [0, -3.9, 1.02]
-    allowed = DepthRanges(level, plane(0)).may_hold(np.array([far_up, near_up]), np.zeros(2))
+    allowed = DepthRanges(level, plane(0)).may_be_occupied(np.array([far_up, near_up]), np.zeros(2))
     assert allowed.tolist() == [True, False]
 
 
 def test_a_view_without_points_rules_nothing_out():
     ranges = DepthRanges(CAMERAS, plane(100))
     assert ranges.at(*np.array([[4], [3], [3]])).ravel().tolist() == [-np.inf, np.inf]
-    assert ranges.may_hold(np.array([[0, -1.2, 1.8]]), np.array([0.05])).all()
+    assert ranges.may_be_occupied(np.array([[0, -1.2, 1.8]]), np.array([0.05])).all()
 
 
 def test_the_points_place_a_floor_of_which_the_photos_show_nothing(tmp_path):

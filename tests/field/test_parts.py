@@ -8,16 +8,16 @@ from torch.nn.functional import normalize
 from nerfcore.cache.ray_sampler import RaySampler
 from nerfcore.cache.reader import Cache
 from nerfcore.config.presets import parse_run
-from nerfcore.field.fit import FieldFit
-from nerfcore.field.layers import HashEncoding, frequencies
-from nerfcore.field.model import FieldModel
-from nerfcore.field.precision import Precision
-from nerfcore.field.voxels import VoxelField
 from nerfcore.geometry.bounds import scene_bounds
 from nerfcore.geometry.rays import RayBlock
 from nerfcore.geometry.space import field_space, seen_by_any
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.field.layers import HashEncoding, frequencies
+from nerfcore.methods.field.model import FieldModel
+from nerfcore.methods.field.precision import Precision
+from nerfcore.methods.field.step import FieldStep
+from nerfcore.methods.field.voxels import VoxelField
 
 from support.samples import rand
 from support.training import small
@@ -29,7 +29,7 @@ def fit_and_block(scene, **keys):
     cache = Cache(scene)
     space = field_space(cache.cameras, cache.points, cache.bounds, cache.has_alpha)
     model = FieldModel(parse_run(small(**keys), ""), space)
-    return FieldFit(model, CpuKernels(2), Stopwatch()), RaySampler(
+    return FieldStep(model, CpuKernels(2), Stopwatch()), RaySampler(
         cache, space, 0, 300, 10**8
     ).block(0)
 

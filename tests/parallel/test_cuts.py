@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.timing import Stopwatch, Timeline
-from nerfcore.parallel.grendel.cuts import Balancer, band_count, band_shares, bands_of
+from nerfcore.methods.splat.grendel.cuts import Balancer, band_count, band_shares, bands_of
 
 from support.splats import random_splats, tilted_camera
 

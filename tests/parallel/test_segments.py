@@ -17,6 +17,7 @@ from nerfcore.errors import InputError
 from nerfcore.formats.field_file import open_field, write_fused_field
 from nerfcore.formats.ply import PlyFile
 from nerfcore.geometry.camera import Camera
+from nerfcore.methods.field.fused import FusedField
 from nerfcore.models import load_field
 from nerfcore.segments.cells import (
     Cell,
@@ -26,12 +27,11 @@ from nerfcore.segments.cells import (
     front_to_back,
     trimmed,
 )
+from nerfcore.segments.coarse_depth import coarse_depth
 from nerfcore.segments.fuse import fuse
-from nerfcore.segments.fused_field import FusedField
 from nerfcore.segments.partition import partition
 from nerfcore.segments.plan import Plan
 from nerfcore.segments.segment import SegmentCache
-from nerfcore.segments.sight import sight_of
 
 from support.training import record, scored, segmented, trained
 
@@ -59,7 +59,7 @@ def test_the_ground_is_found_under_trees_and_strays():
     assert ground.axes[2] @ TILT[:, 2] > 0.9999
     assert abs(ground.axes[0] @ TILT[:, 0]) > 0.99
     for known in (trimmed(points), points[:0]):  # where there is no point, a ray ends on the ground
-        assert np.median(sight_of(cameras[3], known, ground, 77).surface) == pytest.approx(
+        assert np.median(coarse_depth(cameras[3], known, ground, 77).surface) == pytest.approx(
             10, abs=0.2
         )
 
@@ -97,11 +97,13 @@ def test_a_cell_gets_the_pixels_that_see_it():
         find_ground(cameras, trimmed(points), np.zeros(3)), origin=np.zeros(3), axes=TILT.T
     )
     beyond = Cell((Cut(0, 8.0, True),))
-    sight = sight_of(cameras[10], trimmed(points), ground, 10)  # above x = 5, and 8 pixels a unit
-    pixels = sight.to_pixels(sight.reaching(beyond))
+    sight = coarse_depth(
+        cameras[10], trimmed(points), ground, 10
+    )  # above x = 5, and 8 pixels a unit
+    pixels = sight.to_pixels(sight.crossing(beyond))
     assert pixels[:, 48 + 24 :].all()
     assert not pixels[:, : 48 + 18].any()
-    assert not sight_of(cameras[0], trimmed(points), ground, 10).reaching(beyond).any()
+    assert not coarse_depth(cameras[0], trimmed(points), ground, 10).crossing(beyond).any()
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,7 @@ def test_fused_splats_are_each_owners_own(scene, three, tmp_path):
     assert scored(scene, folder) > scored(scene, trained(scene, tmp_path)) - 1.5
     assert 0 < json.loads(folder.metrics.read_text())["border"]["pixel_share"] < 1
     assert record(folder)["counts"]["splats"] == len(fused) + 1
-    assert len(Image.open(folder.partition_picture).getcolors(1 << 20)) > 6
+    assert len(Image.open(folder.partition_figure).getcolors(1 << 20)) > 6
 
 
 def test_fusion_refuses_a_missing_or_stale_segment(scene, three, tmp_path):

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from nerfcore.config.folders import StudyFolder
-from nerfcore.config.study import parse_study
 from nerfcore.publish.tables import write_tables
 from nerfcore.store.results import METRICS, STAMP, TRAINING
+from nerfcore.study.config import parse_study
 from nerfcore.study.failures import Failure
 
 from support.commands import lacking, run

@@ -10,8 +10,8 @@ import yaml
 import nerfcore
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.presets import parse_run
-from nerfcore.config.study import parse_study
 from nerfcore.errors import InputError
+from nerfcore.study.config import parse_study
 
 from support.commands import NERFCORE, run
 from support.training import record

@@ -12,9 +12,9 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.timing import Stopwatch
-from nerfcore.splat.corrections import Corrections
-from nerfcore.splat.fit import SplatFit
-from nerfcore.splat.model import Splats
+from nerfcore.methods.splat.corrections import Corrections
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.step import SplatStep
 
 from support.drawing import rendered
 from support.splats import random_splats
@@ -40,7 +40,7 @@ def corrections_for(cameras, gains, alpha=False, **keys):
         opacity, photo = 1 - (on_white - photo)[..., :1], photo * torch.tensor(gain)
         photo = torch.cat([photo / opacity.clamp(min=1e-3), opacity], 2) if alpha else photo
         views.append(View(name, CAMERA, (255 * photo).round().byte(), None, 96 * 72))
-    fit = SplatFit(splats, run, 1.0, kernels, Stopwatch())
+    fit = SplatStep(splats, run, 1.0, kernels, Stopwatch())
     fit.corrections = Corrections(run, dict.fromkeys(NAMES, CAMERA), depth=4.0)
     for step in range(run.steps):
         fit.update(range(step, step + 1), [views[step % 2]])

@@ -12,9 +12,9 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.timing import Stopwatch
-from nerfcore.splat.culling import Culler, morton_order
-from nerfcore.splat.fit import SplatFit
-from nerfcore.splat.model import Splats
+from nerfcore.methods.splat.culling import Culler, morton_order
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.step import SplatStep
 
 from support.splats import degenerate_splats, random_splats
 
@@ -64,12 +64,12 @@ def test_culling_changes_no_bit_of_a_training_run(scene, batch):
     hidden[:, layout.MEAN] += torch.tensor([0, 0, 500])
     for culls in (True, False):
         table = torch.cat([random_splats(300, spread=0.5), hidden])
-        fit = SplatFit(Splats(table, 3), run, 1.0, CpuKernels(2), Stopwatch())
+        fit = SplatStep(Splats(table, 3), run, 1.0, CpuKernels(2), Stopwatch())
         fit._culler = fit._culler if culls else None
         for at in range(0, 60, batch):
             steps = range(at, at + batch)
             fit.update(steps, [cache.read(cache.training[step % 9]) for step in steps])
         fits.append(fit)
     culled, whole = fits
-    assert len(culled._rows) < culled.count / 2
+    assert len(culled._indices) < culled.count / 2
     assert all(tensor.equal(whole.state()[name]) for name, tensor in culled.state().items())

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from nerfcore.config.run import SplatRun
 from nerfcore.kernels import layout
 from nerfcore.kernels.cpu import CpuKernels
+from nerfcore.methods.splat.densify.base import Shares
+from nerfcore.methods.splat.densify.classic import ClassicDensifier
+from nerfcore.methods.splat.densify.error import ErrorDensifier
+from nerfcore.methods.splat.densify.mcmc import McmcDensifier, shared_among
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.optimizer import SplatOptimizer
+from nerfcore.methods.splat.schedule import DensifyWindow, active_degree, position_rate
 from nerfcore.schedule import passes
-from nerfcore.splat.densify.base import Shares
-from nerfcore.splat.densify.classic import ClassicDensifier
-from nerfcore.splat.densify.error import ErrorDensifier
-from nerfcore.splat.densify.mcmc import McmcDensifier, shared_among
-from nerfcore.splat.model import Splats
-from nerfcore.splat.optimizer import SplatOptimizer
-from nerfcore.splat.schedule import DensifyWindow, active_degree, position_rate
 
 from support.splats import random_splats, tilted_camera
 
@@ -54,14 +54,14 @@ def test_classic_clones_the_small_splits_the_large_and_prunes_the_faint(steps):
     classic, optimizer = densifier(ClassicDensifier, 4)
     optimizer.splats.log_scales[2] = -3
     optimizer.splats.opacity_logits[3] = -6
-    before = Splats(optimizer.splats.table.clone(), 0)
+    before = Splats(optimizer.splats.parameters.clone(), 0)
     pull(classic, [1.9e-4, 2.1e-4, 2.1e-4, 1], steps)
     pull(classic, [1.9e-4, 0, 0, 0], steps)  # a view that misses a splat does not count for it
     classic.after_update(steps)
 
     after = optimizer.splats
     assert origins(optimizer) == [0, 1, 1, 2, 2]
-    assert after.table[:3].equal(before.table[[0, 1, 1]])
+    assert after.parameters[:3].equal(before.parameters[[0, 1, 1]])
     torch.testing.assert_close(after.log_scales[3:].exp() * 1.6, before.log_scales[[2, 2]].exp())
     assert optimizer.first[:, 0].tolist() == optimizer.second[:, 0].tolist() == [1, 1, 0, 0, 0]
 
@@ -113,7 +113,7 @@ def test_a_long_axis_split_keeps_the_centre_and_about_the_spread():
     center = splats.means[0].clone()
     pull(error, [1.0, 0])
     error.after_update(DUE)
-    halves = Splats(optimizer.splats.table[:2], 0)
+    halves = Splats(optimizer.splats.parameters[:2], 0)
     np.testing.assert_allclose(halves.means - center, [[0, 0, 0.1215], [0, 0, -0.1215]], atol=1e-6)
     np.testing.assert_allclose(halves.log_scales.exp(), [[0.02679, 0.0495, 0.00893]] * 2, rtol=1e-5)
     np.testing.assert_allclose(halves.opacity_logits.sigmoid(), 0.3, rtol=1e-5)

@@ -11,9 +11,9 @@ from nerfcore.geometry.bounds import scene_bounds
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.kernels.timing import Stopwatch
-from nerfcore.splat.fit import SplatFit
-from nerfcore.splat.initialize import starting_cloud, starting_splats
-from nerfcore.splat.model import Splats
+from nerfcore.methods.splat.initialize import starting_cloud, starting_splats
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.step import SplatStep
 
 from support.compare import assert_close_by_column
 from support.splats import random_splats, tilted_camera
@@ -25,7 +25,7 @@ def start(cache, run):
 
 
 def fit_with(kernels, table, **keys):
-    return SplatFit(Splats(table, 3), SplatRun(**keys), 1.0, kernels, Stopwatch())
+    return SplatStep(Splats(table, 3), SplatRun(**keys), 1.0, kernels, Stopwatch())
 
 
 def test_a_whole_update_follows_the_float64_reference(alpha_scene):
@@ -85,7 +85,7 @@ def test_the_cap_covers_the_starting_cloud(scene, alpha_scene, cap):
     for folder in (scene, alpha_scene):
         splats = start(Cache(folder), SplatRun(max_gaussians=cap))
         assert len(splats) == cap
-        assert splats.table.isfinite().all()
+        assert splats.parameters.isfinite().all()
 
 
 def test_without_points_the_start_lies_where_the_cameras_look(alpha_scene):

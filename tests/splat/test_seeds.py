@@ -3,7 +3,7 @@ import torch
 
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
-from nerfcore.splat.seeds import seeds_between, seeds_in_outline
+from nerfcore.methods.splat.seeds import seeds_between, seeds_in_outline
 
 
 def test_seeds_fill_bare_ground_at_its_depth_and_colour_and_spare_ignored_pixels():

@@ -2,5 +2,5 @@
 
 
 def rendered(splats, kernels, camera, background):
-    screen = kernels.project(splats.table, camera, splats.degree)
+    screen = kernels.project(splats.parameters, camera, splats.degree)
     return kernels.rasterize(screen, camera.width, range(camera.height), background).image

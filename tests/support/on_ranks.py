@@ -12,8 +12,8 @@ from nerfcore.config.folders import SceneFolder
 from nerfcore.config.presets import parse_run
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.splat.grendel.cuts import band_count
 from nerfcore.parallel.checkpoints import RankCheckpoints
-from nerfcore.parallel.grendel.cuts import band_count
 from nerfcore.parallel.launch import find_place, run_ranks
 from nerfcore.parallel.ranks import Ranks, process_group
 from nerfcore.store.checkpoints import Checkpoint
@@ -55,7 +55,7 @@ def updates(trainer, count):
     size = trainer.steps_per_update
     schedule = [range(at, at + size) for at in range(0, count * size, size)]
     with closing(trainer.batches(iter(schedule))) as batches:
-        return [trainer.fit.update(*pair) for pair in zip(schedule, batches, strict=True)]
+        return [trainer.step.update(*pair) for pair in zip(schedule, batches, strict=True)]
 
 
 def pile_up(fit, ranks):
@@ -69,7 +69,7 @@ def pile_up(fit, ranks):
 
 def one_step(name, scenes, ranks):
     trainer = trainer_of(CASES[name], scenes["model" in CASES[name] or "batch" in name], ranks)
-    fit, gradients = trainer.fit, []
+    fit, gradients = trainer.step, []
     if "model" not in CASES[name]:  # as they start, splats are round and have no rotation to learn
         shape = torch.sin(50 * fit.splats.means)
         fit.splats.log_scales.add_(0.5 * shape)
@@ -91,7 +91,7 @@ def one_step(name, scenes, ranks):
 
 def redistribution(scene, ranks, folder):
     trainer = trainer_of(GRENDEL, scene, ranks)
-    fit, found = trainer.fit, {}
+    fit, found = trainer.step, {}
     updates(trainer, 3)
     pile_up(fit, ranks)
     found["before"] = fit.state()
@@ -108,7 +108,7 @@ def growth(scene, ranks, **keys):
     """Each rank's state after a short run that densifies up to its cap."""
     trainer = trainer_of({"steps": 60, "max_gaussians": 800, "batch_size": 2} | keys, scene, ranks)
     updates(trainer, 30)
-    return trainer.fit.state()
+    return trainer.step.state()
 
 
 def main(*arguments):
@@ -133,7 +133,7 @@ def main(*arguments):
 def updated_field(scene, ranks):
     trainer = trainer_of({"strategy": "ddp", "model": "hashgrid"}, scene, ranks)
     updates(trainer, 34)
-    return trainer.fit.state()
+    return trainer.step.state()
 
 
 if __name__ == "__main__":

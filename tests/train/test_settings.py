@@ -12,8 +12,8 @@ from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
 from nerfcore.formats.ply import read_ply
 from nerfcore.kernels.reference import ReferenceKernels
-from nerfcore.splat.fit import SplatFit
-from nerfcore.splat.model import Splats
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.step import SplatStep
 from nerfcore.train.monitors import GpuLoad
 
 from support.drawing import rendered
@@ -50,13 +50,13 @@ def test_a_field_of_another_shape_is_explained(scene, tmp_path):
 
 
 def test_splats_see_coarse_views_first(scene, tmp_path, monkeypatch):
-    widths, update = [], SplatFit.update
+    widths, update = [], SplatStep.update
 
     def watched(fit, steps, views):
         widths.append(views[0].camera.width)
         return update(fit, steps, views)
 
-    monkeypatch.setattr(SplatFit, "update", watched)
+    monkeypatch.setattr(SplatStep, "update", watched)
     trained(scene, tmp_path, steps=60, progressive_resolution=2, progressive_until=0.5)
     assert widths == [16] * 15 + [32] * 15 + [64] * 30
 

@@ -6,7 +6,7 @@ import torch
 from nerfcore.config.folders import RunFolder
 from nerfcore.errors import TrainingError
 from nerfcore.formats.ply import read_ply
-from nerfcore.splat.fit import SplatFit
+from nerfcore.methods.splat.step import SplatStep
 
 from support.captures import colmap_capture, imported
 from support.training import crashed, record, scored, trained
@@ -88,7 +88,7 @@ def test_held_out_pixels_never_reach_the_model(scene, tmp_path):
 def test_a_breakdown_is_diagnosed_and_spares_the_last_state(
     scene, tmp_path, monkeypatch, part, message
 ):
-    update = SplatFit.update
+    update = SplatStep.update
 
     def poisoned(trainer, steps, views):
         if steps.stop == 53:
@@ -96,7 +96,7 @@ def test_a_breakdown_is_diagnosed_and_spares_the_last_state(
         return update(trainer, steps, views)
 
     with monkeypatch.context() as patch, pytest.raises(TrainingError) as error:  # noqa: PT012
-        patch.setattr(SplatFit, "update", poisoned)
+        patch.setattr(SplatStep, "update", poisoned)
         trained(scene, tmp_path, densify="none")
     assert error.match(rf"{message}.*the {part} of \d+ splats.*good state is .*step-0+45\.")
     assert not RunFolder(tmp_path).splats.exists()

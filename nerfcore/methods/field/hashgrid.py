@@ -1,0 +1,49 @@
+"""Instant-NGP (Müller et al., 2022), and its small relative that proposes samples."""
+
+import torch
+from torch import Tensor, nn
+
+from nerfcore.kernels.torch_maths import harmonic_basis
+from nerfcore.methods.field.base import Field, Group, density_from
+from nerfcore.methods.field.layers import HashEncoding, SmallMlp
+from nerfcore.methods.field.settings import HashGridKeys
+
+_WIDTH, _FEATURES, _DIRECTION_DEGREE = 64, 16, 3
+
+
+class HashGridField(Field):
+    def __init__(self, keys: HashGridKeys) -> None:
+        super().__init__()
+        self.encoding = HashEncoding(keys.hash_levels, keys.hash_log2_size, keys.hash_resolution)
+        self.geometry = SmallMlp([self.encoding.width, _WIDTH, _FEATURES])
+        self.color = SmallMlp([_FEATURES + (_DIRECTION_DEGREE + 1) ** 2, _WIDTH, _WIDTH, 3])
+
+    def density(self, points: Tensor, times: Tensor) -> Tensor:
+        return density_from(self.geometry(self.encoding(points))[0] - 1)
+
+    def encode_directions(self, directions: Tensor) -> Tensor:
+        return harmonic_basis(directions, _DIRECTION_DEGREE)
+
+    def forward(self, points: Tensor, times: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.geometry(self.encoding(points))
+        return self.color(torch.cat([features, views])).sigmoid(), density_from(features[0] - 1)
+
+    def coarsen(self, halvings: int) -> bool:
+        self.encoding.coarsen(halvings)
+        return False
+
+    def groups(self) -> list[Group]:
+        networks = Group([self.geometry.weights, self.color.weights])
+        return [Group([self.encoding.table], sparse=True), networks]
+
+
+class ProposalField(nn.Module):
+    """Density alone. It ignores time, and so learns where a moving scene ever is."""
+
+    def __init__(self, finest: int) -> None:
+        super().__init__()
+        self.encoding = HashEncoding(levels=5, log2_size=17, finest=finest)
+        self.network = SmallMlp([self.encoding.width, 16, 1])
+
+    def density(self, points: Tensor, times: Tensor) -> Tensor:
+        return density_from(self.network(self.encoding(points))[0] - 1)

@@ -1,0 +1,137 @@
+"""One training step of a field."""
+
+import torch
+from torch import Tensor
+
+from nerfcore import volume
+from nerfcore.geometry.rays import RayBlock
+from nerfcore.kernels.interface import Kernels
+from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.field.model import FieldModel
+from nerfcore.methods.field.optimizer import FieldOptimizer
+from nerfcore.methods.field.precision import Precision
+from nerfcore.methods.field.settings import FieldRun
+from nerfcore.schedule import Draw, generator, halvings
+
+_GRID_PERIOD = 16
+_WELL_OUTSIDE = 0.3  # as the log of a ratio of distances
+_PUBLISHED_STEPS = 20_000  # the length of the run for which the schedules' constants are given
+_QUERIES_PER_SAMPLE = 4  # a density without gradient costs about this much less than a sample
+
+
+def learning_rate(run: FieldRun, step: int) -> float:
+    warm = min(1.0, (step + 1) / min(100, 1 + run.steps // 50))
+    return float(run.lr * warm * 0.33 ** sum(step >= at * run.steps for at in (0.5, 0.75, 0.9)))
+
+
+def _depth_errors(samples: volume.Samples, log_ranges: Tensor) -> Tensor:
+    """From 0 for a sample within its ray's range, up to 1 for one that is well outside it."""
+    near, far = log_ranges.index_select(0, samples.ray_indices).unbind(1)
+    distance = ((samples.t_starts + samples.t_ends) / 2).log()
+    return (torch.maximum(near - distance, distance - far) / _WELL_OUTSIDE).clamp_(0, 1)
+
+
+class FieldStep:
+    _own = slice(None)  # of work that replicas share
+
+    def __init__(self, model: FieldModel, kernels: Kernels, clock: Stopwatch) -> None:
+        self.model, self._run, self._kernels, self._clock = model, model.run, kernels, clock
+        run = model.run
+        self._optimizer = FieldOptimizer(model.groups(), kernels)
+        self._precision = Precision(run.precision, kernels.device)
+        per_ray = run.ray_samples if run.sampler == "proposal" else run.march_steps // 4
+        first = run.batch_size or min(max(16, run.target_samples // per_ray), run.max_rays)
+        self._batch = volume.AdaptiveBatch(run.target_samples, run.max_rays, first)
+        self.last_batch = {"rays": 0, "samples": 0}
+
+    def update(self, steps: range, block: RayBlock) -> Tensor:
+        """Train on as many of the block's first rays as make a batch. Returns their error."""
+        run, model, step, lap = self._run, self.model, steps.start, self._clock.lap
+        if model.coarsen(halvings(run, step)):
+            self._optimizer = FieldOptimizer(model.groups(), self._kernels)
+        batch = block.first(self._batch.rays)
+        with self._precision.autocast():
+            if run.sampler == "grid" and step % _GRID_PERIOD == 0:
+                self._update_grid(step)
+            lap("grid")
+            training_proposals = self._proposals_learn_at(step)
+            with torch.set_grad_enabled(training_proposals):
+                sampling = model.sample(batch.rays, batch.jitter)
+            lap("sample")
+            rendering = model.shade(batch.rays, sampling.samples, batch.backgrounds)
+
+        # Opaque photos get random backgrounds too: they push every ray to end on something.
+        error = (rendering.color - batch.colors).square().mean(1)
+        rays = max(batch.whole, 1)
+        # Distortion comes in slowly, or it would fix each ray to its first guess at a surface.
+        compacting = run.distortion_weight * min(1, 2 * step / run.steps)
+        loss = (error + compacting * rendering.distortion).sum() / rays
+        if batch.log_ranges.shape[1]:
+            errors = _depth_errors(sampling.samples, batch.log_ranges)
+            # It fades, so that the photos have the last word where the points mislead.
+            guidance = run.depth_weight * 0.1 ** (step / run.steps)
+            loss = loss + guidance * (rendering.weights * errors).sum() / rays
+        if training_proposals and sampling.histograms:
+            proposal_loss = volume.proposal_loss(
+                sampling.histograms, sampling.samples, rendering.weights
+            )
+            loss += proposal_loss * (len(batch) / rays)
+        lap("forward")
+        torch.autograd.backward(loss * self._precision.scale)
+        lap("backward")
+        if self._precision.unscale([*map(self._all_reduce_sum, self._optimizer.gradients)]):
+            self._optimizer.update(learning_rate(run, step))
+        work = torch.tensor([len(sampling.samples), sampling.queries])
+        samples, queries = self._all_reduce_sum(work).tolist()
+        self.last_batch = {"rays": batch.whole, "samples": samples}
+        if run.batch_size is None:
+            self._batch.update(max(samples, queries // _QUERIES_PER_SAMPLE))
+        lap("optimizer")
+        return error.detach().sum() / rays
+
+    def _all_reduce_sum(self, tensor: Tensor) -> Tensor:
+        """Summed over the replicas, in place."""
+        return tensor
+
+    def _proposals_learn_at(self, step: int) -> bool:
+        """At every step at first, and at every sixth once they have settled."""
+        return step % (1 + min(5, 40 * step // self._run.steps)) == 0
+
+    def _update_grid(self, step: int) -> None:
+        model, random = self.model, generator(self._run.seed, Draw.GRID, step)
+
+        def density(points: Tensor) -> Tensor:
+            times = points.new_tensor(random.random(len(points)))
+            own, found = self._own, torch.zeros_like(times)
+            found[own] = model.field.density(model.to_unit_cube(points[own]), times[own])
+            return self._all_reduce_sum(found)
+
+        model.grid.update(
+            density,
+            model.step_size,
+            seed=int(random.integers(2**63)),
+            everywhere=step < max(1, min(256, self._run.steps // 20)),
+            # A short run cannot wait as long for what has gone to fade.
+            decay=max(0.8, 0.95 ** max(1, _PUBLISHED_STEPS / self._run.steps)),
+        )
+
+    def faults(self) -> list[str]:
+        named = [*self.model.named_parameters(), *self._optimizer.state().items()]
+        return [name for name, values in named if not values.sum().isfinite()]
+
+    def state(self) -> dict[str, Tensor]:
+        model = {f"model.{name}": value for name, value in self.model.state_dict().items()}
+        batch = {
+            "rays": torch.tensor(self._batch.rays),
+            "last": torch.tensor([*self.last_batch.values()]),
+        }
+        return model | batch | self._optimizer.state() | self._precision.state()
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        own = {name[6:]: value for name, value in state.items() if name.startswith("model.")}
+        self.model.load_state_dict(own)
+        self._optimizer = FieldOptimizer(self.model.groups(), self._kernels)
+        self._optimizer.restore(state)
+        self._precision.restore(state)
+        self._batch.rays = int(state["rays"])
+        self.last_batch = dict(zip(self.last_batch, state["last"].tolist(), strict=True))

@@ -1,0 +1,95 @@
+"""Splats with their Adam state: the one place where splats are added or removed."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from nerfcore.config.run import SplatRun
+from nerfcore.kernels import layout
+from nerfcore.kernels.interface import AdamStep, Kernels
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.schedule import active_degree, position_rate, rate_share
+
+
+class SplatOptimizer:
+    def __init__(self, splats: Splats, run: SplatRun, extent: float, kernels: Kernels) -> None:
+        self._run, self._extent, self._kernels = run, extent, kernels
+        parameters = splats.parameters
+        columns = layout.padded_columns(0) if self._shared(run.sh_degree) else parameters.shape[1]
+        self._hold(parameters, *(parameters.new_zeros(len(parameters), columns) for _ in range(2)))
+
+    def _shared(self, degree: int) -> int:
+        higher = layout.columns(degree) - layout.columns(0)
+        # Before the harmonics come in, their columns only have to be told from the others.
+        return max(higher, 1) if self._run.shared_sh_moment and self._run.sh_degree else 0
+
+    def _hold(self, parameters: Tensor, first: Tensor, second: Tensor) -> None:
+        self.splats = Splats(parameters, self._run.sh_degree)
+        self.first, self.second = first, second
+        vars(self).pop("gradient", None)
+
+    @cached_property
+    def gradient(self) -> Tensor:
+        """Made on first use, when the parameters from before a densification have been freed."""
+        return torch.zeros_like(self.splats.parameters)
+
+    def update(self, steps: range, indices: Tensor | None = None) -> None:
+        """Apply the gradient, the mean over these steps' views, and clear it."""
+        parameters, step = self.splats.parameters, self.adam_step(steps)
+        self._kernels.adam(parameters, self.gradient, self.first, self.second, step, indices)
+
+    def adam_step(self, steps: range) -> AdamStep:
+        run, batch = self._run, self._run.batch_size
+        degree = active_degree(run, steps.start)
+        others = [
+            *[run.scale_lr] * 3,
+            *[run.rotation_lr] * 4,
+            run.opacity_lr,
+            *[run.color_lr] * 3,
+            *[run.sh_lr * bool(degree)] * (layout.padded_columns(degree) - layout.columns(0)),
+        ]
+        share = rate_share(run, steps.start)
+        rates = [position_rate(run, steps.start) * self._extent] * 3 + [share * r for r in others]
+        # With `sqrt`, one update on a batch goes about as far as one update on each of its views.
+        speed = batch ** {"sqrt": 0.5, "linear": 1, "none": 0}[run.batch_scaling]
+        views = batch if run.batch_scaling == "sqrt" else 1
+        return AdamStep(
+            count=steps.start // batch + 1,
+            rates=[rate * speed for rate in rates],
+            beta1=run.momentum**views,
+            beta2=0.999**views,
+            epsilon=1e-15 / views**0.5,
+            sparse=run.sparse_adam,
+            shared=self._shared(degree),
+        )
+
+    def rearrange(self, kept: Tensor, copied: Tensor) -> None:
+        """Keep the splats `kept`, followed by copies of the splats `copied` with no Adam history.
+
+        Their first steps are therefore long, which is worth over 1 dB in a short run.
+        """
+        self.take(torch.cat([kept, copied]))
+        self.forget(slice(len(kept), None))
+
+    def take(self, indices: Tensor) -> None:
+        """Keep these splats, in this order, with their history."""
+        vars(self).pop("gradient", None)  # lowers the peak of memory
+        self.first = self.first.index_select(0, indices)
+        self.second = self.second.index_select(0, indices)
+        self._hold(self.splats.parameters.index_select(0, indices), self.first, self.second)
+
+    def forget(self, indices: Tensor | slice, columns: int | slice = slice(None)) -> None:
+        """Clear Adam's history of values that were changed by other means."""
+        self.first[indices, columns] = 0
+        self.second[indices, columns] = 0
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            "splats": self.splats.parameters,
+            "adam.first": self.first,
+            "adam.second": self.second,
+        }
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._hold(state["splats"], state["adam.first"], state["adam.second"])

@@ -1,0 +1,253 @@
+"""One training step of splats."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nerfcore.config.run import SplatRun
+from nerfcore.errors import TrainingError
+from nerfcore.geometry.camera import Camera
+from nerfcore.geometry.region import Region
+from nerfcore.geometry.view import View
+from nerfcore.kernels.interface import Color, Kernels, Target
+from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.splat.corrections import Corrections
+from nerfcore.methods.splat.culling import Culler
+from nerfcore.methods.splat.densify.base import Densifier, Shares
+from nerfcore.methods.splat.densify.classic import ClassicDensifier
+from nerfcore.methods.splat.densify.error import ErrorDensifier
+from nerfcore.methods.splat.densify.mcmc import McmcDensifier
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.optimizer import SplatOptimizer
+from nerfcore.methods.splat.schedule import active_degree
+from nerfcore.methods.splat.strips import Strips
+from nerfcore.schedule import Draw, generator, passes
+
+_DENSIFIERS = {
+    "none": Densifier,
+    "classic": ClassicDensifier,
+    "error": ErrorDensifier,
+    "mcmc": McmcDensifier,
+}
+_SSIM_RADIUS = 5
+_STEPS_BETWEEN_LIMITS = 8
+
+
+def with_halo(rows: range, camera: Camera, halo: int = 2 * _SSIM_RADIUS) -> range:
+    """The rows plus the 10 on each side that SSIM's gradient depends on."""
+    return range(max(rows.start - halo, 0), min(rows.stop + halo, camera.height))
+
+
+class SplatStep:
+    def __init__(
+        self,
+        start: Splats,
+        run: SplatRun,
+        extent: float,
+        kernels: Kernels,
+        clock: Stopwatch,
+        shares: Shares | None = None,
+    ) -> None:
+        self._run, self._kernels, self._clock = run, kernels, clock
+        self._optimizer = SplatOptimizer(start, run, extent, kernels)
+        self._shares = shares or Shares()
+        self._shares.recount(len(start))
+        self.corrections: Corrections | None = None
+        # MCMC moves splats that no view sees.
+        self._culler = Culler(kernels) if run.sparse_adam and run.densify != "mcmc" else None
+        # Whether one view's backward pass is the whole gradient, so that Adam can be part of it.
+        self._fused = run.batch_size == 1 and run.densify != "mcmc"
+        self._strips = Strips(kernels)
+        self._indices: Tensor | None = None  # that this update works on, if not all
+        self._densifier = _DENSIFIERS[run.densify](
+            self._optimizer, run, extent, kernels, self._shares
+        )
+
+    @property
+    def splats(self) -> Splats:
+        return self._optimizer.splats
+
+    @property
+    def count(self) -> int:
+        """Of the whole model."""
+        return self._shares.total
+
+    def keep_to(self, region: Region) -> None:
+        self._densifier.region = region
+
+    def own_steps(self, steps: range) -> range:
+        """Those of a batch whose views `update` is to be given."""
+        return steps
+
+    def update(self, steps: range, views: Any) -> Tensor:
+        """One update on a view for each of `steps`. Returns our share of their mean loss."""
+        loss = self._backpropagate(steps, views)
+        if not self._fused:
+            self._densifier.before_update()
+            self._optimizer.update(steps, self._indices)
+            if self._spheres is not None:
+                self._kernels.bounding_spheres(self.splats.parameters, self._spheres, self._indices)
+        if self.corrections:
+            self.corrections.update(
+                steps.start, self._shares.all_reduce_sum(self.corrections.gradient)
+            )
+        if passes(steps, _STEPS_BETWEEN_LIMITS):
+            self._limit_scales()
+        self._clock.lap("optimizer")
+        if self._densifier.after_update(steps):
+            self._after_densification()
+        self._clock.lap("densify")
+        if not self.count:
+            raise TrainingError(
+                f"By step {steps.stop} every splat had faded or grown too large, and was pruned. "
+                "The poses probably do not fit the photos, or the photos are blank."
+            )
+        return loss
+
+    def _backpropagate(self, steps: range, views: Any) -> Tensor:
+        parameters, degree, losses = (
+            self.splats.parameters,
+            active_degree(self._run, steps.start),
+            [],
+        )
+        cameras = self._prepare([view.name for view in views], [view.camera for view in views])
+        for step, given, camera in zip(self.own_steps(steps), views, cameras, strict=True):
+            view = replace(given, camera=camera)
+            projected = self._kernels.project(parameters, view.camera, degree, self._indices)
+            self._clock.lap("project")
+            loss, d_projected = self._render_rows(
+                steps, step, projected, view, range(view.camera.height)
+            )
+            self._project_backward(steps, view.name, view.camera, projected, d_projected)
+            losses.append(loss)
+        return sum(losses[1:], losses[0]) if losses else parameters.new_zeros(())
+
+    def _prepare(self, names: Sequence[str], cameras: Sequence[Camera]) -> list[Camera]:
+        """Cull the splats for a batch, and return its cameras with their corrections."""
+        corrected = list(map(self._as_fitted, names, cameras))
+        if self._culler:
+            self._indices = self._culler.in_view(self.splats.parameters, corrected)
+            self._clock.lap("cull")
+        return corrected
+
+    @property
+    def _spheres(self) -> Tensor | None:
+        return self._culler.spheres if self._culler else None
+
+    def _as_fitted(self, name: str, camera: Camera) -> Camera:
+        camera = self.corrections.camera(name, camera) if self.corrections else camera
+        return replace(camera, antialiased=True) if self._run.antialiased else camera
+
+    def _render_rows(
+        self, steps: range, step: int, projected: Tensor, view: View, rows: range
+    ) -> tuple[Tensor, Tensor]:
+        """The loss of these rows, and its gradient for the projected splats.
+
+        The view holds the rows with their halo.
+        """
+        top = with_halo(rows, view.camera).start
+
+        def draw(strip: range) -> tuple[Tensor, Tensor]:
+            held = with_halo(strip, view.camera)
+            own = view if strip == rows else view.cropped(range(held.start - top, held.stop - top))
+            return self._render_strip(steps, step, projected, own, strip)
+
+        return self._strips.summed(draw, rows)
+
+    def _render_strip(
+        self, steps: range, step: int, projected: Tensor, view: View, rows: range
+    ) -> tuple[Tensor, Tensor]:
+        kernels, lap, camera = self._kernels, self._clock.lap, view.camera
+        rendered, background = with_halo(rows, camera), self._background(step, view)
+        exposure, behind = self.corrections if self._run.exposure else None, background
+        if exposure and view.pixels.shape[2] == 4:  # that background is in no photo
+            behind = tuple((background / exposure.gains(view.name)).tolist())
+        raster = kernels.rasterize(projected, camera.width, rendered, behind)
+        lap("rasterize")
+        image = raster.image
+        if exposure:
+            # A whole row of them is quicker to broadcast than one pixel.
+            gains = image.new_tensor(exposure.gains(view.name)).repeat(camera.width, 1)
+            image = image * gains
+        scale = 1 / (3 * max(view.valid_count, 1) * len(steps))
+        ssim_weight = self._run.ssim_weight * scale
+
+        def loss_of(part: range) -> tuple[Tensor, Tensor]:
+            seen = with_halo(part, camera, _SSIM_RADIUS)
+            own = slice(seen.start - rendered.start, seen.stop - rendered.start)
+            target = Target(
+                view.pixels[own], None if view.valid is None else view.valid[own], background
+            )
+            scored = range(part.start - seen.start, part.stop - seen.start)
+            return kernels.photometric_loss(
+                image[own], target, scored, scale - ssim_weight, ssim_weight
+            )
+
+        # Each pixel's whole gradient is found by one rank, as densification sums its magnitude.
+        near = with_halo(rows, camera, _SSIM_RADIUS)
+        loss, d_image = loss_of(near)
+        for others in filter(None, (range(near.start, rows.start), range(rows.stop, near.stop))):
+            loss = loss - loss_of(others)[0]
+        if rendered != rows:
+            d_image[: rows.start - rendered.start], d_image[rows.stop - rendered.start :] = 0, 0
+        if exposure:
+            exposure.observe_image(view, image, background, d_image)
+            d_image *= gains
+        lap("loss")
+        absolute = self._densifier.wants_absgrad and self._densifier.observes(steps)
+        d_projected = kernels.rasterize_backward(raster, d_image, absolute)
+        lap("rasterize_backward")
+        return loss, d_projected
+
+    def _project_backward(
+        self, steps: range, name: str, camera: Camera, projected: Tensor, d_projected: Tensor
+    ) -> None:
+        parameters, degree = self.splats.parameters, active_degree(self._run, steps.start)
+        optimizer, view = self._optimizer, (parameters, camera, degree, d_projected)
+        if self._fused:
+            moments, step = (optimizer.first, optimizer.second), optimizer.adam_step(steps)
+            self._kernels.project_update(*view, moments, step, self._indices, self._spheres)
+        else:
+            self._kernels.project_backward(*view, optimizer.gradient, self._indices)
+        if self.corrections:
+            self.corrections.observe_screen(name, steps.start, camera, projected, d_projected)
+        self._clock.lap("project_backward")
+        self._densifier.observe(steps, camera, projected, d_projected, self._indices)
+        self._clock.lap("densify")
+
+    def _limit_scales(self) -> None:
+        if (largest := self._densifier.region.largest_scales(self.splats.means)) is not None:
+            self.splats.log_scales.clamp_(max=largest.log()[:, None])
+
+    def _after_densification(self) -> None:
+        self._shares.recount(len(self.splats))
+
+    def _background(self, step: int, view: View) -> Color:
+        """Random behind alpha, or splats of the background's colour could float there unseen."""
+        if view.pixels.shape[2] == 3:
+            return self._densifier.region.backdrop or (0.0, 0.0, 0.0)
+        red, green, blue = generator(self._run.seed, Draw.BACKGROUND, step).random(3).tolist()
+        return red, green, blue
+
+    def faults(self) -> list[str]:
+        # The sum is finite only if all its terms are, and is far quicker to find.
+        if all(parameters.sum().isfinite() for parameters in self._optimizer.state().values()):
+            return []
+        counts = {
+            name: int((~torch.isfinite(values)).unsqueeze(-1).flatten(1).any(1).sum())
+            for name, values in self.splats.parts().items()
+        }
+        named = [f"the {name} of {count} splats" for name, count in counts.items() if count]
+        return named or ["Adam's moments"]
+
+    def state(self) -> dict[str, Tensor]:
+        return self._optimizer.state() | self._densifier.state()
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        state = {name: value.to(self._kernels.device) for name, value in state.items()}
+        self._optimizer.restore(state)
+        self._densifier.restore(state)
+        self._shares.recount(len(self.splats))

@@ -1,0 +1,194 @@
+"""The trainers of splats: their start, their views and their file."""
+
+import logging
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import tee
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from nerfcore.cache.prefetch import prefetch
+from nerfcore.cache.reader import Cache
+from nerfcore.cache.sampler import ViewSampler
+from nerfcore.cache.transfer import views_on
+from nerfcore.config.run import SplatRun
+from nerfcore.errors import InputError
+from nerfcore.formats.ply import PlyFile, is_antialiased
+from nerfcore.geometry.view import View
+from nerfcore.kernels import layout
+from nerfcore.kernels.interface import Kernels
+from nerfcore.methods.splat.corrections import Corrections
+from nerfcore.methods.splat.culling import morton_order
+from nerfcore.methods.splat.grendel.step import Division, GrendelStep
+from nerfcore.methods.splat.initialize import (
+    at_degree,
+    starting_cloud,
+    starting_splats,
+    warn_of_thinning,
+)
+from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.step import SplatStep, with_halo
+from nerfcore.models import save_splats, splats_from
+from nerfcore.parallel.ddp import DdpSplatStep
+from nerfcore.parallel.ranks import Ranks
+from nerfcore.schedule import halvings
+from nerfcore.store.records import Record
+from nerfcore.train.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_SEEDING_VIEWS, _SEEDING_SIZE = 100, 200
+
+
+def _small(view: View) -> View:
+    return view.sampled(-(-max(view.camera.width, view.camera.height) // _SEEDING_SIZE))
+
+
+class SplatTrainer(Trainer):
+    """One rank, or replicas."""
+
+    step: SplatStep
+
+    def __init__(self, cache: Cache, run: SplatRun, kernels: Kernels, ranks: Ranks) -> None:
+        self.steps_per_update = run.batch_size
+        self._cache, self._run, self._kernels, self._ranks = cache, run, kernels, ranks
+        at_once = -(-run.batch_size // ranks.size) + self.sharded
+        self._sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
+        start = self._start()
+        parameters = (
+            start.parameters[morton_order(start.means)] if run.morton_order else start.parameters
+        )
+        self.step = self._new_step(Splats(parameters.to(kernels.device), start.degree))
+        self.step.keep_to(cache.region)
+        if run.exposure or run.refine_cameras:
+            cameras = {cache.names[view]: cache.cameras[view] for view in cache.training}
+            self.step.corrections = Corrections(run, cameras, cache.bounds.depth)
+
+    def shared_state(self) -> Record:
+        return {"corrections": own.state.tolist()} if (own := self.step.corrections) else {}
+
+    def restore_shared(self, record: Record) -> None:
+        if self.step.corrections:
+            self.step.corrections.state = np.array(record["corrections"])
+
+    def _new_step(self, start: Splats) -> SplatStep:
+        common = start, self._run, self._cache.bounds.extent, self._kernels
+        if self._run.rank_strategy == "ddp":
+            return DdpSplatStep(*common, self._ranks)
+        return SplatStep(*common, self._ranks.clock)
+
+    def _own_part(self, count: int) -> slice:
+        own = self._ranks.share_of(count) if self.sharded else range(count)
+        return slice(own.start, own.stop)
+
+    def _start(self) -> Splats:
+        run, cache = self._run, self._cache
+        if not run.init_from:
+            cameras = [cache.cameras[view] for view in cache.training]
+            seeding = (
+                cache.training[:: -(-len(cameras) // _SEEDING_VIEWS)] if run.seed_points else []
+            )
+            views = [_small(cache.read(view)) for view in seeding]
+            known = cache.points, cache.colors, cameras, cache.bounds
+            points, colors = starting_cloud(run, *known, views)
+            return starting_splats(run, points, colors, cache.bounds, self._own_part(len(points)))
+        file = PlyFile(Path(run.init_from))
+        if (theirs := is_antialiased(file.path)) != run.antialiased:
+            log.warning(
+                "%s was trained with `antialiased: %s`, so its thin splats will start out wrong",
+                run.init_from,
+                str(theirs).lower(),
+            )
+        indices = np.flatnonzero(cache.region.visible(file.means))
+        if not len(indices):
+            raise InputError(
+                run.init_from,
+                "has no splat in this part of the scene",
+                "Name a model in the scene's frame",
+            )
+        if len(indices) > run.max_gaussians:
+            warn_of_thinning(f"the {len(indices):,} splats of {run.init_from}", run)
+        most_opaque = np.argsort(-file.opacity_logits[indices], kind="stable")[: run.max_gaussians]
+        indices = np.sort(indices[most_opaque])
+        own = file.read(indices[self._own_part(len(indices))])
+        return at_degree(splats_from(own, self._kernels.device), run.sh_degree)
+
+    def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
+        ours, samplers = tee(schedule)
+        with closing(self._sampler.batches(map(self.step.own_steps, samplers))) as batches:
+            sampled = (
+                [
+                    view.sampled(*self._sampling(steps, step))
+                    for step, view in zip(self.step.own_steps(steps), views, strict=True)
+                ]
+                for steps, views in zip(ours, batches, strict=True)
+            )
+            yield from views_on(self._kernels.device, sampled)
+
+    def _sampling(self, steps: range, step: int) -> tuple[int, int]:
+        """The stride and the phase. From epoch to epoch, a view takes each phase in turn."""
+        phase = self._sampler.view_at(step) + step // len(self._cache.epoch)
+        return 1 << halvings(self._run, steps.start), phase
+
+    def counts(self) -> dict[str, int]:
+        count = self.step.count
+        return {"splats": count, "parameters": count * layout.columns(self._run.sh_degree)}
+
+    def describe(self, steps: range) -> str:
+        return ", ".join(self._cache.names[self._sampler.view_at(step)] for step in steps)
+
+    def export(self, path: Path) -> None:
+        tensors = self._parts()
+        if self._ranks.leads:
+            save_splats(path, self.step.count, self._run.sh_degree, tensors, self._run.antialiased)
+        for _ in tensors:  # the others' part in sending them
+            pass
+
+    def _parts(self) -> Iterator[Tensor]:
+        yield self.step.splats.parameters
+
+
+class GrendelTrainer(SplatTrainer):
+    sharded = True
+    step: GrendelStep
+
+    def _new_step(self, start: Splats) -> GrendelStep:
+        return GrendelStep(start, self._run, self._cache.bounds.extent, self._kernels, self._ranks)
+
+    def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
+        # Each rank reads ahead by the same number of batches, and so divides them alike.
+        ours, readers = tee((steps, self._division(steps)) for steps in schedule)
+        ahead = 0 if self._sampler.all_fit else 1  # a thread would only take time from the kernels
+        with closing(prefetch(self._read, readers, ahead)) as read:
+            for views, (_, division) in zip(
+                views_on(self._kernels.device, read), ours, strict=True
+            ):
+                yield division, views
+
+    def _division(self, steps: range) -> Division:
+        views = [self._sampler.view_at(step) for step in steps]
+        cameras = [
+            self._cache.cameras[view].sampled(*self._sampling(steps, step))
+            for step, view in zip(steps, views, strict=True)
+        ]
+        return self.step.divide(views, [self._cache.names[view] for view in views], cameras)
+
+    def _read(self, job: tuple[range, Division]) -> list[View]:
+        (steps, division), views = job, []
+        for _, slot, rows in division.of(self._ranks.rank):
+            wanted = with_halo(rows, division.cameras[slot])
+            views.append(
+                self._sampler.rows(
+                    division.views[slot], wanted, *self._sampling(steps, steps[slot])
+                )
+            )
+        return views
+
+    def tallies(self) -> Record:
+        return dict(self.step.tallies)
+
+    def _parts(self) -> Iterator[Tensor]:
+        return self.step.shards.streamed(self.step.splats.parameters)

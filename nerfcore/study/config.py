@@ -1,0 +1,180 @@
+"""A whole config: scenes times runs."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from pydantic import Field
+
+from nerfcore.config.base import as_mapping, unknown
+from nerfcore.config.editions import study_edition
+from nerfcore.config.folders import StudyFolder
+from nerfcore.config.presets import NEWEST_EDITION, parse_run
+from nerfcore.config.publishing import Publishing
+from nerfcore.config.run import Run
+from nerfcore.config.scene import Scene
+from nerfcore.config.sheet import read_sheet
+from nerfcore.errors import InputError
+from nerfcore.methods.field.settings import FieldRun
+
+T = TypeVar("T")
+
+
+class TopLevel(Publishing):
+    output: str = Field("results", min_length=1, description="The folder of all results")
+    downloads: str | None = Field(None, description="Where scenes' URLs go. Unset: in `output`")
+    edition: int | None = Field(
+        None,
+        ge=1,
+        le=NEWEST_EDITION,
+        description="Of the presets. Unset: the one that `output` began with, or else the newest",
+    )
+    scenes: Any = Field(description="Their keys by name, or the path of a sheet")
+    runs: Any = Field(description="Their keys by name")
+
+
+@dataclass(frozen=True)
+class Study:
+    output: Path
+    scenes: dict[str, Scene]
+    runs: dict[str, Run]
+    publishing: Publishing
+    downloads: Path
+    edition: int
+
+    def families(self) -> dict[str, str]:
+        """For each run that differs from others in its seed alone, the name that they share."""
+        alike = defaultdict(list)
+        numbered = {name: re.fullmatch(r"(.*)-seed\d+", name) for name in self.runs}  # by `seeds`
+        stems = {name: found[1] for name, found in numbered.items() if found}
+        stems |= {stem: stem for stem in stems.values()}
+        for name, run in self.runs.items():
+            alike[stems.get(name), run.model_dump_json(exclude={"seed"})].append(name)
+        families: dict[str, str] = {}
+        for names in alike.values():
+            if 1 < len(names) == len({self.runs[name].seed for name in names}):
+                shared = re.sub(r"[-_ .]*(seed)?[-_ .]*\d*$", "", os.path.commonprefix(names))  # noqa: RUF071
+                is_free = shared and shared not in {*self.runs, *families.values()} - {*names}
+                families |= dict.fromkeys(names, shared if is_free else names[0])
+        return families
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each (scene, run) that is to be trained, in the order of the config."""
+        return [
+            (scene, name)
+            for scene in self.scenes
+            for name, run in self.runs.items()
+            if run.scenes is None or scene in run.scenes
+        ]
+
+
+def parse_study(given: object, source: str) -> Study:
+    top = TopLevel.parse(given, source)
+    if set(top.output) & set("{}"):
+        raise InputError(
+            source, "Snakemake would read the braces in `output` as a wildcard", "Remove them"
+        )
+    output = as_argument(top.output)
+    if blocking := next((p for p in (output, *output.parents) if os.path.isfile(p)), None):  # noqa: PTH113
+        raise InputError(blocking, "is a file, where the outputs need a folder", "Choose another")
+    edition = top.edition or study_edition(StudyFolder(output))
+    scenes, where = _scenes(top.scenes, source), f"{source}, runs"
+    runs = _named(_with_seeds(top.runs, where), where, partial(parse_run, edition=edition))
+    for name, run in runs.items():
+        for scene in run.scenes or ():
+            if scene not in scenes:
+                raise unknown(f"{source}, runs.{name}", "scene", scene, scenes)
+    for name in runs:
+        _check_ancestry(name, runs, list(scenes), f"{source}, runs.{name}")
+    publishing = Publishing.parse(top.model_dump(include=set(Publishing.model_fields)), source)
+    downloads = as_argument(top.downloads) if top.downloads else output / "downloads"
+    return Study(output, scenes, runs, publishing, downloads, edition)
+
+
+def _with_seeds(given: object, where: str) -> dict[Any, Any]:
+    """A run with `seeds` stands for one run a seed."""
+    runs = dict(original := as_mapping(given, where))
+    for name, keys in original.items():
+        if not isinstance(keys, Mapping) or "seeds" not in keys:
+            continue
+        seeds, rest = keys["seeds"], {key: value for key, value in keys.items() if key != "seeds"}
+        if not seeds or not isinstance(seeds, list) or "seed" in rest:
+            raise InputError(
+                f"{where}.{name}",
+                "`seeds` is not a list",
+                "Write `seeds: [0, 1, 2]`, and no `seed`",
+            )
+        del runs[name]
+        for seed in seeds:
+            if (own := f"{name}-seed{seed}") in runs:
+                raise InputError(where, f"`{own}` comes a second time", "Keep one")
+            runs[own] = rest | {"seed": seed}
+    return runs
+
+
+def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: str) -> None:
+    """Follow `init_from` through the runs that it names."""
+    chain = [name]
+    while (parent := runs[chain[-1]].init_from) in runs:
+        child, chain = runs[chain[-1]], [*chain, str(parent)]
+        if chain[-1] in chain[:-1]:
+            raise InputError(
+                where, f"`init_from` goes round: {' from '.join(chain)}", "Break the loop"
+            )
+        if child.model != runs[chain[-1]].model:
+            raise InputError(
+                where, f"`init_from` names `{parent}`, another `model`", "Use the same"
+            )
+        source = runs[chain[-1]]
+        if (
+            isinstance(child, FieldRun)
+            and isinstance(source, FieldRun)
+            and (keys := child.unlike(source))
+        ):
+            raise InputError(
+                where, f"`init_from` names `{parent}`, which has {keys}", "Use the same"
+            )
+        if child.model != "splat" and runs[chain[-1]].strategy == "segments":
+            raise InputError(
+                where, f"`init_from` names `{parent}`, which is many fields", "Name a run of one"
+            )
+        if lacking := set(child.scenes or scenes) - set(runs[chain[-1]].scenes or scenes):
+            raise InputError(
+                where, f"`{parent}` does not run on `{min(lacking)}`", "Add that to its `scenes`"
+            )
+    if parent and len(chain) == 1 and not os.path.isfile(as_argument(parent)):  # noqa: PTH113
+        raise unknown(where, "run or model file", parent, runs)
+
+
+def as_argument(text: str) -> Path:
+    """The path, in a form that no command takes for an option."""
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (leaves ~nobody as it is)
+    return path.absolute() if str(path).startswith("-") else path
+
+
+def _scenes(given: object, source: str) -> dict[str, Scene]:
+    if isinstance(given, str) and Path(given).suffix.lower() in (".csv", ".tsv", ".txt"):
+        return _named(read_sheet(as_argument(given)), given, lambda scene, _: cast(Scene, scene))
+    return _named(given, f"{source}, scenes", Scene.parse)
+
+
+def _named(given: object, where: str, parse: Callable[[object, str], T]) -> dict[str, T]:
+    entries = {str(name): entry for name, entry in as_mapping(given, where).items()}
+    if not entries:
+        raise InputError(where, "there are none", "Add one, as `name: {key: value, ...}`")
+    for name in entries:
+        is_plain = name.isprintable() and 0 < len(name.encode()) <= 200
+        if re.search(r"<\w+>", name):
+            raise InputError(where, f"Snakemake would read a variable in {name!r}", "Use no <word>")
+        if not is_plain or name.startswith(".") or "/" in name:
+            raise InputError(
+                where,
+                f"{name!r} cannot name a folder",
+                "Use a name of up to 200 bytes, without `/`, that does not start with a dot",
+            )
+    return {name: parse(entry, f"{where}.{name}") for name, entry in entries.items()}
