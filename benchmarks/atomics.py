@@ -16,7 +16,7 @@ from nerfcore.kernels.cuda.accumulation import Accumulation
 from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.interface import Target
-from nerfcore.models import load_splats
+from nerfcore.methods.splat.files import load_splats
 
 BLACK = 0.0, 0.0, 0.0
 THRESHOLDS = 0, 2, 4, 8, 12, 16, 20, 24, 28, 32

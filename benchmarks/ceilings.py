@@ -27,7 +27,7 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import AdamStep, Target
-from nerfcore.models import load_splats
+from nerfcore.methods.splat.files import load_splats
 from nerfcore.train.process import keep_freed_memory
 
 BLACK = 0.0, 0.0, 0.0

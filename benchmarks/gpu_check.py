@@ -118,7 +118,7 @@ class Check:
 
         from nerfcore.cache.reader import Cache
         from nerfcore.kernels.backends import cuda_launcher
-        from nerfcore.models import load_splats
+        from nerfcore.methods.splat.files import load_splats
 
         launcher, size = cuda_launcher("cuda"), self.size
         bench, view = gpu_kernels.Bench(launcher, size.repeats), Cache(self.scene).read(1)

@@ -14,8 +14,8 @@ import torch
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.geometry.rays import RayCaster
+from nerfcore.methods.field.files import load_field
 from nerfcore.methods.field.model import FieldModel
-from nerfcore.models import load_field
 
 EVERY = slice(None, None, 17)
 

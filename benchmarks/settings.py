@@ -45,7 +45,7 @@ def main() -> None:
                 folder, model = Path(name) / f"{group}-{number}", base["model"]
                 keys = {"preset": "quick"} | base | change
                 if "init_from" in change:
-                    keys["init_from"] = RunFolder(Path(name) / f"{group}-0").model(model)
+                    keys["init_from"] = RunFolder(Path(name) / f"{group}-0").saved_model()
                 record = train(scene, folder, keys)
                 label = ", ".join(
                     f"{key}: {value}" for key, value in (change or base).items() if key != "model"

@@ -18,10 +18,10 @@ from runs import prepare, real_capture, train
 from nerfcore.cache.reader import Cache
 from nerfcore.cli.options import allotted_threads
 from nerfcore.config.folders import SceneFolder
-from nerfcore.config.run import SplatRun
 from nerfcore.kernels.cpu import ISA_VARIABLE, instruction_sets
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.trainer import SplatTrainer
 from nerfcore.parallel.ranks import Ranks
 
@@ -67,7 +67,7 @@ def time_opensplat(program: Path, capture: Path, folder: Path) -> Timing:
 
 
 def time_reference(cache: Cache, steps: int = 3) -> Timing:
-    run = SplatRun.model_validate(SETTINGS)
+    run = SplatMethod.model_validate(SETTINGS)
     trainer = SplatTrainer(cache, run, ReferenceKernels(), Ranks(Stopwatch()))
     views = [cache.read(view) for view in cache.training[:steps]]
     start = time.perf_counter()

@@ -14,7 +14,7 @@ class InputError(NerfcoreError):
 
     def __init__(self, where: Path | str, cause: str, cure: str) -> None:
         super().__init__(f"{where}: {cause}. {cure}.")
-        self.where, self.cause = where, cause
+        self.where, self.cause, self.cure = where, cause, cure
 
 
 class TrainingError(NerfcoreError):

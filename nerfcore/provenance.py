@@ -33,7 +33,7 @@ PACKAGES = (
 )
 
 
-def provenance(scene: SceneFolder, machines: list[Record]) -> Record:
+def provenance(scene: SceneFolder, machines: list[Record], plugin: Record | None = None) -> Record:
     """For a result of a run on the scene. `machines` has the `hardware` of each rank."""
     settings: Record = {}
     for path in sorted(scene.provenance.glob("*.json")):
@@ -41,7 +41,8 @@ def provenance(scene: SceneFolder, machines: list[Record]) -> Record:
             settings |= PROVENANCE.read(path)["settings"]
     inputs = [scene.ingest, scene.poses, *sorted(scene.sparse.glob("*.bin")), scene.manifest]
     hashes = {str(p.relative_to(scene.root)): file_digest(p) for p in inputs if p.is_file()}
-    return _circumstances(machines) | {"scene": settings, "inputs": hashes}
+    record = _circumstances(machines) | {"scene": settings, "inputs": hashes}
+    return record | {"plugin": plugin} if plugin else record
 
 
 def record_scene_stage(scene: SceneFolder, stage: str, settings: SceneSettings) -> None:

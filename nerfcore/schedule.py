@@ -1,4 +1,4 @@
-"""What is a function of the seed and the step, for every model family."""
+"""What is a function of the seed and the step, for every method."""
 
 from enum import IntEnum
 from functools import lru_cache
@@ -19,6 +19,7 @@ class Draw(IntEnum):
     RAYS = 5
     GRID = 6
     SEEDS = 7
+    PLUGIN = 8
 
 
 def generator(seed: int, draw: Draw, step: int = 0, shard: int = 0) -> np.random.Generator:

@@ -55,6 +55,9 @@ def configure_torch() -> None:
     # oneDNN would keep a 16-bit kernel for every batch size that it meets: gigabytes of them.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
+    if sys.argv[1:2] == ["train"]:
+        # Torch then asks for huge pages. Without them, most reads of a large model miss the TLB.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Densifying asks for ever larger tensors, which the GPU's freed blocks could not hold.
     if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
         os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"

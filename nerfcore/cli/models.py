@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nerfcore.cli.options import Device, Threads, allotted_threads
+from nerfcore.cli.options import Device, Plugins, Threads, allotted_threads
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 
@@ -49,6 +49,7 @@ def view(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="Or the next that is free.")] = 8080,
     up: Up = None,
+    plugins: Plugins = None,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
@@ -74,6 +75,7 @@ def render(
     fps: Annotated[int, typer.Option(min=1, max=240)] = 30,
     scene: Scene = None,
     up: Up = None,
+    plugins: Plugins = None,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
@@ -105,6 +107,7 @@ def export(
     ] = "model",
     scene: Scene = None,
     up: Up = None,
+    plugins: Plugins = None,
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from nerfcore.config.editions import run_edition
+from nerfcore.config.editions import EDITIONS, run_edition
 from nerfcore.config.folders import RunFolder
-from nerfcore.config.presets import PRESETS, parse_run
-from nerfcore.config.run import Run
 from nerfcore.errors import InputError
+from nerfcore.methods.interface import Method
+from nerfcore.methods.plugins import load_plugin
+from nerfcore.methods.registry import parse_run
 
 Capture = Annotated[Path, typer.Argument(help="The folder of photos, or a video.", readable=False)]
 SceneDir = Annotated[Path, typer.Argument(help="The scene's folder: OUTPUT/scenes/SCENE.")]
@@ -29,6 +30,18 @@ Log = Annotated[
 ]
 
 
+def _loaded(plugins: list[str] | None) -> list[str] | None:
+    for plugin in plugins or []:
+        load_plugin(plugin)
+    return plugins
+
+
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", callback=_loaded, help="A file or module that registers a method."),
+]
+
+
 def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
     """Values stay text: the config model knows which are numbers."""
     settings = {}
@@ -40,10 +53,10 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
     return settings
 
 
-def run_settings(folder: RunFolder, keys: dict[str, Any]) -> tuple[Run, int]:
+def run_settings(folder: RunFolder, keys: dict[str, Any]) -> tuple[Method, int]:
     """And the edition of the presets, which is the folder's unless the keys name one."""
     edition = str(keys.get("edition") or run_edition(folder)).strip()
-    if edition not in (known := [*map(str, PRESETS)]):
+    if edition not in (known := [*map(str, EDITIONS)]):
         raise InputError("--set", f"`edition` cannot be {edition!r}", f"Use {' or '.join(known)}")
     own = {key: value for key, value in keys.items() if key != "edition"}
     return parse_run(own, "--set", int(edition)), int(edition)

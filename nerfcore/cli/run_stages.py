@@ -10,6 +10,7 @@ from nerfcore.cli.job import job
 from nerfcore.cli.options import (
     Assignments,
     Log,
+    Plugins,
     RunDir,
     SceneDir,
     Threads,
@@ -31,7 +32,9 @@ Rows = Annotated[
 ]
 
 
-def partition(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
+def partition(
+    scene: SceneDir, run: RunDir, keys: Assignments = None, plugins: Plugins = None, log: Log = None
+) -> None:
     """Cut a scene into the cells of `strategy: segments`, and draw the plan."""
     settings, edition = run_settings(
         RunFolder(run), {"strategy": "segments"} | parse_assignments(keys)
@@ -43,7 +46,9 @@ def partition(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log =
         partition(SceneFolder(scene), RunFolder(run), settings)
 
 
-def fuse(scene: SceneDir, run: RunDir, keys: Assignments = None, log: Log = None) -> None:
+def fuse(
+    scene: SceneDir, run: RunDir, keys: Assignments = None, plugins: Plugins = None, log: Log = None
+) -> None:
     """Join a run's trained segments into one model. Give it the keys that they trained with."""
     settings, _ = run_settings(RunFolder(run), {"strategy": "segments"} | parse_assignments(keys))
     from nerfcore.segments.fuse import fuse
@@ -56,6 +61,7 @@ def evaluate(
     scene: SceneDir,
     run: RunDir,
     keys: Assignments = None,
+    plugins: Plugins = None,
     lpips: Annotated[str, typer.Option(help="Networks, if their weights are there.")] = "vgg,alex",
     fly_through: Annotated[bool, typer.Option("--fly-through", help="Film one too.")] = False,
     threads: Threads = None,
@@ -68,7 +74,7 @@ def evaluate(
 
     with job(run, log, threads) as this:
         evaluate(SceneFolder(scene), RunFolder(run), settings.device, this.threads, networks)
-        if fly_through:
+        if fly_through and not RunFolder(run).supplied.exists():
             from nerfcore.products.model import Model
             from nerfcore.products.render import write_fly_through
 

@@ -11,18 +11,18 @@ from typing import Annotated, Any
 import typer
 
 from nerfcore.capture.discovery.files import VIDEOS, suffix
-from nerfcore.cli.options import Assignments, parse_assignments
+from nerfcore.cli.options import Assignments, Plugins, parse_assignments
 from nerfcore.config.base import unknown
 from nerfcore.config.folders import StudyFolder
-from nerfcore.config.presets import MODELS
 from nerfcore.config.publishing import Publishing
 from nerfcore.config.scene import SceneSettings
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
+from nerfcore.methods.registry import known_methods, method_named
 from nerfcore.store.atomic import write_text
 from nerfcore.store.weights import fetch_weights, weights_folder
 from nerfcore.study import invocation
-from nerfcore.study.config import parse_study
+from nerfcore.study.config import TopLevel, parse_study
 from nerfcore.study.launch import run_snakemake, workflow_folder
 from nerfcore.study.plan import fetch_scenes
 from nerfcore.study.profiles import read_site, site_files
@@ -37,6 +37,7 @@ def run(
         Path | None, typer.Option(help="The output folder. Default: the config's, or results.")
     ] = None,
     keys: Assignments = None,
+    plugins: Plugins = None,
 ) -> None:
     """Run a whole study. Options that are not listed here go to Snakemake.
 
@@ -55,9 +56,13 @@ def run(
         config, source = read_config(path), str(path)
     if out is not None:
         config["output"] = str(out)
+    if plugins:
+        config["plugins"] = [*TopLevel.parse(config, source).plugins, *plugins]
     study = parse_study(config, source)
-    overrides = {} if out is None else {"output": str(out)}
+    overrides: dict[str, Any] = {} if out is None else {"output": str(out)}
     own = [f"--set={key}" for key in keys or []] + [f"--out={out}" for _ in overrides]
+    own += [f"--plugin={plugin}" for plugin in plugins or []]
+    overrides |= {"plugins": config["plugins"]} if plugins else {}
     files = [] if is_capture else [str(path)]
     start = ["nerfcore", "run", str(path), *own]
     invocation.outer_command = invocation.Command(start, context.args, files, overrides)
@@ -77,9 +82,10 @@ def _capture_config(capture: Path, settings: dict[str, Any], options: list[str])
     run: dict[str, Any] = {"model": "splat"}
     of_study = "lpips", "title", "edition"
     top: dict[str, Any] = {key: settings.pop(key) for key in of_study if key in settings}
+    method_named(str(settings.get("model", "splat")), "--set")  # an installed one has keys too
     known = [
         *SceneSettings.model_fields,
-        *(k for kind in MODELS.values() for k in kind.model_fields),
+        *(k for kind in known_methods().values() for k in kind.model_fields),
     ]
     for key, value in settings.items():
         if key not in known:
@@ -87,7 +93,7 @@ def _capture_config(capture: Path, settings: dict[str, Any], options: list[str])
         (scene if key in SceneSettings.model_fields else run)[key] = value
     name = capture.resolve().name if capture.is_dir() else capture.stem
     name = name.lstrip(".").translate(str.maketrans("{}", "()")) or "scene"
-    if "preset" not in run:
+    if "preset" not in run and method_named(run["model"], "--set").has_presets:
         run["preset"] = "full" if run.get("device") != "cpu" and _has_gpu(options) else "quick"
         if run["preset"] == "quick":
             print(

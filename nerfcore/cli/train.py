@@ -14,6 +14,7 @@ from nerfcore.cli.job import job
 from nerfcore.cli.options import (
     Assignments,
     Log,
+    Plugins,
     RunDir,
     SceneDir,
     Threads,
@@ -33,6 +34,7 @@ def train(
     scene: SceneDir,
     run: RunDir,
     keys: Assignments = None,
+    plugins: Plugins = None,
     segment: Segment = None,
     threads: Threads = None,
     log: Log = None,
@@ -51,10 +53,7 @@ def train(
     if place.rank:
         logging.getLogger("nerfcore").setLevel(logging.ERROR)  # the first rank speaks for all
 
-    # Torch then asks for huge pages. Without them, most reads of a large model miss the TLB.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     from nerfcore.cli.progress import progress_display
-    from nerfcore.train.stage import train
 
     own = run if segment is None else folder.segment(segment).root
     title = f"{scene.name}/{run.name}" + ("" if segment is None else f"/{segment}")
@@ -65,7 +64,7 @@ def train(
         )
         if not place.rank and segment is None:  # a segment's was recorded with its partition
             record_run(folder, edition)
-        train(SceneFolder(scene), folder, settings, this.threads, show, place, segment)
+        settings.make_model_file(SceneFolder(scene), folder, this.threads, show, place, segment)
 
 
 def _start_ranks(size: int, threads: int | None, log: Path | None) -> None:

@@ -19,7 +19,7 @@ class Settings(BaseModel):
     @classmethod
     def _as_typed(cls, value: object, info: ValidationInfo) -> object:
         kind = cls.model_fields[str(info.field_name)].annotation
-        if isinstance(value, bool) and kind is not bool:
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
             raise ValueError("This key does not take true or false")
         if isinstance(value, str) and "\0" in value:
             raise ValueError("Remove the null character")

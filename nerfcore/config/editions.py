@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from nerfcore.config.folders import RunFolder, StudyFolder
-from nerfcore.config.presets import NEWEST_EDITION, PRESETS
 from nerfcore.errors import InputError
 from nerfcore.store.records import Format
 
+# A released edition never changes, as the folders that began with it keep it.
+EDITIONS = 1, 2
+NEWEST_EDITION = EDITIONS[-1]
 EDITION = Format("edition", 1, "run")
 _UNRECORDED = 1  # that of the release which kept no such record
 
@@ -50,6 +52,6 @@ def _read(path: Path) -> int:
     edition = EDITION.read(path).get("edition")
     if not isinstance(edition, int):
         raise EDITION.damaged(path, "it names no edition")
-    if edition not in PRESETS:
+    if edition not in EDITIONS:
         raise InputError(path, f"names edition {edition} of the presets", "Upgrade nerfcore")
     return edition

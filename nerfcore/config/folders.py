@@ -1,11 +1,13 @@
 """Where each output lies. The Snakefile builds its patterns from these too."""
 
+import os
 from pathlib import Path
 
 
 class SceneFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.name = Path(os.path.abspath(root)).name  # noqa: PTH100 (a link keeps its own name)
         self.builtin_capture = root / "capture"
         self.ingest = root / "ingest.json"
         self.frames = root / "frames"
@@ -33,8 +35,12 @@ class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.checkpoints = root / "checkpoints"
+        # Every method saves its model as one of these three.
         self.splats = root / "model.ply"
         self.field = root / "model.safetensors"
+        self.supplied = root / "supplied.json"  # lists renders that stand in for a model
+        self.supplied_renders = root / "supplied"
+        self.out = root / "out"  # where another trainer's command writes
         self.tensorboard = root / "tensorboard"
         self.trace = root / "trace.json"
         self.training = root / "train.json"
@@ -51,8 +57,13 @@ class RunFolder:
     def segment(self, number: int | str) -> "RunFolder":
         return RunFolder(self.root / "segments" / str(number))
 
-    def model(self, kind: str) -> Path:
-        return self.splats if kind == "splat" else self.field
+    @property
+    def model_files(self) -> list[Path]:
+        return [self.field, self.supplied, self.splats]
+
+    def saved_model(self) -> Path:
+        """The one that is there."""
+        return next((path for path in self.model_files if path.exists()), self.splats)
 
 
 class StudyFolder:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, conv2d, max_pool2d
 
 from nerfcore.errors import InputError
-from nerfcore.evaluate.metrics import Picture, Valid
+from nerfcore.evaluate.metrics import Pixels, Valid
 from nerfcore.store.weights import weight_files
 
 SMALLEST_SIDE = 32
@@ -34,7 +34,7 @@ class Lpips:
         self._heads = _read(heads, [f"lin{stage}.model.1.weight" for stage in range(5)], device)
 
     @torch.no_grad()
-    def __call__(self, render: Picture, truth: Picture, valid: Valid) -> float:
+    def __call__(self, render: Pixels, truth: Pixels, valid: Valid) -> float:
         counted, distance = torch.tensor(valid, device=self._device)[None, None].float(), 0.0
         stages = zip(
             self._features(render), self._features(truth), self._heads.values(), strict=True
@@ -45,8 +45,8 @@ class Lpips:
             distance += float((apart * share).sum() / share.sum())
         return distance
 
-    def _features(self, picture: Picture) -> Iterator[Tensor]:
-        x = torch.tensor(picture, device=self._device) / 255
+    def _features(self, image: Pixels) -> Iterator[Tensor]:
+        x = torch.tensor(image, device=self._device) / 255
         x = x if self._is_legacy else 2 * x - 1
         x = ((x - x.new_tensor(_SHIFT)) / x.new_tensor(_SCALE)).permute(2, 0, 1)[None]
         is_vgg = self._kind == "vgg"

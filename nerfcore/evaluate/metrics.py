@@ -1,4 +1,4 @@
-"""Scores of 8-bit pictures, in float64 and apart from the training loss."""
+"""Scores of 8-bit images, in float64 and apart from the training loss."""
 
 import math
 
@@ -8,19 +8,19 @@ from scipy.ndimage import gaussian_filter
 
 from nerfcore.geometry.camera import Float64
 
-Picture = NDArray[np.uint8]  # (H, W, 3), black where not valid
+Pixels = NDArray[np.uint8]  # (H, W, 3), black where not valid
 Valid = NDArray[np.bool_]  # (H, W)
 
-MAX_PSNR = 100.0  # for equal pictures, as JSON has no infinity
+MAX_PSNR = 100.0  # for equal images, as JSON has no infinity
 SSIM_METHOD = "11x11 Gaussian window, sigma 1.5, zero padding"
 
 
-def psnr(render: Picture, truth: Picture, valid: Valid) -> float:
+def psnr(render: Pixels, truth: Pixels, valid: Valid) -> float:
     error = np.square((render[valid].astype(np.float64) - truth[valid]) / 255).mean()
     return min(MAX_PSNR, -10 * math.log10(error)) if error else MAX_PSNR
 
 
-def ssim(render: Picture, truth: Picture, valid: Valid) -> float:
+def ssim(render: Pixels, truth: Pixels, valid: Valid) -> float:
     def blur(plane: Float64) -> Float64:
         return np.asarray(gaussian_filter(plane, sigma=1.5, radius=5, mode="constant"))
 
@@ -37,7 +37,7 @@ def ssim(render: Picture, truth: Picture, valid: Valid) -> float:
     return float(np.mean(scores))
 
 
-def with_fitted_exposure(render: Picture, truth: Picture, valid: Valid) -> Picture:
+def with_fitted_exposure(render: Pixels, truth: Pixels, valid: Valid) -> Pixels:
     """Each channel times the gain that fits it best. That looks at the truth, so it flatters."""
     ours, theirs = render[valid].astype(np.float64), truth[valid]
     gains = (ours * theirs).sum(axis=0) / np.square(ours).sum(axis=0).clip(min=1)

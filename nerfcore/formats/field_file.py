@@ -1,4 +1,4 @@
-"""A trained field: safetensors, with what it takes to rebuild the model in the metadata."""
+"""A trained field or torch module: safetensors, with its settings in the metadata."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -12,6 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Float64 = NDArray[np.float64]
 
+# Between these axes and the right, up and back of OpenGL and of .spz.
+FLIP_YZ = np.diag([1.0, -1.0, -1.0])
+
 
 @dataclass(frozen=True, eq=False)
 class Camera:

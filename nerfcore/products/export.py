@@ -10,12 +10,12 @@ from nerfcore.errors import InputError
 from nerfcore.formats.ply import write_ply
 from nerfcore.formats.point_cloud import write_point_cloud
 from nerfcore.formats.splat_formats import write_splat, write_spz
-from nerfcore.geometry.camera import Float64
+from nerfcore.geometry.camera import FLIP_YZ, Float64
 from nerfcore.geometry.level import levelling
 from nerfcore.kernels import layout
+from nerfcore.methods.splat.rotation import rotated
 from nerfcore.products.model import Model
 from nerfcore.products.paths import automatic_path
-from nerfcore.products.rotation import FLIP_YZ, rotated
 from nerfcore.store.records import Format
 
 log = logging.getLogger(__name__)

@@ -14,22 +14,15 @@ from PIL import Image
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
-from nerfcore.evaluate.drawing import Drawing, SplatDrawing, open_drawing
-from nerfcore.formats.ply import SplatArrays, is_antialiased, read_ply
-from nerfcore.formats.splat_formats import is_antialiased_spz, read_splat, read_spz
+from nerfcore.formats.ply import SplatArrays
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.level import up_direction
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Color
-from nerfcore.products.rotation import FLIP_YZ, rotated
+from nerfcore.methods.renderer import Renderer, open_renderer
+from nerfcore.methods.splat.files import READERS, is_antialiased
 from nerfcore.store.records import Record
 from nerfcore.store.results import FRAME, TRAINING
-
-_READERS = {
-    ".ply": read_ply,
-    ".splat": read_splat,
-    ".spz": lambda path: rotated(read_spz(path), FLIP_YZ),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +46,16 @@ class Model:
 
     def __init__(self, path: Path, device: str, scene: Path | None, threads: int) -> None:
         if path.is_dir():
-            path = (
-                RunFolder(path).field if RunFolder(path).field.exists() else RunFolder(path).splats
-            )
-        if not path.is_file() or path.suffix.lower() not in (*_READERS, ".safetensors"):
+            path = RunFolder(path).saved_model()
+        if path == RunFolder(path.parent).supplied:
+            raise InputError(path.parent, "holds renders, and no model", "Name another run")
+        if not path.is_file() or path.suffix.lower() not in (*READERS, ".safetensors"):
             cause = "is no model" if path.exists() else "no such file"
             raise InputError(
                 path, cause, "Name a run's folder, or a .ply, .splat, .spz or .safetensors"
             )
         self.path, self.folder = path, RunFolder(path.absolute().parent)
-        is_ours = (
-            path.absolute() in (self.folder.splats, self.folder.field)
-            and self.folder.training.is_file()
-        )
+        is_ours = path.absolute() in self.folder.model_files and self.folder.training.is_file()
         self.training: Record = TRAINING.read(self.folder.training) if is_ours else {}
         self.scene = SceneFolder(scene) if scene else self._own_scene()
         self.cache = Cache(self.scene) if self.scene else None
@@ -78,20 +68,16 @@ class Model:
 
     @cached_property
     def splats(self) -> SplatArrays | None:
-        read = _READERS.get(self.path.suffix.lower())
+        read = READERS.get(self.path.suffix.lower())
         return read(self.path) if read else None
 
     @cached_property
     def antialiased(self) -> bool:
-        says = {".ply": is_antialiased, ".spz": is_antialiased_spz}.get(self.path.suffix.lower())
-        return bool(says and says(self.path))
+        return is_antialiased(self.path)
 
     @cached_property
-    def drawing(self) -> Drawing:
-        kernels = load_kernels(self._device, self._threads)
-        if not self.training and self.splats:
-            return SplatDrawing(self.splats, kernels, self.antialiased)
-        return open_drawing(self.path, kernels, self.training)
+    def renderer(self) -> Renderer:
+        return open_renderer(self.path, load_kernels(self._device, self._threads), self.training)
 
     @cached_property
     def cameras(self) -> dict[str, Camera]:
@@ -133,9 +119,9 @@ class Model:
     ) -> Picture:
         """On the background that the scene is scored on, unless another is given."""
         shade = float(bool(self.cache and self.cache.has_alpha))
-        color = self.drawing.color(camera, background or (shade, shade, shade)).clamp(0, 1)
+        color = self.renderer.color(camera, background or (shade, shade, shade)).clamp(0, 1)
         return Picture(
-            *(t.cpu().numpy() for t in (color, *(self.drawing.geometry(camera) if depth else ())))
+            *(t.cpu().numpy() for t in (color, *(self.renderer.geometry(camera) if depth else ())))
         )
 
 
@@ -147,5 +133,5 @@ def load(
     `scene` is the folder of its scene, for a model that has left its study.
     """
     model = Model(Path(path), device, Path(scene) if scene else None, torch.get_num_threads())
-    _ = model.drawing  # so that a bad file or device shows now
+    _ = model.renderer  # so that a bad file or device shows now
     return model

@@ -11,10 +11,9 @@ from scipy.spatial.transform import Rotation, RotationSpline
 
 from nerfcore.config.text import read_text
 from nerfcore.errors import InputError
-from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.geometry.camera import FLIP_YZ, Camera, Float64
 from nerfcore.geometry.level import levelling
 from nerfcore.products.model import Model
-from nerfcore.products.rotation import FLIP_YZ
 
 _KEYS = 6
 _WIDEST_GAP = np.radians(60)  # between cameras that circle their subject

@@ -50,7 +50,7 @@ def write_fly_through(model: Model) -> None:
     """As large and smooth as a thirtieth of the training's time pays for."""
     camera = automatic_path(model, 1)[0]
     size, rate = max(camera.width, camera.height), METRICS.read(model.folder.metrics)["render_fps"]
-    affordable = rate * np.clip(model.training.get("seconds", 0) / 30, 0.5, 60)  # whole frames
+    affordable = rate * np.clip((model.training.get("seconds") or 0) / 30, 0.5, 60)  # whole frames
     fps = int(np.clip(affordable / _PREVIEW_SECONDS, 6, 24))
     scale = min(1, (affordable / (fps * _PREVIEW_SECONDS)) ** 0.5)
     size = min(size, int(np.clip(scale * size, *_PREVIEW_SIZES)))

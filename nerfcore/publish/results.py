@@ -94,9 +94,9 @@ def _row(study: StudyFolder, scene: str, run: str, plan: Record) -> Row:
     is_outdated = max(map(_time, stamps)) > _time(folder.training)
     if is_outdated or metrics.get("model_sha256") != training.get("model_sha256"):
         return Row(scene, run, family, "stale", protocol=expected)
-    size = next(
-        (path.stat().st_size for path in (folder.field, folder.splats) if path.exists()), None
-    )
+    model = folder.saved_model()
+    is_model = model.exists() and model != folder.supplied
+    size = model.stat().st_size if is_model else training.get("model_bytes")
     finished = Finished(training, metrics, size)
     values = {key: measure.of(finished) for key, measure in MEASURES.items()}
     return Row(

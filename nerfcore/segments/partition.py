@@ -2,18 +2,21 @@
 
 import logging
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
-from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.kernels.interface import Color
 from nerfcore.segments.cells import Cell, cut_cells, find_ground, trimmed
 from nerfcore.segments.figure import plot_plan
 from nerfcore.segments.plan import PARTITION, CoarseDepths, Plan
+
+if TYPE_CHECKING:
+    from nerfcore.methods.interface import Method
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +26,7 @@ _POINTS_WEIGHT = 0.25  # of the balance. Points show where detail is, and pixels
 _LEAST_SHARE = 0.1  # of a view, for a step of splats on it to be worth taking
 
 
-def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
+def partition(scene: SceneFolder, folder: RunFolder, run: "Method") -> None:
     cache = Cache(scene)
     cameras = [cache.cameras[view] for view in cache.training]
     ground = find_ground(cameras, trimmed(cache.points), cache.bounds.center)
@@ -50,7 +53,7 @@ def partition(scene: SceneFolder, folder: RunFolder, run: Run) -> None:
     views = []
     for number, (inside, crossing) in enumerate(covered.transpose(1, 2, 0)):
         # A small cell fills little of any view, so the bar is set by the best of them.
-        chosen = inside > _LEAST_SHARE * inside.max() if run.model == "splat" else crossing > 0
+        chosen = inside > _LEAST_SHARE * inside.max() if run.is_point_based else crossing > 0
         views.append([view for view, wanted in zip(cache.training, chosen, strict=True) if wanted])
         own = int(cells[number].holds(points, cells[number].margin).sum())
         log.info("segment %d: %d views, %d points", number, len(views[-1]), own)

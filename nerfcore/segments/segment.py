@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,7 +10,6 @@ from torch import Tensor
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
-from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.region import Chosen, Region
@@ -18,24 +18,27 @@ from nerfcore.segments.plan import CoarseDepths, Plan
 from nerfcore.segments.seeds import ground_seeds
 from nerfcore.segments.terrain import Terrain
 
+if TYPE_CHECKING:
+    from nerfcore.methods.interface import Method
+
 _LEAST_MARGIN = 0.05  # across a border, in usual depths
 _MOST_REPEATS = 3  # in an epoch, of a view that the cell fills
 
 
 class CellRegion(Region):
-    def __init__(self, cache: Cache, plan: Plan, number: int, splats: bool) -> None:
+    def __init__(self, cache: Cache, plan: Plan, number: int, point_based: bool) -> None:
         self._ground, self._cell = plan.ground, plan.cells[number]
         self._margin = max(self._cell.margin, _LEAST_MARGIN * cache.bounds.depth)
         depths = CoarseDepths(cache, plan.ground)
         self.depths = {view: depths[view] for view in plan.views[number]}
         # Seen from above, splats stay out of the air, so rays that only cross it can go.
-        cell, ends_only = self._cell, splats and plan.backdrop
+        cell, ends_only = self._cell, point_based and plan.backdrop
         self.tiles = {
             view: cell.holds(depth.places, cell.margin) if ends_only else depth.crossing(cell)
             for view, depth in self.depths.items()
         }
         self.backdrop, self._terrain = plan.backdrop, None
-        if plan.backdrop and not splats:
+        if plan.backdrop and not point_based:
             self._terrain = Terrain(plan.ground, depths.points, cache.bounds.depth)
 
     def visible(self, points: Float64) -> Chosen:
@@ -87,7 +90,7 @@ class SegmentCache(Cache):
 
     region: CellRegion
 
-    def __init__(self, scene: SceneFolder, folder: RunFolder, run: Run, number: int) -> None:
+    def __init__(self, scene: SceneFolder, folder: RunFolder, run: "Method", number: int) -> None:
         super().__init__(scene)
         plan = Plan.read(folder.partition, self, run.partition_settings())
         if not 0 <= number < len(plan.cells):
@@ -95,11 +98,11 @@ class SegmentCache(Cache):
                 f"--segment {number}", "no such segment", f"Use 0 to {len(plan.cells) - 1}"
             )
         self.segment = {"number": number, "partition": plan.digest}
-        self.region = CellRegion(self, plan, number, run.model == "splat")
+        self.region = CellRegion(self, plan, number, run.is_point_based)
         self.training, self.epoch = plan.views[number], self.region.epoch()
         wanted = self.region.visible(self.points)
         self.points, self.colors = self.points[wanted], self.colors[wanted]
-        if plan.ground.flat and run.model == "splat":
+        if plan.ground.flat and run.is_point_based:
             known = self.points, self.region.depths, self.region.tiles
             points, colors = ground_seeds(plan.ground, *known, super().read)
             self.points = np.concatenate([self.points, points])

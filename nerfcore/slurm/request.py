@@ -81,7 +81,7 @@ def fit_request(
 ) -> Request:
     """`wanted` are a job's Snakemake resources. `where` names the site's settings, for errors."""
     count, ranks = wanted.get("nodes", 1), wanted.get("ranks_per_node", 1)
-    gpus = ranks if site.gpus and wanted.get("gpus_per_rank") else 0
+    gpus = ranks * wanted.get("gpus_per_rank", 0) if site.gpus else 0
     key = "gpu_partition" if gpus else "cpu_partition"
     partition = str(wanted.get("slurm_partition") or getattr(site, key) or _default(cluster, where))
     offered = _nodes_of(partition, cluster, where)

@@ -9,18 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from nerfcore.config.base import as_mapping, unknown
-from nerfcore.config.editions import study_edition
+from nerfcore.config.editions import NEWEST_EDITION, study_edition
 from nerfcore.config.folders import StudyFolder
-from nerfcore.config.presets import NEWEST_EDITION, parse_run
 from nerfcore.config.publishing import Publishing
-from nerfcore.config.run import Run
 from nerfcore.config.scene import Scene
 from nerfcore.config.sheet import read_sheet
 from nerfcore.errors import InputError
-from nerfcore.methods.field.settings import FieldRun
+from nerfcore.methods.interface import Method
+from nerfcore.methods.plugins import load_plugin
+from nerfcore.methods.registry import parse_run
 
 T = TypeVar("T")
 
@@ -34,18 +34,27 @@ class TopLevel(Publishing):
         le=NEWEST_EDITION,
         description="Of the presets. Unset: the one that `output` began with, or else the newest",
     )
+    plugins: tuple[str, ...] = Field(
+        (), description="Files or modules that register methods. Installed ones need no entry"
+    )
     scenes: Any = Field(description="Their keys by name, or the path of a sheet")
     runs: Any = Field(description="Their keys by name")
+
+    @field_validator("plugins", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given or ()
 
 
 @dataclass(frozen=True)
 class Study:
     output: Path
     scenes: dict[str, Scene]
-    runs: dict[str, Run]
+    runs: dict[str, Method]
     publishing: Publishing
     downloads: Path
     edition: int
+    plugins: tuple[str, ...]
 
     def families(self) -> dict[str, str]:
         """For each run that differs from others in its seed alone, the name that they share."""
@@ -84,6 +93,8 @@ def parse_study(given: object, source: str) -> Study:
         raise InputError(blocking, "is a file, where the outputs need a folder", "Choose another")
     edition = top.edition or study_edition(StudyFolder(output))
     scenes, where = _scenes(top.scenes, source), f"{source}, runs"
+    for plugin in top.plugins:
+        load_plugin(plugin)
     runs = _named(_with_seeds(top.runs, where), where, partial(parse_run, edition=edition))
     for name, run in runs.items():
         for scene in run.scenes or ():
@@ -93,7 +104,10 @@ def parse_study(given: object, source: str) -> Study:
         _check_ancestry(name, runs, list(scenes), f"{source}, runs.{name}")
     publishing = Publishing.parse(top.model_dump(include=set(Publishing.model_fields)), source)
     downloads = as_argument(top.downloads) if top.downloads else output / "downloads"
-    return Study(output, scenes, runs, publishing, downloads, edition)
+    study = Study(output, scenes, runs, publishing, downloads, edition, top.plugins)
+    for scene, name in study.pairs():
+        runs[name].outside_files(StudyFolder(output).scene(scene))  # which refuses what is missing
+    return study
 
 
 def _with_seeds(given: object, where: str) -> dict[Any, Any]:
@@ -117,7 +131,7 @@ def _with_seeds(given: object, where: str) -> dict[Any, Any]:
     return runs
 
 
-def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: str) -> None:
+def _check_ancestry(name: str, runs: dict[str, Method], scenes: list[str], where: str) -> None:
     """Follow `init_from` through the runs that it names."""
     chain = [name]
     while (parent := runs[chain[-1]].init_from) in runs:
@@ -126,22 +140,11 @@ def _check_ancestry(name: str, runs: dict[str, Run], scenes: list[str], where: s
             raise InputError(
                 where, f"`init_from` goes round: {' from '.join(chain)}", "Break the loop"
             )
-        if child.model != runs[chain[-1]].model:
+        if reason := child.why_not_from(runs[chain[-1]]):
             raise InputError(
-                where, f"`init_from` names `{parent}`, another `model`", "Use the same"
-            )
-        source = runs[chain[-1]]
-        if (
-            isinstance(child, FieldRun)
-            and isinstance(source, FieldRun)
-            and (keys := child.unlike(source))
-        ):
-            raise InputError(
-                where, f"`init_from` names `{parent}`, which has {keys}", "Use the same"
-            )
-        if child.model != "splat" and runs[chain[-1]].strategy == "segments":
-            raise InputError(
-                where, f"`init_from` names `{parent}`, which is many fields", "Name a run of one"
+                where,
+                f"`init_from` names `{parent}`, {reason}",
+                "Use the same, or name another run",
             )
         if lacking := set(child.scenes or scenes) - set(runs[chain[-1]].scenes or scenes):
             raise InputError(

@@ -14,16 +14,16 @@ from typing import Any
 from nerfcore.capture.discovery.survey import Survey, survey_capture
 from nerfcore.config.budget import Coverage
 from nerfcore.config.editions import begin_study
-from nerfcore.config.folders import StudyFolder
+from nerfcore.config.folders import RunFolder, StudyFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import STAGE_KEYS
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
+from nerfcore.store.records import digest
 from nerfcore.store.results import CACHE, METRICS
 from nerfcore.store.weights import OFFLINE_VARIABLE, fetch_weights, has_weights
 from nerfcore.study.braces import as_pattern
 from nerfcore.study.config import Study, as_argument, parse_study
-from nerfcore.study.estimates import splats_in
 from nerfcore.study.invocation import Invocation
 from nerfcore.study.launch import one_message, show_messages, will_run_jobs
 from nerfcore.study.remote import RemoteScene
@@ -104,7 +104,9 @@ class Plan:
         coverage = Coverage.guessed(self.photo_count(scene), self.study.scenes[scene].likely_size)
         with suppress(InputError, KeyError):
             coverage = Coverage(**CACHE.read(self.folder.scene(scene).manifest)["coverage"])
-        return replace(coverage, start=sum(map(splats_in, self.start_model(scene, run))))
+        return replace(
+            coverage, start=sum(map(self.study.runs[run].start_size, self.start_model(scene, run)))
+        )
 
     def parts(self, scene: str) -> list[Part]:
         """Of each stage that is split. None if the scene is small."""
@@ -140,22 +142,26 @@ class Plan:
         settings = self.study.scenes[scene]
         return settings.builtin == "moving" or settings.poses not in ("auto", "estimate")
 
-    def runs_matching(self, splats: bool | None = None, segmented: bool | None = None) -> str:
-        """A regular expression for the runs that are, or are not, of splats and in segments."""
+    def runs_matching(self, model: Path | None = None, segmented: bool | None = None) -> str:
+        """A regular expression for the runs that save this file, and are in segments or not."""
         return _any_of(
             name
             for name, run in self.study.runs.items()
-            if splats in (None, run.model == "splat")
+            if (model is None or model == run.model_file(RunFolder(model.parent)))
             and segmented in (None, run.strategy == "segments")
         )
+
+    def training_inputs(self, scene: str, run: str) -> list[Path]:
+        own = self.study.runs[run].inputs(self.folder.scene(scene))
+        return [*self.start_model(scene, run), *own]
 
     def segment_files(self, scene: str, run: str) -> list[Path]:
         settings, folder = self.study.runs[run], self.folder.run(scene, run)
         parts = map(folder.segment, range(settings.segments))
-        return [file for part in parts for file in (part.model(settings.model), part.training)]
+        return [file for part in parts for file in (settings.model_file(part), part.training)]
 
     def model(self, scene: str, run: str) -> Path:
-        return self.folder.run(scene, run).model(self.study.runs[run].model)
+        return self.study.runs[run].model_file(self.folder.run(scene, run))
 
     def start_model(self, scene: str, run: str) -> list[Path]:
         """The file that `init_from` names, if it is set."""
@@ -180,6 +186,13 @@ class Plan:
             # A file that is replaced by an older one has changed too.
             stat = self.start_model(scene, run)[0].stat()
             content["start"] = [stat.st_size, stat.st_mtime_ns]
+        method = self.study.runs[run]
+        if method.source:
+            content["plugin"] = method.source["sha256"]
+        if files := method.outside_files(self.folder.scene(scene)):
+            content["files"] = digest(
+                [[str(f), f.stat().st_size, f.stat().st_mtime_ns] for f in files]
+            )
         return self._stamps.input(self.folder.stamp("train", scene, run), content)
 
     def partition_stamp(self, scene: str, run: str) -> str:
@@ -217,7 +230,12 @@ class Plan:
 
     def evaluate_flags(self, run: str) -> str:
         networks = ",".join(self.study.publishing.lpips) or "none"
-        return f"--set=device={self.study.runs[run].device} --lpips={networks} --fly-through"
+        own = f"--set=device={self.study.runs[run].device} --lpips={networks} --fly-through"
+        return own + self._plugin_flags(run)
+
+    def _plugin_flags(self, run: str) -> str:
+        plugins = self.study.plugins if self.study.runs[run].source else ()
+        return "".join(f" {shlex.quote(f'--plugin={plugin}')}" for plugin in plugins)
 
     def rows(self) -> list[str]:
         return [f"{scene}/{run}" for scene, run in self.pairs]
@@ -226,10 +244,12 @@ class Plan:
         return _flags(self.study.scenes[scene].changed(STAGE_KEYS[stage]))
 
     def run_flags(self, scene: str, run: str) -> str:
-        settings = self.study.runs[run].model_dump(exclude_unset=True, exclude={"scenes"})
+        settings = self.study.runs[run].model_dump(
+            mode="json", exclude_unset=True, exclude={"scenes"}
+        )
         for path in self.start_model(scene, run):
             settings["init_from"] = str(path)
-        return _flags(settings | {"edition": self.study.edition})
+        return _flags(settings | {"edition": self.study.edition}) + self._plugin_flags(run)
 
     def start(self, workflow: Any) -> None:
         """Called once, when the output folder is ours and before the first job."""

@@ -9,15 +9,20 @@ from typing import Any, Literal, get_args, get_origin
 
 from nerfcore.config.auto import OrAuto
 from nerfcore.config.base import Settings
-from nerfcore.config.presets import MODELS, NEWEST_EDITION, PRESETS, preset
+from nerfcore.config.editions import NEWEST_EDITION
 from nerfcore.config.publishing import Plot, Published
-from nerfcore.config.run import Run, SplatRun
+from nerfcore.config.run import Run
 from nerfcore.config.scene import Scene
 from nerfcore.config.site import Site
+from nerfcore.methods.external.method import ExternalMethod
+from nerfcore.methods.field.method import FieldMethod
+from nerfcore.methods.registry import known_methods
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.study.config import TopLevel
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_FIELDS = {name: kind for name, kind in MODELS.items() if kind is not SplatRun}
+_OURS = {name: kind for name, kind in known_methods().items() if not kind.source}
+_FIELDS = {name: kind for name, kind in _OURS.items() if issubclass(kind, FieldMethod)}
 
 
 def generated_files(root: Path) -> dict[Path, str]:
@@ -28,13 +33,14 @@ def generated_files(root: Path) -> dict[Path, str]:
         "published": _keys({"": Published}),
         "scene": _keys({"": Scene}),
         "run": _keys({"": Run}),
-        "splat": _keys({"": SplatRun}, Run),
+        "splat": _keys({"": SplatMethod}, Run),
         "field": _keys(_FIELDS, Run),
+        "external": _keys({"": ExternalMethod}, Run),
         "site": _keys({"": Site}),
         "presets": _presets(),
     }
     texts = {name: "".join(f"{line}\n" for line in lines) for name, lines in tables.items()}
-    pages = [root / "docs/configuration.md", root / "docs/cluster.md"]
+    pages = [root / "docs/configuration.md", root / "docs/cluster.md", root / "docs/external.md"]
     files = {p: _BLOCK.sub(lambda m: m[1] + texts[m[2]] + m[3], p.read_text()) for p in pages}
     return files | {root / "workflow/schemas/config.schema.json": json.dumps(_schema()) + "\n"}
 
@@ -74,18 +80,26 @@ def _typed(value: object) -> str:
 
 def _presets() -> Iterator[str]:
     yield from ("| Preset | Model | Keys |", "|---|---|---|")
-    for name in PRESETS[NEWEST_EDITION]:
-        for model in MODELS:
-            own = {k: v for k, v in preset(name, model).items() if k != "checkpoint_every"}
+    for name in ("paper", "full", "quick"):
+        for model, kind in _OURS.items():
+            own = {
+                k: v
+                for k, v in kind.preset_keys(name, NEWEST_EDITION).items()
+                if k != "checkpoint_every"
+            }
             if keys := ", ".join(f"{k}: {_typed(v)}" for k, v in own.items()):
                 yield f"| `{name}` | `{model}` | `{keys}` |"
 
 
 def _schema() -> dict[str, Any]:
     schema, keys = TopLevel.model_json_schema(), {"seeds": {"type": "array"}}
-    for kind in MODELS.values():
+    for kind in _OURS.values():
         keys = kind.model_json_schema()["properties"] | keys
-    run = {"type": ["object", "null"], "properties": keys, "additionalProperties": False}
+    run = {  # a plugin's keys are not known here
+        "type": ["object", "null"],
+        "if": {"properties": {"model": {"enum": list(_OURS)}}},
+        "then": {"properties": keys, "additionalProperties": False},
+    }
     schema["properties"]["runs"] |= {"type": "object", "additionalProperties": run}
     scenes = {"type": ["object", "string"], "additionalProperties": Scene.model_json_schema()}
     schema["properties"]["scenes"] |= scenes

@@ -3,28 +3,25 @@
 import logging
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 import torch
 
 from nerfcore.cache.reader import Cache
-from nerfcore.config.auto import AUTO
-from nerfcore.config.budget import Coverage, auto_keys, budget, wanted_splats
-from nerfcore.config.run import Run, SplatRun
-from nerfcore.errors import InputError
-from nerfcore.formats.ply import PlyFile
+from nerfcore.config.budget import Coverage
 from nerfcore.geometry.coverage import measure_coverage
-from nerfcore.methods.field.settings import FieldRun
-from nerfcore.models import load_field
 from nerfcore.store.records import Record
+
+if TYPE_CHECKING:
+    from nerfcore.methods.interface import Method
 
 log = logging.getLogger(__name__)
 
 _MODEL_SHARE = 0.75  # of the memory that is left beside the process and its pixels
 _PROCESS_BYTES = 600 << 20
-_FAR_TOO_FEW, _USELESSLY_FEW = 1 / 4, 1 / 50  # of the splats that `auto` would give
 _CGROUP_LIMITS = "memory.max", "memory/memory.limit_in_bytes"  # of a container: versions 2 and 1
 
 
@@ -35,23 +32,17 @@ class Budget:
     memory_bytes: int  # that the model could take
 
 
-def budget_for(cache: Cache, run: Run, device: torch.device) -> Budget:
+def budget_for(cache: Cache, run: "Method", device: torch.device) -> Budget:
     cameras = [cache.cameras[view] for view in cache.training]
     coverage = measure_coverage(cameras, cache.points, cache.bounds, cache.has_alpha, cache.region)
     inherited: dict[str, int] = {}
-    if run.init_from and isinstance(run, SplatRun):
-        own = cache.region.visible(PlyFile(Path(run.init_from)).means)
-        coverage = replace(coverage, points=0, start=int(own.sum()))
-    elif run.init_from and isinstance(run, FieldRun):
-        source = load_field(Path(run.init_from), torch.device("cpu")).run
-        if source.model == run.model:
-            keys = run.SHAPING.intersection(auto_keys(run))
-            inherited = {key: getattr(source, key) for key in keys}
+    if run.init_from:
+        coverage, inherited = run.adapt_to_start(cache, coverage)
     memory = _model_memory(cache, run, device)
-    return Budget(budget(run, coverage, memory) | inherited, asdict(coverage), memory)
+    return Budget(run.budget(coverage, memory) | inherited, asdict(coverage), memory)
 
 
-def report_budget(found: Budget, run: Run, checkpoints: Path | None) -> None:
+def report_budget(found: Budget, run: "Method", checkpoints: Path | None) -> None:
     """`run` is as it was given. `checkpoints` is their folder, if the budget comes from one."""
     coverage, numbers = Coverage(**found.coverage), found.numbers
     shown = dict.fromkeys(key for key in ("steps", "max_gaussians") if hasattr(run, key)) | numbers
@@ -69,31 +60,10 @@ def report_budget(found: Budget, run: Run, checkpoints: Path | None) -> None:
         f"{coverage.start or coverage.points:,}",
         found.memory_bytes / 1e9,
     )
-    if not isinstance(run, SplatRun):
-        return
-    wanted = wanted_splats(run, coverage)
-    if run.max_gaussians == AUTO and (held := numbers["max_gaussians"]) < wanted:
-        cause = f"this capture calls for {wanted:,} splats, and the memory holds {held:,}"
-        cure = (
-            "Give the job more, lower `cache_memory_mb` or the ranks on a node, or use `segments`"
-        )
-        if held < _USELESSLY_FEW * wanted:
-            raise InputError("`max_gaussians: auto`", cause, f"{cure}; or set a number")
-        afresh = f", and delete {checkpoints}" if checkpoints else ""
-        log.warning("%s: expect some blur. %s%s", cause, cure, afresh)
-    elif 0 < run.max_gaussians < _FAR_TOO_FEW * wanted and _is_large(run, coverage):
-        log.warning(
-            "`max_gaussians` is %s, and this capture calls for %s: expect blur, or use `auto`",
-            *(f"{count:,}" for count in (run.max_gaussians, wanted)),
-        )
+    run.check_budget(numbers, coverage, checkpoints)
 
 
-def _is_large(run: SplatRun, coverage: Coverage) -> bool:
-    """Whether the capture decides the splats that it calls for, and not the preset's least."""
-    return wanted_splats(run, coverage) > wanted_splats(run, Coverage(1, 1, 1, 1, 0))
-
-
-def _model_memory(cache: Cache, run: Run, device: torch.device) -> int:
+def _model_memory(cache: Cache, run: "Method", device: torch.device) -> int:
     """Of the total and not of what is free, so that other work on the machine changes nothing."""
     pixels = min(sum(map(cache.view_bytes, cache.training)), run.cache_memory_mb << 20)
     room = _host_memory() // _local_ranks(run) - pixels - _PROCESS_BYTES
@@ -103,7 +73,7 @@ def _model_memory(cache: Cache, run: Run, device: torch.device) -> int:
     return max(0, int(_MODEL_SHARE * room) * shards)
 
 
-def _local_ranks(run: Run) -> int:
+def _local_ranks(run: "Method") -> int:
     """Without a cluster, one machine runs every node's ranks."""
     return run.ranks_per_node if "SLURM_JOB_ID" in os.environ else run.world_size
 

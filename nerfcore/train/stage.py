@@ -5,6 +5,7 @@ import os
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import nerfcore
 from nerfcore.cache.reader import Cache
@@ -12,14 +13,10 @@ from nerfcore.cache.staging import staged_shards
 from nerfcore.config import variables
 from nerfcore.config.budget import auto_keys
 from nerfcore.config.folders import RunFolder, SceneFolder
-from nerfcore.config.run import Run, SplatRun
 from nerfcore.errors import InputError
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Stopwatch
-from nerfcore.methods.field.settings import FieldRun
-from nerfcore.methods.field.trainer import FieldTrainer
-from nerfcore.methods.splat.trainer import GrendelTrainer, SplatTrainer
 from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import Place
 from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
@@ -33,7 +30,9 @@ from nerfcore.train.budget import Budget, budget_for, report_budget
 from nerfcore.train.loop import Loop, Watcher
 from nerfcore.train.monitors import GpuLoad, profiler_trace, tensorboard_log
 from nerfcore.train.process import explained_gpu_memory, keep_freed_memory, stop_requests
-from nerfcore.train.trainer import Trainer
+
+if TYPE_CHECKING:
+    from nerfcore.methods.interface import Method
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ _ALONE = Place()
 def train(
     scene: SceneFolder,
     folder: RunFolder,
-    run: Run,
+    run: "Method",
     threads: int,
     report: Watcher = lambda _: None,
     place: Place = _ALONE,
@@ -67,36 +66,25 @@ def train(
         record = _train(cache, own, run, kernels, ranks, report) | {"threads": threads}
         machines = ranks.gather_records(hardware(kernels.description))
         if ranks.leads:
-            record["provenance"] = provenance(scene, machines)
+            record["provenance"] = provenance(scene, machines, run.source)
             write_text(own.finished, _timed_as(run, kernels))
             TRAINING.write(
-                own.training, record | {"model_sha256": file_digest(own.model(run.model))}
+                own.training, record | {"model_sha256": file_digest(run.model_file(own))}
             )
             log.info("trained for %d steps in %.1f s", record["steps"], record["seconds"])
 
 
-def new_trainer(cache: Cache, run: Run, kernels: Kernels, ranks: Ranks) -> Trainer:
-    assert not auto_keys(run), "the budget comes first"
-    if isinstance(run, SplatRun):
-        kind = GrendelTrainer if run.rank_strategy == "grendel" else SplatTrainer
-        return kind(cache, run, kernels, ranks)
-    assert isinstance(run, FieldRun)
-    return FieldTrainer(cache, run, kernels, ranks)
-
-
 def _train(
-    cache: Cache, folder: RunFolder, run: Run, kernels: Kernels, ranks: Ranks, report: Watcher
+    cache: Cache, folder: RunFolder, run: "Method", kernels: Kernels, ranks: Ranks, report: Watcher
 ) -> Record:
-    settings = run.identity()
-    if run.init_from:
-        settings["init_from"] = file_digest(Path(run.init_from))
+    settings = run.training_identity()
     part = {"segment": cache.segment} if isinstance(cache, SegmentCache) else {}
     identity: Record = {"run": settings, "cache": cache.digest, **part}
     budget = _budget(cache, folder, run, identity, kernels, ranks)
     if budget.numbers:
         identity["budget"] = asdict(budget)
     run = run.model_copy(update=budget.numbers)
-    trainer = new_trainer(cache, run, kernels, ranks)
+    trainer = run.make_trainer(cache, kernels, ranks)
     identity |= trainer.identity()
     checkpoints = RankCheckpoints(folder.checkpoints, identity, ranks, trainer.sharded)
     checkpoint = checkpoints.load_newest()
@@ -126,8 +114,9 @@ def _train(
         loop.train(stack.enter_context(stop_requests()), watchers)
         entries = loop.ledger.entries()
         if ranks.leads:
-            remove(folder.field if run.model == "splat" else folder.splats)
-        trainer.export(folder.model(run.model))
+            for other in set(folder.model_files) - {run.model_file(folder)}:
+                remove(other)
+        trainer.export(run.model_file(folder))
 
     return {
         "steps": run.steps,
@@ -152,7 +141,7 @@ def _train(
 
 
 def _budget(
-    cache: Cache, folder: RunFolder, run: Run, identity: Record, kernels: Kernels, ranks: Ranks
+    cache: Cache, folder: RunFolder, run: "Method", identity: Record, kernels: Kernels, ranks: Ranks
 ) -> Budget:
     """The one that the run began with, or else that of the rank with the least memory."""
     saved = None
@@ -168,7 +157,7 @@ def _budget(
     return budget
 
 
-def _why_again(step: int, run: Run, folder: RunFolder, kernels: Kernels) -> str | None:
+def _why_again(step: int, run: "Method", folder: RunFolder, kernels: Kernels) -> str | None:
     """Why a finished run's model will not do, though it is the same."""
     if step < run.steps:
         return None
@@ -180,5 +169,5 @@ def _why_again(step: int, run: Run, folder: RunFolder, kernels: Kernels) -> str 
     return None
 
 
-def _timed_as(run: Run, kernels: Kernels) -> str:
+def _timed_as(run: "Method", kernels: Kernels) -> str:
     return digest([run.timed(), kernels.name])

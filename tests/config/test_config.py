@@ -2,10 +2,10 @@ import fnmatch
 
 import pytest
 
-from nerfcore.config.presets import MODELS, parse_run, preset
 from nerfcore.config.scene import Scene
 from nerfcore.config.yaml_file import read_config
 from nerfcore.errors import InputError
+from nerfcore.methods.registry import known_methods, parse_run
 from nerfcore.study.config import parse_study
 from nerfcore.study.reference import generated_files
 
@@ -25,7 +25,7 @@ def test_runs_cover_every_scene_unless_they_list_some():
 
 def test_keys_override_their_preset():
     run = study(run={"preset": "quick", "steps": 5}).runs["a"]
-    assert (run.steps, run.ssim_weight) == (5, preset("quick", "splat")["ssim_weight"])
+    assert (run.steps, run.ssim_weight) == (5, run.preset_keys("quick", 2)["ssim_weight"])
     assert study(run={"preset": "paper"}).runs["a"].steps == 30_000
 
 
@@ -93,7 +93,9 @@ def test_the_generated_reference_is_up_to_date():
         assert path.read_text() == text, "run `make docs`"
     page = (REPOSITORY / "docs/configuration.md").read_text()
     assert all(
-        f"| `{key}` |" in page for kind in (Scene, *MODELS.values()) for key in kind.model_fields
+        f"| `{key}` |" in page
+        for kind in (Scene, *(kind for kind in known_methods().values() if kind.has_presets))
+        for key in kind.model_fields
     )
 
 
@@ -119,7 +121,10 @@ def test_a_protocol_sets_what_it_needs_and_refuses_the_rest():
     ("run", "message"),
     [
         ({"segments": 3}, "`segments` needs `strategy: segments`"),
-        ({"model": "hashgrid", "strategy": "grendel"}, "shards splats"),
+        (
+            {"model": "hashgrid", "strategy": "grendel"},
+            "`model: hashgrid` has no strategy `grendel`",
+        ),
         ({"model": "hashgrid", "gradient_accumulation": "bucketed"}, "Only splats"),
         ({"model": "hashgrid", "init_from": "coarse"}, "`grid_resolution: 64`, `hash_levels: 12`"),
     ],

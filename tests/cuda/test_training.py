@@ -100,7 +100,7 @@ def test_no_tensor_is_tied_to_the_cpu(request, tmp_path, name):
     crashed(scene, tmp_path / "run", after=4, **keys)
     folder = trained(scene, tmp_path / "run", **keys)
     assert record(folder)["resumed_from"] == 4
-    model = folder.model(keys.get("model", "splat"))
+    model = folder.saved_model()
     trained(scene, tmp_path / "next", **keys | {"steps": 1, "init_from": str(model)})
     scores = []
     for device in ("cuda", "cpu"):

@@ -5,16 +5,15 @@ import pytest
 import torch
 
 from nerfcore.cache.reader import Cache
-from nerfcore.config.presets import parse_run
 from nerfcore.kernels import examples
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.cuda.accumulation import Accumulation, Tuner, candidates
 from nerfcore.kernels.cuda.gpu import GpuLauncher
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.timing import Stopwatch, Timeline
+from nerfcore.methods.registry import parse_run
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.train.budget import budget_for
-from nerfcore.train.stage import new_trainer
 
 from support.compare import assert_close_by_column
 from support.devices import CountingEmulator, launcher
@@ -168,7 +167,7 @@ def test_grendel_tunes_when_any_rank_asks_and_the_balancer_does_not_learn_from_i
     run = parse_run(small(strategy="grendel"), "test")
     kernels = load_kernels("cpu", 1)
     run = run.model_copy(update=budget_for(cache, run, kernels.device).numbers)
-    trainer = new_trainer(cache, run, kernels, ranks)
+    trainer = run.make_trainer(cache, kernels, ranks)
     ranks.gather = gather
     kernels.allow_tuning = told.append
     trainer.step._balancer.learn = lambda *_: learnt.append(len(told))

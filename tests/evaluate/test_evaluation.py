@@ -13,15 +13,16 @@ from torch import nn
 
 from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.config.folders import RunFolder
-from nerfcore.config.presets import parse_run
 from nerfcore.config.scene import Scene, SceneSettings
+from nerfcore.dataset.names import render_names
 from nerfcore.errors import InputError
 from nerfcore.evaluate.metrics import psnr, ssim
-from nerfcore.evaluate.stage import _file_names, evaluate
+from nerfcore.evaluate.stage import evaluate
 from nerfcore.formats.ply import read_ply, write_ply
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Target
 from nerfcore.kernels.reference import ReferenceKernels
+from nerfcore.methods.registry import parse_run
 from nerfcore.methods.splat.model import Splats
 from nerfcore.store.weights import weight_files
 from nerfcore.train.stage import train
@@ -115,7 +116,7 @@ def test_ssim_is_scikit_images_away_from_the_border():
 
 
 def test_renders_never_share_a_name():
-    assert _file_names(["a.jpg", "a.PNG", "d/a.b.jpg"]) == ["a.jpg.png", "a.PNG.png", "d/a.b.png"]
+    assert render_names(["a.jpg", "a.PNG", "d/a.b.jpg"]) == ["a.jpg.png", "a.PNG.png", "d/a.b.png"]
 
 
 @pytest.fixture

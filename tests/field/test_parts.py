@@ -7,7 +7,6 @@ from torch.nn.functional import normalize
 
 from nerfcore.cache.ray_sampler import RaySampler
 from nerfcore.cache.reader import Cache
-from nerfcore.config.presets import parse_run
 from nerfcore.geometry.bounds import scene_bounds
 from nerfcore.geometry.rays import RayBlock
 from nerfcore.geometry.space import field_space, seen_by_any
@@ -18,6 +17,7 @@ from nerfcore.methods.field.model import FieldModel
 from nerfcore.methods.field.precision import Precision
 from nerfcore.methods.field.step import FieldStep
 from nerfcore.methods.field.voxels import VoxelField
+from nerfcore.methods.registry import parse_run
 
 from support.samples import rand
 from support.training import small

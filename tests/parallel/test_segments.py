@@ -12,13 +12,13 @@ from scipy.spatial.transform import Rotation
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder
-from nerfcore.config.presets import parse_run
 from nerfcore.errors import InputError
 from nerfcore.formats.field_file import open_field, write_fused_field
 from nerfcore.formats.ply import PlyFile
 from nerfcore.geometry.camera import Camera
+from nerfcore.methods.field.files import load_field
 from nerfcore.methods.field.fused import FusedField
-from nerfcore.models import load_field
+from nerfcore.methods.registry import parse_run
 from nerfcore.segments.cells import (
     Cell,
     Cut,
@@ -187,7 +187,7 @@ def test_fusion_refuses_a_missing_or_stale_segment(scene, three, tmp_path):
 @pytest.mark.parametrize("model", ["splat", "hashgrid"])
 def test_segments_start_from_a_coarse_model(moving_scene, tmp_path, model):
     coarse = trained(moving_scene, tmp_path / "coarse", model=model, steps=200)
-    keys = {"model": model, "segments": 2, "steps": 5, "init_from": str(coarse.model(model))}
+    keys = {"model": model, "segments": 2, "steps": 5, "init_from": str(coarse.saved_model())}
     gently = {"preset": "paper"} if model == "splat" else {"lr": 1e-4}
     folder, _ = segmented(moving_scene, tmp_path / "fine", **keys, **gently)
     assert scored(moving_scene, folder) > scored(moving_scene, coarse) - 1

@@ -16,9 +16,9 @@ from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 import nerfcore
-from nerfcore.evaluate import drawing
 from nerfcore.formats.ply import SplatArrays, read_ply, write_ply
 from nerfcore.formats.point_cloud import read_point_cloud
+from nerfcore.methods.splat import renderer
 from nerfcore.products.export import export
 from nerfcore.products.paths import automatic_path
 from nerfcore.synthetic import surface_points
@@ -114,7 +114,7 @@ def test_other_tools_files_load_and_draw(name):
 
 @pytest.mark.parametrize("name", ["splat", "field", "tiled"])
 def test_python_draws_what_was_scored(runs, name, monkeypatch):
-    monkeypatch.setattr(drawing, "LARGE_BYTES", 0)  # so that segments are drawn part by part
+    monkeypatch.setattr(renderer, "LARGE_BYTES", 0)  # so that segments are rendered part by part
     model = nerfcore.load(runs(name).root)
     picture = model.render(model.cameras[model.held_out[1]])
     with Image.open(runs(name).renders / model.held_out[1]) as scored:
@@ -123,7 +123,7 @@ def test_python_draws_what_was_scored(runs, name, monkeypatch):
 
 def test_a_fields_depth_and_points_lie_on_a_planted_floor(runs, tmp_path):
     model = nerfcore.load(runs("field").root)
-    field, camera = model.drawing.field, model.cameras[model.held_out[1]]
+    field, camera = model.renderer._field, model.cameras[model.held_out[1]]
     space, shade = field.space, field.field.forward
 
     def density(points, _):

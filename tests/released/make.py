@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from nerfcore.config.presets import MODELS, parse_run
+from nerfcore.methods.registry import known_methods, parse_run
 
 from support.captures import colmap_capture, true_model
 from support.workflow import snakemake
@@ -33,7 +33,8 @@ def main(name):
     presets = {
         f"{preset} {model}": parse_run({"preset": preset, "model": model}, "").changed()
         for preset in ("quick", "full", "paper")
-        for model in MODELS
+        for model, kind in known_methods().items()
+        if kind.has_presets
     }
     (here / f"{name}.json").write_text(json.dumps(presets, indent=1) + "\n")
     with tempfile.TemporaryDirectory() as temporary:

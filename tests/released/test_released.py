@@ -9,8 +9,8 @@ import yaml
 
 import nerfcore
 from nerfcore.config.folders import StudyFolder
-from nerfcore.config.presets import parse_run
 from nerfcore.errors import InputError
+from nerfcore.methods.registry import parse_run
 from nerfcore.study.config import parse_study
 
 from support.commands import NERFCORE, run

@@ -8,13 +8,12 @@ import pytest
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.staging import staged_shards
 from nerfcore.config.budget import Coverage
-from nerfcore.config.presets import parse_run
 from nerfcore.config.site import Site
+from nerfcore.methods.registry import parse_run
 from nerfcore.slurm.batch import Batch, Stage
 from nerfcore.slurm.job_records import JobRecord
 from nerfcore.slurm.request import fit_request
 from nerfcore.slurm.slurm import JobState, Nodes, exit_code
-from nerfcore.study.estimates import Estimate
 from nerfcore.study.failures import Failure
 
 from support.commands import run
@@ -65,7 +64,7 @@ def test_what_ended_a_job_decides_what_grows(tmp_path, own, state, remark, cause
 
 def test_estimates_follow_the_scene_and_the_run():
     def needs(views=100, size=800, on_gpu=False, **keys):
-        estimate = Estimate.of(parse_run(keys, ""), Coverage.guessed(views, size), on_gpu)
+        estimate = parse_run(keys, "").estimate(Coverage.guessed(views, size), on_gpu)
         return estimate.training_mb(), estimate.training_minutes()
 
     memory, minutes = needs()

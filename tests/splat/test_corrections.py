@@ -7,12 +7,12 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.methods.splat.corrections import Corrections
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.step import SplatStep
 
@@ -31,7 +31,7 @@ FROZEN = dict.fromkeys(("scale_lr", "rotation_lr", "opacity_lr", "color_lr", "sh
 
 def corrections_for(cameras, gains, alpha=False, **keys):
     """Photos taken by these cameras at these gains, which all claim to be CAMERA's."""
-    kernels, run = CpuKernels(1), SplatRun(steps=600, **FROZEN, **keys)
+    kernels, run = CpuKernels(1), SplatMethod(steps=600, **FROZEN, **keys)
     splats = Splats(random_splats(1500, degree=0, spread=0.8, log_scale=-3), 0)
     splats.harmonics.clamp_(-1.5, 1)
     views = []
@@ -75,7 +75,7 @@ def test_a_drift_of_the_whole_world_is_not_followed():
     random, cameras = np.random.default_rng(0), {}
     for number, eye in enumerate(random.normal(0, 4, (12, 3))):
         cameras[str(number)] = Camera.looking_at(eye, (0, 0, 0))
-    corrections = Corrections(SplatRun(refine_cameras=True), cameras, depth=4.0)
+    corrections = Corrections(SplatMethod(refine_cameras=True), cameras, depth=4.0)
     turn, shift = Rotation.from_rotvec([1e-4, -2e-4, 3e-4]).as_matrix(), np.array([3, 1, -2]) * 1e-4
     for values, camera in zip(corrections.state[0], cameras.values(), strict=True):
         local = camera.rotation @ turn @ camera.rotation.T

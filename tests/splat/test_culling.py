@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nerfcore.cache.reader import Cache
-from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.methods.splat.culling import Culler, morton_order
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.step import SplatStep
 
@@ -59,7 +59,7 @@ def test_culling_changes_no_bit_of_a_training_run(scene, batch):
     cache, fits = Cache(scene), []
     keys = {"sparse_adam": True, "prune_weight": 0.01, "batch_size": batch}
     # Steps so long that splats would leave spheres that were not refreshed.
-    run = SplatRun(steps=60, max_gaussians=6800, position_lr=0.1, position_lr_final=0.1, **keys)
+    run = SplatMethod(steps=60, max_gaussians=6800, position_lr=0.1, position_lr_final=0.1, **keys)
     hidden = random_splats(6000, seed=1)
     hidden[:, layout.MEAN] += torch.tensor([0, 0, 500])
     for culls in (True, False):

@@ -4,13 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nerfcore.config.run import SplatRun
 from nerfcore.kernels import layout
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.methods.splat.densify.base import Shares
 from nerfcore.methods.splat.densify.classic import ClassicDensifier
 from nerfcore.methods.splat.densify.error import ErrorDensifier
 from nerfcore.methods.splat.densify.mcmc import McmcDensifier, shared_among
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.optimizer import SplatOptimizer
 from nerfcore.methods.splat.schedule import DensifyWindow, active_degree, position_rate
@@ -28,7 +28,7 @@ def densifier(kind, count, **keys):
     splats.harmonics[:, 0, 0] = torch.arange(count)
     splats.log_scales.fill_(-6)
     splats.opacity_logits.fill_(0)
-    run = SplatRun(sh_degree=0, **keys)
+    run = SplatMethod(sh_degree=0, **keys)
     optimizer = SplatOptimizer(splats, run, 1.0, KERNELS)
     optimizer.first.fill_(1)
     optimizer.second.fill_(1)
@@ -171,7 +171,7 @@ def test_a_periodic_event_fires_as_often_at_any_batch_size(batch, period):
 
 @pytest.mark.parametrize("steps", [300, 30_000])
 def test_schedules_stretch_to_fit(steps):
-    run = SplatRun(steps=steps)
+    run = SplatMethod(steps=steps)
     assert [active_degree(run, steps * n // 30) for n in range(5)] == [0, 1, 2, 3, 3]
     assert position_rate(run, steps // 2) == pytest.approx(1.6e-5)
     window = DensifyWindow(run, default_until=0.5)

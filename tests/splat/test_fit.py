@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from nerfcore.cache.reader import Cache
-from nerfcore.config.run import SplatRun
 from nerfcore.errors import TrainingError
 from nerfcore.geometry.bounds import scene_bounds
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.methods.splat.initialize import starting_cloud, starting_splats
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.step import SplatStep
 
@@ -25,7 +25,7 @@ def start(cache, run):
 
 
 def fit_with(kernels, table, **keys):
-    return SplatStep(Splats(table, 3), SplatRun(**keys), 1.0, kernels, Stopwatch())
+    return SplatStep(Splats(table, 3), SplatMethod(**keys), 1.0, kernels, Stopwatch())
 
 
 def test_a_whole_update_follows_the_float64_reference(alpha_scene):
@@ -71,7 +71,7 @@ def test_a_model_that_is_pruned_to_nothing_is_diagnosed(scene):
 
 def test_splats_start_at_the_points_with_their_colour_and_spacing(scene):
     cache = Cache(scene)
-    splats = start(cache, SplatRun())
+    splats = start(cache, SplatMethod())
     distances = np.sort(np.linalg.norm(cache.points[:, None] - cache.points, axis=2))[:, 1:4]
     spacing = np.sqrt(np.square(distances).mean(1))
     np.testing.assert_allclose(splats.means, cache.points, atol=1e-6)
@@ -83,14 +83,14 @@ def test_splats_start_at_the_points_with_their_colour_and_spacing(scene):
 @pytest.mark.parametrize("cap", [1, 50])
 def test_the_cap_covers_the_starting_cloud(scene, alpha_scene, cap):
     for folder in (scene, alpha_scene):
-        splats = start(Cache(folder), SplatRun(max_gaussians=cap))
+        splats = start(Cache(folder), SplatMethod(max_gaussians=cap))
         assert len(splats) == cap
         assert splats.parameters.isfinite().all()
 
 
 def test_without_points_the_start_lies_where_the_cameras_look(alpha_scene):
     cache = Cache(alpha_scene)
-    means = start(cache, SplatRun(random_points=1000)).means.double().numpy()
+    means = start(cache, SplatMethod(random_points=1000)).means.double().numpy()
     assert all(camera.project(means)[1].mean() > 0.4 for camera in cache.cameras)
 
 

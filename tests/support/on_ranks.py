@@ -9,16 +9,15 @@ import torch
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import SceneFolder
-from nerfcore.config.presets import parse_run
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.registry import parse_run
 from nerfcore.methods.splat.grendel.cuts import band_count
 from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import find_place, run_ranks
 from nerfcore.parallel.ranks import Ranks, process_group
 from nerfcore.store.checkpoints import Checkpoint
 from nerfcore.train.budget import budget_for
-from nerfcore.train.stage import new_trainer
 
 from support.training import small
 
@@ -48,7 +47,7 @@ def trainer_of(keys, scene, ranks):
     keys = keys | ({"strategy": "single"} if ranks.size == 1 else {})
     cache, run, kernels = Cache(scene), parse_run(small(**keys), "test"), load_kernels("cpu", 1)
     run = run.model_copy(update=budget_for(cache, run, kernels.device).numbers)
-    return new_trainer(cache, run, kernels, ranks)
+    return run.make_trainer(cache, kernels, ranks)
 
 
 def updates(trainer, count):

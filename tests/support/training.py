@@ -5,8 +5,8 @@ import json
 import pytest
 
 from nerfcore.config.folders import RunFolder
-from nerfcore.config.presets import parse_run
 from nerfcore.evaluate.stage import evaluate
+from nerfcore.methods.registry import parse_run
 from nerfcore.segments.fuse import fuse
 from nerfcore.segments.partition import partition
 from nerfcore.train.stage import train
@@ -24,7 +24,7 @@ _SMALL = {
 
 
 def small(**keys):
-    return _EVERY_MODEL | _SMALL[keys.get("model", "splat")] | keys
+    return _EVERY_MODEL | _SMALL.get(keys.get("model", "splat"), {}) | keys
 
 
 class Crash(Exception):

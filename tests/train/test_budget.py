@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nerfcore.config.budget import Coverage, auto_keys, budget, splat_bytes
+from nerfcore.config.budget import Coverage, auto_keys
 from nerfcore.config.folders import RunFolder
-from nerfcore.config.presets import MODELS, parse_run
 from nerfcore.errors import InputError
 from nerfcore.geometry.bounds import scene_bounds
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.coverage import measure_coverage
 from nerfcore.geometry.region import Region
+from nerfcore.methods.registry import parse_run
+from nerfcore.methods.splat.budget import splat_bytes
 from nerfcore.store import checkpoints
-from nerfcore.study.estimates import splats_in
 from nerfcore.train import budget as settling
 from nerfcore.train import loop
 from nerfcore.train.stage import train
@@ -51,31 +51,32 @@ def test_distinct_pixels_are_the_area_that_is_covered(spacing):
 
 
 @given(
-    coverage=coverages, preset=st.sampled_from(["quick", "full"]), model=st.sampled_from([*MODELS])
+    coverage=coverages,
+    preset=st.sampled_from(["quick", "full"]),
+    model=st.sampled_from(["splat", "hashgrid", "voxels", "mlp", "dynamic"]),
 )
 def test_a_budget_is_a_valid_run_and_never_shrinks_for_a_larger_capture(coverage, preset, model):
     keys = {"preset": preset, "model": model}
     run = parse_run(keys, "")
-    numbers = budget(run, coverage)
+    numbers = run.budget(coverage)
     assert "steps" in numbers
     assert not auto_keys(parse_run(keys | numbers, ""))
     larger = replace(
         coverage, pixels=4 * coverage.pixels, distinct_pixels=4 * coverage.distinct_pixels
     )
-    assert budget(run, larger)["steps"] >= numbers["steps"]
+    assert run.budget(larger)["steps"] >= numbers["steps"]
     if model == "splat":
-        assert budget(run, larger)["max_gaussians"] >= numbers["max_gaussians"] >= coverage.points
+        assert run.budget(larger)["max_gaussians"] >= numbers["max_gaussians"] >= coverage.points
 
 
 @given(coverage=coverages, megabytes=st.integers(10, 10**5))
 def test_splats_fit_the_memory_unless_their_number_is_given(coverage, megabytes):
     run = parse_run({}, "")
     assert (
-        budget(run, coverage, megabytes << 20)["max_gaussians"] * splat_bytes(run)
-        <= megabytes << 20
+        run.budget(coverage, megabytes << 20)["max_gaussians"] * splat_bytes(run) <= megabytes << 20
     )
     given = parse_run({"max_gaussians": 1e8, "steps": 7}, "")
-    assert not {"max_gaussians", "steps"} & budget(given, coverage, megabytes << 20).keys()
+    assert not {"max_gaussians", "steps"} & given.budget(coverage, megabytes << 20).keys()
 
 
 def test_auto_is_a_word_and_no_number():
@@ -128,9 +129,9 @@ def test_points_are_thinned_only_by_a_given_cap_and_never_silently(scene, tmp_pa
     assert "the scene's 600 points are thinned to `max_gaussians`, 500" in caplog.text
     trained(scene, tmp_path / "cut", steps=1, max_gaussians=100, init_from=str(source))
     assert f"the 500 splats of {source} are thinned" in caplog.text
-    assert splats_in(source) == 500
+    assert parse_run({}, "").start_size(source) == 500
     many = Coverage(10, 100, 1000, 1000, 0, start=7_654_321)
-    assert budget(parse_run({}, ""), many)["max_gaussians"] == 7_654_321
+    assert parse_run({}, "").budget(many)["max_gaussians"] == 7_654_321
 
 
 def test_each_segment_finds_its_own_budget(scene, tmp_path):

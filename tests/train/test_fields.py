@@ -3,7 +3,7 @@ import torch
 
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
-from nerfcore.models import load_field
+from nerfcore.methods.field.files import load_field
 from nerfcore.synthetic.true_cache import cache_builtin
 
 from support.training import crashed, record, scored, trained

@@ -24,12 +24,12 @@ from support.training import crashed, record, scored, trained
 @pytest.mark.parametrize("model", ["splat", "hashgrid", "voxels"])
 def test_init_from_gives_a_head_start_and_follows_its_file(moving_scene, tmp_path, model):
     scene = moving_scene
-    source = trained(scene, tmp_path / "source", model=model, steps=200).model(model)
+    source = trained(scene, tmp_path / "source", model=model, steps=200).saved_model()
     fresh = trained(scene, tmp_path / "fresh", model=model, steps=10)
     keys = {"model": model, "steps": 10, "init_from": str(source)}
     assert scored(scene, trained(scene, tmp_path / "run", **keys)) > scored(scene, fresh) + 2
     assert record(trained(scene, tmp_path / "run", **keys))["resumed_from"] == 10
-    source.write_bytes(fresh.model(model).read_bytes())
+    source.write_bytes(fresh.saved_model().read_bytes())
     assert record(trained(scene, tmp_path / "run", **keys))["resumed_from"] is None
 
 
@@ -82,7 +82,7 @@ def test_watching_a_run_changes_nothing(scene, tmp_path, model, kernel):
     plain = trained(scene, tmp_path / "plain", **keys)
     crashed(scene, tmp_path / "run", after=70, tensorboard=True, **keys)
     folder = trained(scene, tmp_path / "run", tensorboard=True, profile=True, **keys)
-    assert folder.model(model).read_bytes() == plain.model(model).read_bytes()
+    assert folder.saved_model().read_bytes() == plain.saved_model().read_bytes()
 
     losses = EventAccumulator(str(folder.tensorboard)).Reload().Scalars("loss")
     steps = [event.step for event in losses]

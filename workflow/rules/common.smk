@@ -2,10 +2,13 @@ from pathlib import Path
 
 from nerfcore.provenance import has_gpu_colmap
 from nerfcore.study.braces import Braces
-from nerfcore.study.estimates import Estimate
 
 SCENE = plan.folder.scene("{scene}")
 RUN = plan.folder.run("{scene}", "{run}")
+
+# A rule's outputs are fixed, so `train`, `train_segment` and `fuse` each come once for every kind
+# of model file, with these suffixes. No method adds to them.
+MODEL_FILES = {"": "splats", "_field": "field", "_supplied": "supplied"}
 
 # Snakemake lowers this to the cores that there are, and tells a stage in OMP_NUM_THREADS.
 THREADS = session.site.cpus_per_job
@@ -80,7 +83,7 @@ def run_flags(wildcards):
 
 def estimate(wildcards):
     run, coverage = run_settings(wildcards), plan.coverage(wildcards.scene, wildcards.run)
-    return Estimate.of(run, coverage, session.gives_gpu(run.device))
+    return run.estimate(coverage, session.gives_gpu(run.device))
 
 
 def gpus_per_rank(wildcards):

@@ -23,63 +23,58 @@ rule partition:
         "{NERFCORE} partition {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
 
 
-use rule train as train_segment with:
-    input:
-        literal(run_stamp),
-        literal(lambda wildcards: plan.start_model(wildcards.scene, wildcards.run)),
-        RUN.partition,
-        the_cache(SEGMENT.training, run_stamp),
-    output:
-        SEGMENT.splats,
-        SEGMENT.training,
-    log:
-        plan.folder.log("train-{segment}", "{scene}", "{run}"),
-    wildcard_constraints:
-        run=plan.runs_matching(splats=True),
-        segment=r"\d+",
-    params:
-        scene=scene_folder,
-        run=run_folder,
-        flags=lambda wildcards: f"{run_flags(wildcards)} --segment={wildcards.segment}",
+for suffix, kind in MODEL_FILES.items():
+    if kind == "supplied":  # renders have no segments
+        continue
 
+    rule:
+        name:
+            f"train{suffix}_segment"
+        input:
+            literal(run_stamp),
+            literal(lambda wildcards: plan.training_inputs(wildcards.scene, wildcards.run)),
+            RUN.partition,
+            the_cache(SEGMENT.training, run_stamp),
+        output:
+            getattr(SEGMENT, kind),
+            SEGMENT.training,
+        log:
+            plan.folder.log("train-{segment}", "{scene}", "{run}"),
+        wildcard_constraints:
+            run=plan.runs_matching(getattr(RUN, kind)),
+            segment=r"\d+",
+        threads: THREADS
+        resources:
+            **TRAINING_RESOURCES,
+        params:
+            scene=scene_folder,
+            run=run_folder,
+            flags=lambda wildcards: f"{run_flags(wildcards)} --segment={wildcards.segment}",
+        shell:
+            TRAIN
 
-use rule train_segment as train_field_segment with:
-    output:
-        SEGMENT.field,
-        SEGMENT.training,
-    wildcard_constraints:
-        run=plan.runs_matching(splats=False),
-        segment=r"\d+",
-
-
-rule fuse:
-    input:
-        literal(lambda wildcards: plan.segment_files(wildcards.scene, wildcards.run)),
-        RUN.partition,
-    output:
-        RUN.splats,
-        RUN.training,
-    log:
-        plan.folder.log("fuse", "{scene}", "{run}"),
-    wildcard_constraints:
-        run=plan.runs_matching(splats=True, segmented=True),
-    group:
-        score_group
-    threads: 1
-    resources:
-        mem_mb=lambda wildcards: estimate(wildcards).fusion_mb(),
-        runtime=lambda wildcards: 10 + run_settings(wildcards).segments,
-    params:
-        scene=scene_folder,
-        run=run_folder,
-        flags=run_flags,
-    shell:
-        "{NERFCORE} fuse {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
-
-
-use rule fuse as fuse_field with:
-    output:
-        RUN.field,
-        RUN.training,
-    wildcard_constraints:
-        run=plan.runs_matching(splats=False, segmented=True),
+    rule:
+        name:
+            f"fuse{suffix}"
+        input:
+            literal(lambda wildcards: plan.segment_files(wildcards.scene, wildcards.run)),
+            RUN.partition,
+        output:
+            getattr(RUN, kind),
+            RUN.training,
+        log:
+            plan.folder.log("fuse", "{scene}", "{run}"),
+        wildcard_constraints:
+            run=plan.runs_matching(getattr(RUN, kind), segmented=True),
+        group:
+            score_group
+        threads: 1
+        resources:
+            mem_mb=lambda wildcards: estimate(wildcards).fusion_mb(),
+            runtime=lambda wildcards: 10 + run_settings(wildcards).segments,
+        params:
+            scene=scene_folder,
+            run=run_folder,
+            flags=run_flags,
+        shell:
+            "{NERFCORE} fuse {params.scene:q} {params.run:q} {params.flags} --log {log:q}"

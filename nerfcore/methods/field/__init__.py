@@ -1,1 +1,1 @@
-"""Radiance fields. Nothing here knows of files or ranks."""
+"""Radiance fields."""

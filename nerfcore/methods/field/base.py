@@ -23,23 +23,34 @@ class Group:
 
 
 class Field(nn.Module):
-    def density(self, points: Tensor, times: Tensor) -> Tensor:
-        raise NotImplementedError
+    """Public: subclass it, and define `density` and `forward`."""
 
-    def encode_directions(self, directions: Tensor) -> Tensor:
-        """From (3, R) to (any, R). This is done once for a ray, and not for each of its samples."""
+    def density(self, points: Tensor, times: Tensor) -> Tensor:
+        """(N,), as `forward` gives it. It places the samples, so it is called more often."""
         raise NotImplementedError
 
     def forward(self, points: Tensor, times: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
         """Colours (3, N) and densities (N,). `views` are the points' encoded directions."""
         raise NotImplementedError
 
+    def encode_directions(self, directions: Tensor) -> Tensor:
+        """From (3, R) to (any, R). This is done once for a ray, and not for each of its samples."""
+        return directions
+
+    def rate_factor(self, name: str) -> float:
+        """The learning rate of the parameter of this name, as a multiple of the run's `lr`."""
+        return 1.0
+
     def coarsen(self, halvings: int) -> bool:
         """Work at the full resolution halved so often. Returns whether parameters were replaced."""
-        raise NotImplementedError
+        return False
 
     def groups(self) -> list[Group]:
-        return [Group(list(self.parameters()))]
+        alike: dict[float, list[nn.Parameter]] = {}
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                alike.setdefault(self.rate_factor(name), []).append(parameter)
+        return [Group(parameters, (factor,) * 16) for factor, parameters in alike.items()]
 
 
 def density_from(log_density: Tensor) -> Tensor:

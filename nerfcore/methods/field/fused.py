@@ -14,8 +14,8 @@ from nerfcore.geometry.rays import RayCaster, Rays
 from nerfcore.geometry.space import Space
 from nerfcore.kernels.interface import Color
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.field.files import field_from, field_settings
 from nerfcore.methods.field.model import FieldModel
-from nerfcore.models import field_from, field_settings
 from nerfcore.segments.cells import front_to_back
 from nerfcore.segments.plan import Plan
 from nerfcore.store.tensors import TensorFile
@@ -103,7 +103,7 @@ class FusedField:
                 if (inside := span[0] < span[1]).any():
                     rays = own[inside]
                     self._add(view, number, pixels[rays], rays, span[:, inside], total, marched)
-        return drawn
+        return total
 
     def _add(
         self,

@@ -12,12 +12,9 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.rays import RayCaster, Rays
 from nerfcore.geometry.space import Space
 from nerfcore.kernels.interface import Color
-from nerfcore.methods.field.base import Field, Group
-from nerfcore.methods.field.dynamic import DynamicField
-from nerfcore.methods.field.hashgrid import HashGridField, ProposalField
-from nerfcore.methods.field.mlp import MlpField
-from nerfcore.methods.field.settings import DynamicRun, FieldRun, HashGridRun, MlpRun, VoxelRun
-from nerfcore.methods.field.voxels import VoxelField
+from nerfcore.methods.field.base import Group
+from nerfcore.methods.field.hashgrid import ProposalField
+from nerfcore.methods.field.method import FieldMethod
 from nerfcore.volume.packing import within
 from nerfcore.volume.rendering import SigmaFn
 
@@ -35,12 +32,12 @@ class Sampling:
 
 
 class FieldModel(nn.Module):
-    def __init__(self, run: FieldRun, space: Space) -> None:
+    def __init__(self, run: FieldMethod, space: Space) -> None:
         super().__init__()
         self.run, self.space = run, space
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(run.seed % 2**63)
-            self.field = _new_field(run)
+            self.field = run.make_field()
             finest = () if run.sampler != "proposal" else (128,) if space.bounded else (128, 256)
             self._proposals = [ProposalField(cells) for cells in finest]
         self.proposals = nn.ModuleList(self._proposals)
@@ -177,13 +174,3 @@ class FieldModel(nn.Module):
         own = Rays(chosen.T)
         points = torch.addcmul(own.origins.T, own.directions.T, starts + ends, value=0.5)
         return self.to_unit_cube(points.T), own.times
-
-
-def _new_field(run: FieldRun) -> Field:
-    if isinstance(run, DynamicRun):
-        canonical = HashGridField(run) if run.canonical == "hashgrid" else MlpField(run)
-        return DynamicField(canonical, run.deformation_lr / run.lr)
-    if isinstance(run, VoxelRun):
-        return VoxelField(run.voxel_resolution, run.progressive_resolution)
-    assert isinstance(run, HashGridRun | MlpRun)
-    return HashGridField(run) if isinstance(run, HashGridRun) else MlpField(run)

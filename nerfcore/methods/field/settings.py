@@ -1,8 +1,8 @@
 """The keys of radiance fields. The defaults are the published recipes."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from nerfcore.config.auto import AUTO, OrAuto
 from nerfcore.config.base import Settings
@@ -89,34 +89,3 @@ class HashGridKeys(Settings):
 class MlpKeys(Settings):
     mlp_depth: int = Field(8, ge=1, description="Hidden layers")
     mlp_width: int = Field(256, ge=2, description="Units a layer")
-
-
-class HashGridRun(HashGridKeys, FieldRun):
-    SHAPING: ClassVar = FieldRun.SHAPING.union(HashGridKeys.model_fields)
-
-
-class MlpRun(MlpKeys, FieldRun):
-    SHAPING: ClassVar = FieldRun.SHAPING.union(MlpKeys.model_fields)
-
-
-class DynamicRun(HashGridKeys, MlpKeys, FieldRun):
-    SHAPING: ClassVar = HashGridRun.SHAPING | MlpRun.SHAPING | {"canonical"}
-
-    canonical: Literal["hashgrid", "mlp"] = Field("hashgrid", description="The field that moves")
-    deformation_lr: float = Field(1e-3, gt=0, description="Of the deformation network")
-
-
-class VoxelRun(FieldRun):
-    voxel_resolution: int = Field(512, ge=4, le=1024, description="Voxels a side, at the end")
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        side, rest = divmod(self.voxel_resolution, 2**self.progressive_resolution)
-        if rest or not 2 <= side <= 256:
-            raise ValueError(
-                "The grid starts dense, at `voxel_resolution` halved `progressive_resolution` "
-                "times: make that a whole number from 2 to 256"
-            )
-        if self.precision != "fp32":
-            raise ValueError("Voxels have no network for `precision` to apply to: remove it")
-        return self

@@ -17,12 +17,12 @@ from nerfcore.geometry.rays import RayBlock
 from nerfcore.geometry.region import Chosen
 from nerfcore.geometry.space import field_space, seen_by_any
 from nerfcore.kernels.interface import Kernels
+from nerfcore.methods.field.ddp import DdpFieldStep
+from nerfcore.methods.field.files import load_field, load_state, save_field
+from nerfcore.methods.field.method import DynamicMethod, FieldMethod, VoxelMethod
 from nerfcore.methods.field.model import FieldModel
-from nerfcore.methods.field.settings import DynamicRun, FieldRun, VoxelRun
 from nerfcore.methods.field.step import FieldStep
 from nerfcore.methods.field.voxels import VoxelField
-from nerfcore.models import load_field, save_field
-from nerfcore.parallel.ddp import DdpFieldStep
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.store.records import Record
 from nerfcore.train.trainer import Trainer
@@ -33,8 +33,8 @@ _MANY_VIEWS = 300  # each of which looks at every block of the grid
 class FieldTrainer(Trainer):
     step: FieldStep
 
-    def __init__(self, cache: Cache, run: FieldRun, kernels: Kernels, ranks: Ranks) -> None:
-        if isinstance(run, DynamicRun) and not cache.has_times:
+    def __init__(self, cache: Cache, run: FieldMethod, kernels: Kernels, ranks: Ranks) -> None:
+        if isinstance(run, DynamicMethod) and not cache.has_times:
             raise InputError(
                 "`model: dynamic`",
                 "this scene's photos have no times",
@@ -80,7 +80,7 @@ class FieldTrainer(Trainer):
             save_field(path, self.step.model)
 
 
-def _fresh(run: FieldRun, cache: Cache, depths: DepthRanges | None) -> FieldModel:
+def _fresh(run: FieldMethod, cache: Cache, depths: DepthRanges | None) -> FieldModel:
     cameras = [cache.cameras[view] for view in cache.training]
     # An object's rays end at the main cube, so that must hold all that they see.
     focus = None if cache.has_alpha else cache.points[cache.region.contains(cache.points)]
@@ -108,11 +108,11 @@ def _fresh(run: FieldRun, cache: Cache, depths: DepthRanges | None) -> FieldMode
     return model
 
 
-def _continued(run: FieldRun, path: Path) -> FieldModel:
+def _continued(run: FieldMethod, path: Path) -> FieldModel:
     source = load_field(path, torch.device("cpu"))
     if keys := run.unlike(source.run):
         raise InputError(path, f"has {keys}, so this run cannot start from it", "Use the same")
-    if isinstance(run, VoxelRun) and isinstance(source.run, VoxelRun):
+    if isinstance(run, VoxelMethod) and isinstance(source.run, VoxelMethod):
         theirs = source.run.voxel_resolution
         if run.voxel_resolution not in [theirs << doublings for doublings in range(9)]:
             raise InputError(
@@ -121,5 +121,5 @@ def _continued(run: FieldRun, path: Path) -> FieldModel:
                 "Set `voxel_resolution` to that, or to that times a power of two",
             )
     model = FieldModel(run, source.space)
-    model.load_state_dict(source.state_dict())
+    load_state(model, source.state_dict(), path)
     return model

@@ -1,1 +1,1 @@
-"""3D Gaussian splatting. Nothing here knows of files or ranks."""
+"""3D Gaussian splatting."""

@@ -9,11 +9,11 @@ from scipy.linalg import orth
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Color
+from nerfcore.methods.splat.settings import SplatRun
 
 _GAIN, _ROTATION, _SHIFT = slice(0, 3), slice(3, 6), slice(6, 9)  # log gains; radians; scene depths
 _RATES = np.repeat([1e-2, 2e-4, 2e-4], 3)  # at the start. They fall to a tenth

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from torch.nn.functional import pad
 
-from nerfcore.config.run import SplatRun
 from nerfcore.geometry.bounds import FEWEST_POINTS, Bounds, framed_radius
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.seeds import Cloud, seeds_between, seeds_in_outline
+from nerfcore.methods.splat.settings import SplatRun
 from nerfcore.schedule import Draw, generator
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,11 @@ def starting_splats(
     indices: slice = slice(None),
 ) -> Splats:
     """A splat for each of these points, sized by its neighbours in the whole."""
-    spacing, points, colors = _spacing(points, indices, bounds), points[indices], colors[indices]
+    spacing, points, colors = (
+        point_spacing(points, indices, bounds),
+        points[indices],
+        colors[indices],
+    )
     opacity, shrink = (0.5, 0.1) if run.densify == "mcmc" else (0.1, 1.0)
     count = len(points)
     harmonics = torch.zeros(count, layout.coefficients(run.sh_degree), 3)
@@ -88,7 +92,7 @@ def at_degree(source: Splats, degree: int) -> Splats:
     return Splats.from_parts(**parts | {"harmonics": pad(parts["harmonics"], (0, 0, 0, missing))})
 
 
-def _spacing(points: Float64, indices: slice, bounds: Bounds) -> Float64:
+def point_spacing(points: Float64, indices: slice, bounds: Bounds) -> Float64:
     """The RMS distance to the three nearest neighbours."""
     distances = KDTree(points).query(points[indices], k=[2, 3, 4])[0]
     spacing = np.sqrt(np.square(distances).mean(axis=1))  # infinite without three neighbours

@@ -5,11 +5,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from nerfcore.config.run import SplatRun
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import AdamStep, Kernels
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.schedule import active_degree, position_rate, rate_share
+from nerfcore.methods.splat.settings import SplatRun
 
 
 class SplatOptimizer:

@@ -1,6 +1,6 @@
 """When things happen. Steps count views, so that the batch size moves nothing."""
 
-from nerfcore.config.run import SplatRun
+from nerfcore.methods.splat.settings import SplatRun
 from nerfcore.schedule import passes
 
 

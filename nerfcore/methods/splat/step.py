@@ -7,24 +7,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nerfcore.config.run import SplatRun
 from nerfcore.errors import TrainingError
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.region import Region
 from nerfcore.geometry.view import View
-from nerfcore.kernels.interface import Color, Kernels, Target
+from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.methods.splat.corrections import Corrections
 from nerfcore.methods.splat.culling import Culler
 from nerfcore.methods.splat.densify.base import Densifier, Shares
 from nerfcore.methods.splat.densify.classic import ClassicDensifier
+from nerfcore.methods.splat.densify.custom import CustomDensifier
 from nerfcore.methods.splat.densify.error import ErrorDensifier
 from nerfcore.methods.splat.densify.mcmc import McmcDensifier
+from nerfcore.methods.splat.losses import add_regularization, l1_ssim, own_loss, with_halo
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.optimizer import SplatOptimizer
 from nerfcore.methods.splat.schedule import active_degree
 from nerfcore.methods.splat.strips import Strips
-from nerfcore.schedule import Draw, generator, passes
+from nerfcore.schedule import passes
+from nerfcore.train.views import background_for
 
 _DENSIFIERS = {
     "none": Densifier,
@@ -32,20 +35,14 @@ _DENSIFIERS = {
     "error": ErrorDensifier,
     "mcmc": McmcDensifier,
 }
-_SSIM_RADIUS = 5
 _STEPS_BETWEEN_LIMITS = 8
-
-
-def with_halo(rows: range, camera: Camera, halo: int = 2 * _SSIM_RADIUS) -> range:
-    """The rows plus the 10 on each side that SSIM's gradient depends on."""
-    return range(max(rows.start - halo, 0), min(rows.stop + halo, camera.height))
 
 
 class SplatStep:
     def __init__(
         self,
         start: Splats,
-        run: SplatRun,
+        run: SplatMethod,
         extent: float,
         kernels: Kernels,
         clock: Stopwatch,
@@ -56,15 +53,17 @@ class SplatStep:
         self._shares = shares or Shares()
         self._shares.recount(len(start))
         self.corrections: Corrections | None = None
-        # MCMC moves splats that no view sees.
-        self._culler = Culler(kernels) if run.sparse_adam and run.densify != "mcmc" else None
+        self._has_own_loss = run.overrides("loss")
+        self._is_regularized = run.overrides("regularization")
+        moves_unseen = run.densify == "mcmc" or self._is_regularized
+        self._culler = Culler(kernels) if run.sparse_adam and not moves_unseen else None
         # Whether one view's backward pass is the whole gradient, so that Adam can be part of it.
-        self._fused = run.batch_size == 1 and run.densify != "mcmc"
-        self._strips = Strips(kernels)
+        self._fused = run.batch_size == 1 and not moves_unseen
+        self._strips = Strips(kernels, may_split=not self._has_own_loss)
         self._indices: Tensor | None = None  # that this update works on, if not all
-        self._densifier = _DENSIFIERS[run.densify](
-            self._optimizer, run, extent, kernels, self._shares
-        )
+        is_custom = run.overrides("grow_and_prune") and run.densify != "none"
+        densifier = CustomDensifier if is_custom else _DENSIFIERS[run.densify]
+        self._densifier = densifier(self._optimizer, run, extent, kernels, self._shares)
 
     @property
     def splats(self) -> Splats:
@@ -87,6 +86,9 @@ class SplatStep:
         loss = self._backpropagate(steps, views)
         if not self._fused:
             self._densifier.before_update()
+            if self._is_regularized:
+                term = add_regularization(self._run, self.splats, self._optimizer.gradient)
+                loss = loss + term / self._run.world_size  # the ranks' losses are summed
             self._optimizer.update(steps, self._indices)
             if self._spheres is not None:
                 self._kernels.bounding_spheres(self.splats.parameters, self._spheres, self._indices)
@@ -108,11 +110,8 @@ class SplatStep:
         return loss
 
     def _backpropagate(self, steps: range, views: Any) -> Tensor:
-        parameters, degree, losses = (
-            self.splats.parameters,
-            active_degree(self._run, steps.start),
-            [],
-        )
+        parameters, degree = self.splats.parameters, active_degree(self._run, steps.start)
+        losses = []
         cameras = self._prepare([view.name for view in views], [view.camera for view in views])
         for step, given, camera in zip(self.own_steps(steps), views, cameras, strict=True):
             view = replace(given, camera=camera)
@@ -150,18 +149,19 @@ class SplatStep:
         """
         top = with_halo(rows, view.camera).start
 
-        def draw(strip: range) -> tuple[Tensor, Tensor]:
+        def render(strip: range) -> tuple[Tensor, Tensor]:
             held = with_halo(strip, view.camera)
             own = view if strip == rows else view.cropped(range(held.start - top, held.stop - top))
             return self._render_strip(steps, step, projected, own, strip)
 
-        return self._strips.summed(draw, rows)
+        return self._strips.summed(render, rows)
 
     def _render_strip(
         self, steps: range, step: int, projected: Tensor, view: View, rows: range
     ) -> tuple[Tensor, Tensor]:
         kernels, lap, camera = self._kernels, self._clock.lap, view.camera
-        rendered, background = with_halo(rows, camera), self._background(step, view)
+        rendered = with_halo(rows, camera)
+        background = background_for(view, self._run.seed, step, self._densifier.region.backdrop)
         exposure, behind = self.corrections if self._run.exposure else None, background
         if exposure and view.pixels.shape[2] == 4:  # that background is in no photo
             behind = tuple((background / exposure.gains(view.name)).tolist())
@@ -172,27 +172,11 @@ class SplatStep:
             # A whole row of them is quicker to broadcast than one pixel.
             gains = image.new_tensor(exposure.gains(view.name)).repeat(camera.width, 1)
             image = image * gains
-        scale = 1 / (3 * max(view.valid_count, 1) * len(steps))
-        ssim_weight = self._run.ssim_weight * scale
-
-        def loss_of(part: range) -> tuple[Tensor, Tensor]:
-            seen = with_halo(part, camera, _SSIM_RADIUS)
-            own = slice(seen.start - rendered.start, seen.stop - rendered.start)
-            target = Target(
-                view.pixels[own], None if view.valid is None else view.valid[own], background
-            )
-            scored = range(part.start - seen.start, part.stop - seen.start)
-            return kernels.photometric_loss(
-                image[own], target, scored, scale - ssim_weight, ssim_weight
-            )
-
-        # Each pixel's whole gradient is found by one rank, as densification sums its magnitude.
-        near = with_halo(rows, camera, _SSIM_RADIUS)
-        loss, d_image = loss_of(near)
-        for others in filter(None, (range(near.start, rows.start), range(rows.stop, near.stop))):
-            loss = loss - loss_of(others)[0]
-        if rendered != rows:
-            d_image[: rows.start - rendered.start], d_image[rows.stop - rendered.start :] = 0, 0
+        if self._has_own_loss:
+            loss, d_image = own_loss(self._run, image, view, background, step, len(steps))
+        else:
+            weight = self._run.ssim_weight
+            loss, d_image = l1_ssim(kernels, image, view, rows, background, weight, len(steps))
         if exposure:
             exposure.observe_image(view, image, background, d_image)
             d_image *= gains
@@ -224,13 +208,6 @@ class SplatStep:
 
     def _after_densification(self) -> None:
         self._shares.recount(len(self.splats))
-
-    def _background(self, step: int, view: View) -> Color:
-        """Random behind alpha, or splats of the background's colour could float there unseen."""
-        if view.pixels.shape[2] == 3:
-            return self._densifier.region.backdrop or (0.0, 0.0, 0.0)
-        red, green, blue = generator(self._run.seed, Draw.BACKGROUND, step).random(3).tolist()
-        return red, green, blue
 
     def faults(self) -> list[str]:
         # The sum is finite only if all its terms are, and is far quicker to find.

@@ -18,8 +18,8 @@ RowRenderer = Callable[[range], tuple[Tensor, Tensor]]  # of some rows: a loss, 
 class Strips:
     """Renders rows all at once, and in twice as many strips each time that memory runs out."""
 
-    def __init__(self, kernels: Kernels) -> None:
-        self._kernels, self._count = kernels, 1
+    def __init__(self, kernels: Kernels, may_split: bool = True) -> None:
+        self._kernels, self._may_split, self._count = kernels, may_split, 1
 
     def summed(self, render: RowRenderer, rows: range) -> tuple[Tensor, Tensor]:
         while True:
@@ -29,7 +29,7 @@ class Strips:
             except torch.OutOfMemoryError:
                 if self._kernels.save_memory():
                     log.warning("the GPU's memory ran out, so the blend gives up `bucketed`")
-                elif height == _FEWEST_ROWS:
+                elif height == _FEWEST_ROWS or not self._may_split:
                     raise
                 else:
                     self._count *= 2

@@ -12,9 +12,7 @@ from torch import Tensor
 
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
-from nerfcore.cache.sampler import ViewSampler
 from nerfcore.cache.transfer import views_on
-from nerfcore.config.run import SplatRun
 from nerfcore.errors import InputError
 from nerfcore.formats.ply import PlyFile, is_antialiased
 from nerfcore.geometry.view import View
@@ -22,6 +20,8 @@ from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Kernels
 from nerfcore.methods.splat.corrections import Corrections
 from nerfcore.methods.splat.culling import morton_order
+from nerfcore.methods.splat.ddp import DdpSplatStep
+from nerfcore.methods.splat.files import save_splats, splats_from
 from nerfcore.methods.splat.grendel.step import Division, GrendelStep
 from nerfcore.methods.splat.initialize import (
     at_degree,
@@ -29,14 +29,14 @@ from nerfcore.methods.splat.initialize import (
     starting_splats,
     warn_of_thinning,
 )
+from nerfcore.methods.splat.losses import with_halo
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
-from nerfcore.methods.splat.step import SplatStep, with_halo
-from nerfcore.models import save_splats, splats_from
-from nerfcore.parallel.ddp import DdpSplatStep
+from nerfcore.methods.splat.step import SplatStep
 from nerfcore.parallel.ranks import Ranks
-from nerfcore.schedule import halvings
 from nerfcore.store.records import Record
 from nerfcore.train.trainer import Trainer
+from nerfcore.train.views import TrainingViews
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +52,11 @@ class SplatTrainer(Trainer):
 
     step: SplatStep
 
-    def __init__(self, cache: Cache, run: SplatRun, kernels: Kernels, ranks: Ranks) -> None:
+    def __init__(self, cache: Cache, run: SplatMethod, kernels: Kernels, ranks: Ranks) -> None:
         self.steps_per_update = run.batch_size
         self._cache, self._run, self._kernels, self._ranks = cache, run, kernels, ranks
         at_once = -(-run.batch_size // ranks.size) + self.sharded
-        self._sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
+        self._views = TrainingViews(cache, run, at_once)
         start = self._start()
         parameters = (
             start.parameters[morton_order(start.means)] if run.morton_order else start.parameters
@@ -117,28 +117,14 @@ class SplatTrainer(Trainer):
         return at_degree(splats_from(own, self._kernels.device), run.sh_degree)
 
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
-        ours, samplers = tee(schedule)
-        with closing(self._sampler.batches(map(self.step.own_steps, samplers))) as batches:
-            sampled = (
-                [
-                    view.sampled(*self._sampling(steps, step))
-                    for step, view in zip(self.step.own_steps(steps), views, strict=True)
-                ]
-                for steps, views in zip(ours, batches, strict=True)
-            )
-            yield from views_on(self._kernels.device, sampled)
-
-    def _sampling(self, steps: range, step: int) -> tuple[int, int]:
-        """The stride and the phase. From epoch to epoch, a view takes each phase in turn."""
-        phase = self._sampler.view_at(step) + step // len(self._cache.epoch)
-        return 1 << halvings(self._run, steps.start), phase
+        return self._views.batches(schedule, self.step.own_steps, self._kernels.device)
 
     def counts(self) -> dict[str, int]:
         count = self.step.count
         return {"splats": count, "parameters": count * layout.columns(self._run.sh_degree)}
 
     def describe(self, steps: range) -> str:
-        return ", ".join(self._cache.names[self._sampler.view_at(step)] for step in steps)
+        return self._views.names(steps)
 
     def export(self, path: Path) -> None:
         tensors = self._parts()
@@ -161,7 +147,9 @@ class GrendelTrainer(SplatTrainer):
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
         # Each rank reads ahead by the same number of batches, and so divides them alike.
         ours, readers = tee((steps, self._division(steps)) for steps in schedule)
-        ahead = 0 if self._sampler.all_fit else 1  # a thread would only take time from the kernels
+        ahead = (
+            0 if self._views.sampler.all_fit else 1
+        )  # a thread would only take time from the kernels
         with closing(prefetch(self._read, readers, ahead)) as read:
             for views, (_, division) in zip(
                 views_on(self._kernels.device, read), ours, strict=True
@@ -169,9 +157,9 @@ class GrendelTrainer(SplatTrainer):
                 yield division, views
 
     def _division(self, steps: range) -> Division:
-        views = [self._sampler.view_at(step) for step in steps]
+        views = [self._views.sampler.view_at(step) for step in steps]
         cameras = [
-            self._cache.cameras[view].sampled(*self._sampling(steps, step))
+            self._cache.cameras[view].sampled(*self._views.sampling(steps, step))
             for step, view in zip(steps, views, strict=True)
         ]
         return self.step.divide(views, [self._cache.names[view] for view in views], cameras)
@@ -181,8 +169,8 @@ class GrendelTrainer(SplatTrainer):
         for _, slot, rows in division.of(self._ranks.rank):
             wanted = with_halo(rows, division.cameras[slot])
             views.append(
-                self._sampler.rows(
-                    division.views[slot], wanted, *self._sampling(steps, steps[slot])
+                self._views.sampler.rows(
+                    division.views[slot], wanted, *self._views.sampling(steps, steps[slot])
                 )
             )
         return views

@@ -3,14 +3,13 @@
 import logging
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.region import Region
 from nerfcore.kernels.interface import Kernels
 from nerfcore.methods.splat.optimizer import SplatOptimizer
+from nerfcore.methods.splat.settings import SplatRun
 from nerfcore.schedule import Draw, generator
 
 log = logging.getLogger(__name__)

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch import Tensor
 
 from nerfcore.kernels import layout
 from nerfcore.kernels.torch_maths import rotation_matrices
@@ -57,7 +58,10 @@ class ClassicDensifier(TallyingDensifier):
                 chosen[gradient[chosen].argsort(descending=True, stable=True)[:room]].sort().values
             )
         large = size[chosen] > _SPLIT_SIZE
-        cloned, split = chosen[~large], chosen[large]
+        self.clone_and_split(alive, chosen[~large], chosen[large], steps)
+
+    def clone_and_split(self, alive: Tensor, cloned: Tensor, split: Tensor, steps: range) -> None:
+        """`alive` is a mask, and the others are indices."""
         alive[split] = False
         self.optimizer.rearrange(alive.nonzero()[:, 0], torch.cat([cloned, split, split]))
         self._scatter_last(2 * len(split), steps)

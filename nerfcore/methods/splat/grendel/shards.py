@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from nerfcore.geometry.camera import Float64
-from nerfcore.parallel.ddp import RankShares
+from nerfcore.methods.splat.ddp import RankShares
 from nerfcore.parallel.ranks import Ranks
 
 _MOST_UNEVEN = 1.1  # the largest shard over the smallest

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nerfcore.config.run import SplatRun
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
@@ -16,9 +15,11 @@ from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Timeline
 from nerfcore.methods.splat.grendel.cuts import Balancer, Piece, band_count, band_shares, bands_of
 from nerfcore.methods.splat.grendel.shards import Shards
+from nerfcore.methods.splat.losses import with_halo
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.schedule import active_degree
-from nerfcore.methods.splat.step import SplatStep, with_halo
+from nerfcore.methods.splat.step import SplatStep
 from nerfcore.parallel.ranks import Ranks
 
 _ROW_BYTES = 4 * layout.SCREEN_COLUMNS
@@ -39,7 +40,7 @@ class Division:
 
 class GrendelStep(SplatStep):
     def __init__(
-        self, shard: Splats, run: SplatRun, extent: float, kernels: Kernels, ranks: Ranks
+        self, shard: Splats, run: SplatMethod, extent: float, kernels: Kernels, ranks: Ranks
     ) -> None:
         self.shards = Shards(ranks)
         super().__init__(shard, run, extent, kernels, ranks.clock, self.shards)

@@ -10,9 +10,6 @@ from nerfcore.formats.ply import SplatArrays
 from nerfcore.geometry.camera import Float64
 from nerfcore.kernels.torch_maths import harmonic_basis
 
-# Between a PLY's usual right, down and forward, and the right, up and back of .spz.
-FLIP_YZ = np.diag([1.0, -1.0, -1.0])
-
 
 def rotated(splats: SplatArrays, rotation: Float64) -> SplatArrays:
     if np.array_equal(rotation, np.eye(3)):

@@ -1,43 +1,21 @@
-"""Models of either family to and from their files."""
+"""Fields to and from their files."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from nerfcore.config.presets import MODELS
 from nerfcore.errors import InputError
 from nerfcore.formats.field_file import is_fused, open_field, write_field
-from nerfcore.formats.ply import SplatArrays, read_ply, write_ply_parts
 from nerfcore.geometry.space import Space
-from nerfcore.kernels import layout
+from nerfcore.methods.field.method import FieldMethod
 from nerfcore.methods.field.model import FieldModel
-from nerfcore.methods.field.settings import FieldRun
-from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.registry import method_named
 from nerfcore.store.records import Record
 
 # They say how a field was trained, and nothing that rendering it needs.
 _UNSAVED = {"init_from", "strategy", "segments", "segment_overlap"}
-
-
-def save_splats(
-    path: Path, count: int, degree: int, tables: Iterable[Tensor], antialiased: bool
-) -> None:
-    """`tables` are consecutive rows of the model, `count` in all."""
-    parts = (Splats(table.cpu(), degree).parts() for table in tables)
-    arrays = (SplatArrays(**{name: a.numpy() for name, a in part.items()}) for part in parts)
-    write_ply_parts(path, count, layout.coefficients(degree), arrays, antialiased)
-
-
-def splats_from(arrays: SplatArrays, device: torch.device) -> Splats:
-    parts = {name: torch.from_numpy(values).to(device) for name, values in vars(arrays).items()}
-    return Splats.from_parts(**parts)
-
-
-def load_splats(path: Path, device: torch.device) -> Splats:
-    return splats_from(read_ply(path), device)
 
 
 def save_field(path: Path, model: FieldModel) -> None:
@@ -48,7 +26,7 @@ def save_field(path: Path, model: FieldModel) -> None:
     write_field(path, model.state_dict(), record)
 
 
-def load_field(path: Path, device: torch.device) -> FieldModel:
+def load_field(path: Path, device: torch.device | str = "cpu") -> FieldModel:
     file = open_field(path)
     if is_fused(file):
         raise InputError(path, "is fused from segments, so it is not one field", "Name another")
@@ -57,12 +35,24 @@ def load_field(path: Path, device: torch.device) -> FieldModel:
 
 def field_from(tensors: dict[str, Tensor], record: Record, path: Path) -> FieldModel:
     model = FieldModel(*field_settings(record, path))
-    model.load_state_dict(tensors)
+    load_state(model, tensors, path)
     return model
 
 
-def field_settings(record: Record, path: Path) -> tuple[FieldRun, Space]:
-    run = MODELS[record["settings"]["model"]].parse(record["settings"], str(path))
-    assert isinstance(run, FieldRun)
+def load_state(model: FieldModel, tensors: dict[str, Tensor], path: Path) -> None:
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        detail = " ".join(str(error).split())
+        raise InputError(
+            path,
+            f"does not fit the field that `{model.run.model}` builds ({detail})",
+            "Use the keys and the code that trained it",
+        ) from error
+
+
+def field_settings(record: Record, path: Path) -> tuple[FieldMethod, Space]:
+    run = method_named(record["settings"]["model"], str(path)).parse(record["settings"], str(path))
+    assert isinstance(run, FieldMethod)
     triples = {key: tuple(own) for key, own in record["space"].items() if isinstance(own, list)}
     return run, Space(**record["space"] | triples)

@@ -1,0 +1,1 @@
+"""Any torch module that renders a view, trained by autograd."""

@@ -1,0 +1,57 @@
+"""The memory and time that a run will need. They err upwards, and a retry raises them further."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nerfcore.methods.interface import Method
+
+_PROCESS_MB = {False: 1000, True: 4000}  # by whether CUDA is loaded
+_START_MINUTES = 10
+
+
+@dataclass(frozen=True)
+class Estimate:
+    run: "Method"  # with numbers for its `auto` keys
+    views: int
+    max_size: int
+    on_gpu: bool
+
+    @property
+    def _megapixels(self) -> float:
+        return 0.75e-6 * self.max_size**2
+
+    @property
+    def _process_mb(self) -> int:
+        """With the buffers of one view."""
+        return _PROCESS_MB[self.on_gpu] + round(150 * self._megapixels)
+
+    @property
+    def _model_mb(self) -> int:
+        return self.run.memory_bytes() >> 20
+
+    def training_mb(self) -> int:
+        """On each node. A model on a GPU passes through the host's memory to its checkpoints."""
+        run = self.run
+        pixels = min(run.cache_memory_mb, round(5 * self.views * self._megapixels))
+        model = self._model_mb // (run.world_size if run.rank_strategy == "grendel" else 1)
+        return run.ranks_per_node * (self._process_mb + pixels + model)
+
+    def training_minutes(self) -> int:
+        seconds = self.run.steps * self.run.step_seconds(self._megapixels, self.on_gpu)
+        speedup: float = self.run.world_size**0.7
+        return _START_MINUTES + round(seconds / 60 / speedup)
+
+    def training_gpus(self) -> int:
+        """For each rank."""
+        return int(self.run.device != "cpu")
+
+    def evaluation_mb(self) -> int:
+        return 500 + self._process_mb + self._model_mb // 2
+
+    def evaluation_minutes(self) -> int:
+        seconds = self.run.render_seconds(self.on_gpu) * self._megapixels
+        return _START_MINUTES + round(self.views / 8 * (1 + seconds) / 60)
+
+    def fusion_mb(self) -> int:
+        return 1500 + self.run.segments * self._model_mb // 6

@@ -1,0 +1,58 @@
+"""Running a user's command."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+from nerfcore.config import variables
+from nerfcore.errors import NerfcoreError
+from nerfcore.train.process import stop_requests
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS, _GRACE_SECONDS = 0.05, 10
+
+
+def run_command(key: str, command: str) -> tuple[float, int]:
+    """Returns its seconds, and the peak memory of its largest process. Its output goes to ours."""
+    log.info("%s: %s", key, command)
+    ours = variables.IN_STUDY, variables.SUPERVISED  # the command may be nerfcore itself
+    environment = {name: value for name, value in os.environ.items() if name not in ours}
+    start, shell = time.perf_counter(), ["bash", "-e", "-o", "pipefail", "-c", command]
+    with stop_requests() as stop:
+        process = subprocess.Popen(shell, stdin=subprocess.DEVNULL, env=environment)
+        while not stop.signal and not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            time.sleep(_POLL_SECONDS)
+        if stop.signal:
+            _end_children()
+    if stop.signal:
+        # We know of no checkpoint to go on from. A cluster's retry asks for more time.
+        signal.signal(stop.signal, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [stop.signal])
+        signal.raise_signal(stop.signal)
+    process.returncode = code = os.waitstatus_to_exitcode(ended[1])
+    if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        raise MemoryError(f"the `{key}` command was killed, perhaps for want of memory")
+    if code:
+        how = "names a program that was not found" if code == 127 else "failed"
+        raise NerfcoreError(
+            f"The `{key}` command {how} (exit code {code}): {command}\n"
+            "Its output is in the run's train.log. Correct it, and run the study again."
+        )
+    peak = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, peak
+
+
+def _end_children() -> None:
+    children = psutil.Process().children(recursive=True)
+    for end in ("terminate", "kill"):
+        for child in children:
+            with suppress(psutil.Error):
+                getattr(child, end)()
+        _, children = psutil.wait_procs(children, _GRACE_SECONDS)

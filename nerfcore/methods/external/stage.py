@@ -1,0 +1,130 @@
+"""The train stage of an external run: get its splats or its renders, and record how."""
+
+import glob
+import logging
+from pathlib import Path
+
+import nerfcore
+from nerfcore.cache.reader import Cache
+from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.run import Run
+from nerfcore.errors import InputError
+from nerfcore.formats.ply import PlyFile, write_ply, write_ply_parts
+from nerfcore.kernels import layout
+from nerfcore.kernels.backends import why_no_gpu
+from nerfcore.methods.external.commands import filled
+from nerfcore.methods.external.method import COMMON_KEYS, ExternalMethod
+from nerfcore.methods.external.process import run_command
+from nerfcore.methods.external.supplied import take_renders
+from nerfcore.methods.splat.files import READERS, is_antialiased
+from nerfcore.provenance import hardware, provenance
+from nerfcore.store.atomic import explained_write_errors, remove
+from nerfcore.store.records import Format, Record, file_digest
+from nerfcore.store.results import TRAINING
+
+log = logging.getLogger(__name__)
+
+COMMAND = Format("command", 1, "train")
+_SPLATS_AT_ONCE = 1 << 16
+
+
+def obtain(scene: SceneFolder, folder: RunFolder, run: ExternalMethod, threads: int) -> None:
+    cache = Cache(scene)
+    record: Record = {"seconds": None, "peak_memory_bytes": None, "counts": {}}
+    run.outside_files(scene)  # which refuses what is missing
+    remove(folder.training)
+    if run.train:
+        record = _run_commands(scene, folder, run, cache, threads)
+    elif run.file:
+        record["counts"] = _take_splats(run.given_path(scene), folder.splats, run.antialiased)
+    else:
+        take_renders(run.given_path(scene), cache, folder)
+    model = run.model_file(folder)
+    for other in set(folder.model_files) - {model}:
+        remove(other)
+    unused = Run.model_fields.keys() - COMMON_KEYS | {"scenes"}
+    facts = {
+        "backend": "external",
+        "world_size": 1,
+        "threads": threads,
+        "settings": run.model_dump(mode="json", exclude=unused),
+        "cache_digest": cache.digest,
+        "nerfcore": nerfcore.__version__,
+        "provenance": provenance(scene, [hardware()]),
+        "model_sha256": file_digest(model),
+    }
+    TRAINING.write(folder.training, record | facts)
+
+
+def _run_commands(
+    scene: SceneFolder, folder: RunFolder, run: ExternalMethod, cache: Cache, threads: int
+) -> Record:
+    if not scene.held_out_cameras.is_file():
+        raise InputError(scene.dataset, "no such folder", "Run `nerfcore dataset` first")
+    renders = folder.root / ".renders"
+    paths = {"dataset": scene.dataset, "out": folder.out}
+    paths |= {"cameras": scene.held_out_cameras, "renders": renders}
+    values = {name: str(path.absolute()) for name, path in paths.items()}
+    values |= {"scene": scene.name, "seed": str(run.seed), "threads": str(threads)}
+
+    # Hours of training outlive a mistake in `result` or `render`. An unchanged run that is asked
+    # for again was forced, and does train again.
+    marker, wanted = folder.root / ".command.json", [run.train, run.seed, cache.digest]
+    last = COMMAND.read(marker) if marker.exists() and folder.out.is_dir() else {}
+    if last.get("trained") == wanted and last.get("finished") != run.changed():
+        log.info("keeping %s, which the same `train` command wrote", folder.out)
+    else:
+        remove(marker)
+        _empty(folder.out)
+        seconds, peak = run_command("train", filled(str(run.train), values))
+        last = {"trained": wanted, "seconds": seconds, "peak": peak}
+    COMMAND.write(marker, last | {"finished": None})
+
+    on_cpu = run.device == "cpu" or why_no_gpu()  # else the host's memory would mislead
+    record = {"seconds": last["seconds"], "peak_memory_bytes": last["peak"] if on_cpu else None}
+    result, record["counts"] = _result(folder.out, run, scene) if run.result else None, {}
+    if run.render:
+        _empty(renders)
+        run_command("render", filled(run.render, values))
+        take_renders(renders, cache, folder)
+        remove(renders)
+        record["model_bytes"] = result and result.stat().st_size
+    elif result:
+        record["counts"] = _take_splats(result, folder.splats, run.antialiased)
+    COMMAND.write(marker, last | {"finished": run.changed()})
+    return record
+
+
+def _empty(folder: Path) -> None:
+    with explained_write_errors(folder):
+        remove(folder)
+        folder.mkdir(parents=True)
+
+
+def _result(out: Path, run: ExternalMethod, scene: SceneFolder) -> Path:
+    pattern = run.result_pattern(scene.name)
+    found = sorted(glob.glob(pattern, root_dir=out, recursive=True))  # noqa: PTH207
+    if len(found) == 1:
+        return out / found[0]
+    splats = [str(path.relative_to(out)) for path in out.rglob("*") if path.suffix in READERS]
+    cause = f"matches {len(found)} files" if found else "is not among what the command wrote"
+    cure = f"Set `result` to one of {', '.join(sorted(found or splats)[:8])}"
+    raise InputError(out / pattern, cause, cure if splats else "Make `train` write it into {out}")
+
+
+def _take_splats(source: Path, path: Path, antialiased: bool | None) -> dict[str, int]:
+    """As a standard PLY, so that every later stage treats it as one of ours."""
+    if (kind := source.suffix.lower()) not in READERS:
+        raise InputError(source, "is no splat file", f"Name a {' or '.join(READERS)} file")
+    antialiased = is_antialiased(source) if antialiased is None else antialiased
+    if kind == ".ply":
+        file = PlyFile(source)
+        count, coefficients = file.count, file.coefficients
+        starts = range(0, count, _SPLATS_AT_ONCE)
+        parts = (file.read(slice(first, first + _SPLATS_AT_ONCE)) for first in starts)
+        write_ply_parts(path, count, coefficients, parts, antialiased)
+    else:
+        splats = READERS[kind](source)
+        count, coefficients, _ = splats.harmonics.shape
+        write_ply(path, splats, antialiased)
+    return {"splats": count, "parameters": count * (layout.HARMONICS + 3 * coefficients)}

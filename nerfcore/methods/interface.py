@@ -1,0 +1,185 @@
+"""All that the workflow asks of a method.
+
+This module and each method's `method.py` load without torch, so that a login node plans at once.
+They import their trainers and renderers when asked for them.
+"""
+
+import inspect
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import UnionType
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Union, get_args, get_origin
+
+from pydantic import ValidationInfo, field_validator
+
+from nerfcore.config.budget import Coverage, auto_keys, rounded
+from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.run import Run
+from nerfcore.methods.estimate import Estimate
+from nerfcore.store.records import Record, file_digest
+
+if TYPE_CHECKING:
+    from nerfcore.cache.reader import Cache
+    from nerfcore.kernels.interface import Kernels
+    from nerfcore.methods.renderer import Renderer
+    from nerfcore.parallel.launch import Place
+    from nerfcore.parallel.ranks import Ranks
+    from nerfcore.segments.plan import Plan
+    from nerfcore.train.loop import Watcher
+    from nerfcore.train.trainer import Trainer
+
+Keys = dict[str, Any]
+Presets = Mapping[str, Keys]  # by name
+
+
+class Method(Run):
+    """A kind of model. Its fields are its config keys, and an instance is one run's settings."""
+
+    # A subclass's changes to `quick`, `full` and `paper`.
+    presets: ClassVar[Presets] = {}
+    has_presets: ClassVar[bool] = True
+    # A built-in method's whole presets, by edition.
+    editions: ClassVar[Mapping[int, Presets]] = {}
+    # A plugin's module and the hash of its code. `register` sets it.
+    source: ClassVar[Record | None] = None
+    # Whether it is made of primitives with a position, which belong to the segment that they lie
+    # in. If not, a segment is trained on every ray that crosses it.
+    is_point_based: ClassVar[bool] = False
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _lists_from_json(cls, value: object, info: ValidationInfo) -> object:
+        """A stage gets its keys as text."""
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, str) and value[:1] in "[{" and str not in (kind, *_options(kind)):
+            with suppress(ValueError):
+                return json.loads(value)
+        return value
+
+    @classmethod
+    def preset_keys(cls, name: str, edition: int) -> Keys:
+        """A default that a subclass declares overrides the presets that it inherits."""
+        keys: Keys = {}
+        for each in reversed(cls.__mro__):
+            own = vars(each)
+            if editions := own.get("editions"):
+                keys = dict(editions[edition].get(name, {}))
+            else:
+                keys = {k: v for k, v in keys.items() if k not in inspect.get_annotations(each)}
+            keys |= own.get("presets", {}).get(name, {})
+        return keys | {"checkpoint_every": "auto"} if edition > 1 else keys
+
+    @classmethod
+    def defaults(cls, given: Keys, edition: int) -> Keys:
+        """What a run with these keys gets for the others."""
+        keys = cls.preset_keys(str(given.get("preset", "full")), edition)
+        if given.get("init_from"):  # starting coarse would throw the source's detail away
+            keys |= {"progressive_resolution": 0}
+        return keys | {"segments": 4} if given.get("strategy") == "segments" else keys
+
+    # Planning
+
+    def model_file(self, folder: RunFolder) -> Path:
+        """One of the folder's `model_files`."""
+        return folder.field
+
+    def inputs(self, scene: SceneFolder) -> list[Path]:
+        """What the workflow must make before training, beside the cache and `init_from`."""
+        return []
+
+    def outside_files(self, scene: SceneFolder) -> list[Path]:
+        """The user's files that the result depends on, beside `init_from`."""
+        return []
+
+    def why_not_from(self, source: "Method") -> str | None:
+        """Why `init_from` cannot name this run, as a phrase that describes it."""
+        if source.model != self.model:
+            return "another `model`"
+        return "which is fused from segments" if source.strategy == "segments" else None
+
+    def start_size(self, model: Path) -> int:
+        """The primitives in the file that `init_from` names, by its header alone."""
+        return 0
+
+    def auto_values(self, coverage: Coverage, memory_bytes: int | None) -> dict[str, int]:
+        """A number for each key that may be `auto`. The model may take `memory_bytes` in all."""
+        return {"steps": rounded(max(7000, 60 * coverage.views))}
+
+    def sized(self, coverage: Coverage, memory_bytes: int | None = None) -> Self:
+        """With numbers for its `auto` keys."""
+        return self.model_copy(update=self.budget(coverage, memory_bytes))
+
+    def budget(self, coverage: Coverage, memory_bytes: int | None = None) -> dict[str, int]:
+        numbers = self.auto_values(coverage, memory_bytes)
+        return {key: numbers[key] for key in auto_keys(self)}
+
+    def estimate(self, coverage: Coverage, on_gpu: bool) -> Estimate:
+        sized = self.sized(coverage.share(self.segments))
+        return Estimate(sized, coverage.views, coverage.longest_side, on_gpu)
+
+    def memory_bytes(self) -> int:
+        """The most that the model, its optimiser and a step take, for a cluster's request."""
+        return 4 << 30
+
+    def step_seconds(self, megapixels: float, on_gpu: bool) -> float:
+        """At most, for a cluster's request. `megapixels` are a photo's."""
+        return (0.05 if on_gpu else 2) * max(megapixels, 0.25)
+
+    def render_seconds(self, on_gpu: bool) -> float:
+        """At most, for a megapixel."""
+        return 2 if on_gpu else 30
+
+    # Training
+
+    def training_identity(self) -> Record:
+        """The settings, start and code that decide the model. Checkpoints must match it."""
+        identity = self.identity()
+        if self.init_from:
+            identity["init_from"] = file_digest(Path(self.init_from))
+        return identity | {"plugin sha256": self.source["sha256"]} if self.source else identity
+
+    def adapt_to_start(self, cache: "Cache", coverage: Coverage) -> tuple[Coverage, dict[str, int]]:
+        """With `init_from`: the coverage to budget for, and the `auto` values that it fixes."""
+        return coverage, {}
+
+    def check_budget(self, numbers: dict[str, int], coverage: Coverage, saved: Path | None) -> None:
+        """Warn of a budget that is too small. `saved` is the checkpoints that it comes from."""
+
+    def make_model_file(
+        self,
+        scene: SceneFolder,
+        folder: RunFolder,
+        threads: int,
+        report: "Watcher",
+        place: "Place",
+        segment: int | None,
+    ) -> None:
+        """The train stage: leave `model_file` and `train.json`."""
+        from nerfcore.train.stage import train
+
+        train(scene, folder, self, threads, report, place, segment)
+
+    def make_trainer(self, cache: "Cache", kernels: "Kernels", ranks: "Ranks") -> "Trainer":
+        raise NotImplementedError
+
+    def partition_settings(self) -> Record:
+        """What decides the cells of `strategy: segments`, and their views."""
+        return {"splats": self.is_point_based, **self.changed(("segments", "segment_overlap"))}
+
+    def fuse(self, models: list[Path], plan: "Plan", cache: "Cache", path: Path) -> dict[str, int]:
+        """Write one model from the segments'. Returns its counts, if they are not the sums."""
+        raise NotImplementedError
+
+    # Rendering
+
+    @classmethod
+    def open_renderer(cls, model: Path, kernels: "Kernels", training: Record) -> "Renderer":
+        """`training` is the run's record, or empty for a file that has left its run."""
+        raise NotImplementedError
+
+
+def _options(kind: Any) -> tuple[Any, ...]:
+    """The members of a union."""
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else ()

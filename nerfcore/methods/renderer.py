@@ -1,0 +1,51 @@
+"""Rendering a saved model of any method."""
+
+import json
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from nerfcore.formats.field_file import FIELD
+from nerfcore.geometry.camera import Camera
+from nerfcore.kernels.interface import Color, Kernels
+from nerfcore.methods.registry import method_named
+from nerfcore.store.records import Record
+
+
+class Renderer(ABC):
+    has_model = True  # or it holds only renders of the held-out views, made elsewhere
+
+    @abstractmethod
+    def color(self, camera: Camera, background: Color) -> Tensor:
+        """(height, width, 3)"""
+
+    @abstractmethod
+    def geometry(self, camera: Camera) -> tuple[Tensor, Tensor]:
+        """(height, width) each: the mean depth along the camera's axis, and the opacity."""
+
+    def held_out(self, name: str, camera: Camera, background: Color) -> Tensor:
+        """The render that is scored against the photo of this name."""
+        return self.color(camera, background)
+
+    def fusion_cost(self) -> Record:
+        """What joining segments has added to the renders so far."""
+        return {"fusion_seconds": 0.0}
+
+
+def open_renderer(model: Path, kernels: Kernels, training: Record) -> Renderer:
+    """`training` is the run's record, or empty for a file that has left its run."""
+    return method_named(_method_of(model), str(model)).open_renderer(model, kernels, training)
+
+
+def _method_of(model: Path) -> str:
+    """A standard splat file needs no plugin, whichever method trained it."""
+    if model.suffix.lower() != ".safetensors":
+        return "external" if model.suffix == ".json" else "splat"
+    try:
+        with safe_open(model, framework="pt") as file:
+            record = json.loads(file.metadata()["nerfcore"])
+        return str(record.get("segments", [record])[0]["settings"]["model"])
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise FIELD.damaged(model, str(error)) from error

@@ -1,0 +1,74 @@
+"""The loss of splats, and its gradient: the fused L1 + SSIM, or a method's own by autograd."""
+
+import torch
+from torch import Tensor
+
+from nerfcore.geometry.camera import Camera
+from nerfcore.geometry.view import View
+from nerfcore.kernels.interface import Color, Kernels, Target
+from nerfcore.methods.photo import Photo
+from nerfcore.methods.splat.method import SplatMethod
+from nerfcore.methods.splat.model import Splats
+
+_SSIM_RADIUS = 5
+
+
+def with_halo(rows: range, camera: Camera, halo: int = 2 * _SSIM_RADIUS) -> range:
+    """The rows plus the 10 on each side that SSIM's gradient depends on."""
+    return range(max(rows.start - halo, 0), min(rows.stop + halo, camera.height))
+
+
+def l1_ssim(
+    kernels: Kernels,
+    image: Tensor,
+    view: View,
+    rows: range,
+    background: Color,
+    ssim_weight: float,
+    batch_size: int,
+) -> tuple[Tensor, Tensor]:
+    """These rows' share of a batch's loss, and the batch's gradient for their pixels.
+
+    The image and the view hold the rows with their halo.
+    """
+    camera, rendered = view.camera, with_halo(rows, view.camera)
+    scale = 1 / (3 * max(view.valid_count, 1) * batch_size)
+    weights = scale - ssim_weight * scale, ssim_weight * scale
+
+    def loss_of(part: range) -> tuple[Tensor, Tensor]:
+        seen = with_halo(part, camera, _SSIM_RADIUS)
+        own = slice(seen.start - rendered.start, seen.stop - rendered.start)
+        valid = None if view.valid is None else view.valid[own]
+        scored = range(part.start - seen.start, part.stop - seen.start)
+        target = Target(view.pixels[own], valid, background)
+        return kernels.photometric_loss(image[own], target, scored, *weights)
+
+    # Each pixel's whole gradient is found by one rank, as densification sums its magnitude.
+    near = with_halo(rows, camera, _SSIM_RADIUS)
+    loss, d_image = loss_of(near)
+    for others in filter(None, (range(near.start, rows.start), range(rows.stop, near.stop))):
+        loss = loss - loss_of(others)[0]
+    if rendered != rows:
+        d_image[: rows.start - rendered.start], d_image[rows.stop - rendered.start :] = 0, 0
+    return loss, d_image
+
+
+def own_loss(
+    method: SplatMethod, image: Tensor, view: View, background: Color, step: int, batch_size: int
+) -> tuple[Tensor, Tensor]:
+    """A whole view's share of a batch's loss, and its gradient for the image."""
+    photo, leaf = Photo(view, background, step), image.detach().requires_grad_()
+    # Where the photo is masked the render takes its pixels, so that no loss can learn from them.
+    render = leaf if view.valid is None else torch.where(photo.valid[..., None], leaf, photo.color)
+    loss = method.loss(render, photo) / batch_size
+    return loss.detach(), torch.autograd.grad(loss, leaf)[0].contiguous()
+
+
+def add_regularization(method: SplatMethod, splats: Splats, gradient: Tensor) -> Tensor | float:
+    """Adds the term's gradient, and returns the term."""
+    leaf = splats.parameters.detach().requires_grad_()
+    term = method.regularization(Splats(leaf, splats.degree))
+    if not isinstance(term, Tensor):
+        return term
+    gradient += torch.autograd.grad(term, leaf)[0]
+    return term.detach()

@@ -1,0 +1,132 @@
+"""3D Gaussian splatting, as a method."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from nerfcore.config.budget import Coverage
+from nerfcore.config.folders import RunFolder
+from nerfcore.methods.interface import Keys, Method
+from nerfcore.methods.registry import register
+from nerfcore.methods.splat.budget import check_splat_budget, splat_budget, splat_bytes
+from nerfcore.methods.splat.presets import EDITIONS
+from nerfcore.methods.splat.settings import SplatRun
+from nerfcore.store.records import Record
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from nerfcore.cache.reader import Cache
+    from nerfcore.kernels.interface import Kernels
+    from nerfcore.methods.photo import Photo
+    from nerfcore.methods.renderer import Renderer
+    from nerfcore.methods.splat.densify.custom import Densification
+    from nerfcore.methods.splat.model import Splats
+    from nerfcore.parallel.ranks import Ranks
+    from nerfcore.segments.plan import Plan
+    from nerfcore.train.trainer import Trainer
+
+_CLASSIC_KEYS = {"densify_gradient", "densify_threshold", "densify_paced", "opacity_resets"}
+# Seconds a step, by whether it is on a GPU. A CPU's are twice what two cores take.
+_SECONDS_PER_MEGAPIXEL = {False: 0.25, True: 0.01}
+_SECONDS_PER_MILLION_SPLATS = {False: 0.4, True: 0.015}
+
+
+@register("splat")
+class SplatMethod(SplatRun, Method):
+    """Public: subclass it, and override any of `loss`, `regularization` and `grow_and_prune`."""
+
+    strategies: ClassVar[tuple[str, ...]] = ("single", "ddp", "grendel", "segments")
+    editions = EDITIONS
+    is_point_based = True
+
+    def loss(self, render: "Tensor", photo: "Photo") -> "Tensor":
+        """The loss of one view. `render` is (height, width, 3), and autograd follows it."""
+        return photo.l1_ssim(render, self.ssim_weight)
+
+    def regularization(self, splats: "Splats") -> "Tensor | float":
+        """A term on the splats themselves, added to the loss of each update."""
+        return 0.0
+
+    def grow_and_prune(self, densification: "Densification") -> None:
+        """If overridden, it takes the place of `densify`, every `densify_every` steps."""
+
+    @classmethod
+    def overrides(cls, hook: str) -> bool:
+        return getattr(cls, hook) is not getattr(SplatMethod, hook)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        # Under Grendel no rank has a whole render, or all of the splats.
+        if cls.overrides("loss") or cls.overrides("regularization"):
+            cls.strategies = tuple(name for name in cls.strategies if name != "grendel")
+
+    @model_validator(mode="after")
+    def _has_one_densifier(self) -> Self:
+        if self.overrides("grow_and_prune") and self.densify == "mcmc":
+            raise ValueError(f"`model: {self.model}` has its own densifier: remove `densify`")
+        return self
+
+    @classmethod
+    def defaults(cls, given: Keys, edition: int) -> Keys:
+        keys = super().defaults(given, edition)
+        if "densify" in keys and given.keys() & _CLASSIC_KEYS:  # or they would have no effect
+            keys["densify"] = "classic"
+        return keys
+
+    def model_file(self, folder: RunFolder) -> Path:
+        return folder.splats
+
+    def why_not_from(self, source: Method) -> str | None:
+        anywhere = RunFolder(Path())
+        return None if source.model_file(anywhere) == anywhere.splats else "another `model`"
+
+    def start_size(self, model: Path) -> int:
+        with suppress(OSError), model.open("rb") as file:  # it may be yet to be made
+            if found := re.search(rb"^element vertex (\d+)", file.read(4096), re.MULTILINE):
+                return int(found[1])
+        return 0
+
+    def auto_values(self, coverage: Coverage, memory_bytes: int | None) -> dict[str, int]:
+        return splat_budget(self, coverage, memory_bytes)
+
+    def memory_bytes(self) -> int:
+        return splat_bytes(self) * self.max_gaussians * 3 // 2  # training budgets with 3/4 of it
+
+    def step_seconds(self, megapixels: float, on_gpu: bool) -> float:
+        of_splats = _SECONDS_PER_MILLION_SPLATS[on_gpu] * 1e-6 * self.max_gaussians
+        return _SECONDS_PER_MEGAPIXEL[on_gpu] * megapixels + of_splats
+
+    def render_seconds(self, on_gpu: bool) -> float:
+        return 2
+
+    def adapt_to_start(self, cache: "Cache", coverage: Coverage) -> tuple[Coverage, dict[str, int]]:
+        from nerfcore.formats.ply import PlyFile
+
+        own = cache.region.visible(PlyFile(Path(str(self.init_from))).means)
+        return replace(coverage, points=0, start=int(own.sum())), {}
+
+    def check_budget(self, numbers: dict[str, int], coverage: Coverage, saved: Path | None) -> None:
+        check_splat_budget(self, numbers, coverage, saved)
+
+    def make_trainer(self, cache: "Cache", kernels: "Kernels", ranks: "Ranks") -> "Trainer":
+        from nerfcore.methods.splat.trainer import GrendelTrainer, SplatTrainer
+
+        kind = GrendelTrainer if self.rank_strategy == "grendel" else SplatTrainer
+        return kind(cache, self, kernels, ranks)
+
+    def fuse(self, models: list[Path], plan: "Plan", cache: "Cache", path: Path) -> dict[str, int]:
+        from nerfcore.methods.splat.fusion import fuse_splats
+
+        return fuse_splats(models, plan, cache, path)
+
+    @classmethod
+    def open_renderer(cls, model: Path, kernels: "Kernels", training: Record) -> "Renderer":
+        from nerfcore.methods.splat.renderer import open_splats
+
+        return open_splats(model, kernels, training)

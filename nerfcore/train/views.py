@@ -1,0 +1,52 @@
+"""The photos of each step, for methods that train on whole views."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from itertools import tee
+
+import torch
+
+from nerfcore.cache.reader import Cache
+from nerfcore.cache.sampler import ViewSampler
+from nerfcore.cache.transfer import views_on
+from nerfcore.config.run import Run
+from nerfcore.geometry.view import View
+from nerfcore.kernels.interface import Color
+from nerfcore.schedule import Draw, generator, halvings
+
+
+class TrainingViews:
+    def __init__(self, cache: Cache, run: Run, at_once: int) -> None:
+        self._cache, self._run = cache, run
+        self.sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
+
+    def batches(
+        self, schedule: Iterator[range], own_steps: Callable[[range], range], device: torch.device
+    ) -> Generator[list[View], None, None]:
+        """For each batch, the views of this rank's steps at the resolution of the moment."""
+        ours, samplers = tee(schedule)
+        with closing(self.sampler.batches(map(own_steps, samplers))) as batches:
+            sampled = (
+                [
+                    view.sampled(*self.sampling(steps, step))
+                    for step, view in zip(own_steps(steps), views, strict=True)
+                ]
+                for steps, views in zip(ours, batches, strict=True)
+            )
+            yield from views_on(device, sampled)
+
+    def sampling(self, steps: range, step: int) -> tuple[int, int]:
+        """The stride and the phase. From epoch to epoch, a view takes each phase in turn."""
+        phase = self.sampler.view_at(step) + step // len(self._cache.epoch)
+        return 1 << halvings(self._run, steps.start), phase
+
+    def names(self, steps: range) -> str:
+        return ", ".join(self._cache.names[self.sampler.view_at(step)] for step in steps)
+
+
+def background_for(view: View, seed: int, step: int, backdrop: Color | None = None) -> Color:
+    """Random behind alpha, or splats of the background's colour could float there unseen."""
+    if view.pixels.shape[2] == 3:
+        return backdrop or (0.0, 0.0, 0.0)
+    red, green, blue = generator(seed, Draw.BACKGROUND, step).random(3).tolist()
+    return red, green, blue
