@@ -24,7 +24,7 @@ from nerfcore.kernels.interface import (
     Target,
     packed_camera,
 )
-from nerfcore.kernels.layout import SCREEN_COLUMNS
+from nerfcore.kernels.layout import PROJECTED_COLUMNS
 
 ISA_VARIABLE = "NERFCORE_CPU_ISA"
 
@@ -98,7 +98,7 @@ class CpuKernels(CpuFieldKernels):
     def project(
         self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
     ) -> Tensor:
-        projected = splats.new_empty(len(splats if indices is None else indices), SCREEN_COLUMNS)
+        projected = splats.new_empty(len(splats if indices is None else indices), PROJECTED_COLUMNS)
         self._native.project(
             splats.numpy(), _optional(indices), degree, packed_camera(camera), projected.numpy()
         )
@@ -138,7 +138,7 @@ class CpuKernels(CpuFieldKernels):
         self._native.project_update(splats.numpy(), *view, *adam, _optional(spheres))
 
     def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
-        projected = gaussians.means.new_empty(len(gaussians.means), SCREEN_COLUMNS)
+        projected = gaussians.means.new_empty(len(gaussians.means), PROJECTED_COLUMNS)
         self._native.project_gaussians(
             _arrays(gaussians), degree, packed_camera(camera), projected.numpy()
         )

@@ -171,8 +171,8 @@ def visibility(kernels: Kernels) -> Results:
     splats[:, layout.MEAN] *= 3
     kernels.bounding_spheres(splats, spheres)
     indices = kernels.cull(spheres, [_CAMERA, replace(_CAMERA, cx=0)])
-    view = random.signed(2, len(indices), layout.SCREEN_COLUMNS).relu()
-    kernels.tally_view(Tally(*sums), view[0], view[1], layout.ABSOLUTE_PULL, (2, 3, 4), indices)
+    view = random.signed(2, len(indices), layout.PROJECTED_COLUMNS).relu()
+    kernels.tally_view(Tally(*sums), view[0], view[1], layout.ABSGRAD, (2, 3, 4), indices)
     return {"spheres": spheres.T, "tally": sums.T}
 
 

@@ -4,7 +4,7 @@
 With one row a splat, cloning, pruning, saving or sending splats is one operation, and a kernel that
 skips a splat skips whole cache lines. Gradients and Adam's moments have the same shape.
 
-**Projected splats**, (N, SCREEN_COLUMNS), are their ellipses in one camera. A splat that cannot
+**Projected splats**, (N, PROJECTED_COLUMNS), are their ellipses in one camera. A splat that cannot
 touch the image is all zeros.
 
 **Images** are (rows, width, 3) float32.
@@ -24,12 +24,12 @@ CONIC = span("projected::kConicXX", 3)  # xx, xy and yy of the inverse covarianc
 OPACITY = integer("projected::kOpacity")
 COLOR = span("projected::kColor", 3)
 DEPTH = integer("projected::kDepth")
-REACH = span("projected::kRadiusX", 2)  # half the box outside which alpha is below MIN_ALPHA
-SCREEN_COLUMNS = integer("projected::kColumns")
+RADII = span("projected::kRadiusX", 2)  # half the box outside which alpha is below MIN_ALPHA
+PROJECTED_COLUMNS = integer("projected::kColumns")
 
 # The depth and the radii have no gradient. In a gradient, their columns serve densification:
 WEIGHT = integer("projected::kWeight")  # the splat's blending weights, summed over scored pixels
-ABSOLUTE_PULL = span("projected::kAbsX", 2)  # the sum over pixels of |the centre's gradient|
+ABSGRAD = span("projected::kAbsX", 2)  # the sum over pixels of |the centre's gradient|
 
 MAX_DEGREE = integer("kMaxDegree")
 PLAIN_COLOR = integer("kPlainColor")  # in place of a degree: RGB, and no harmonics

@@ -196,7 +196,7 @@ class ReferenceKernels(ReferenceFieldKernels):
                 weights @ values, (splats, values, offsets), d_image[window]
             )
             d_splats[:, layout.WEIGHT] = weights.detach()[d_image[window].any(2)].sum(0)
-            d_splats[:, layout.ABSOLUTE_PULL] = d_offsets.abs().sum((0, 1))
+            d_splats[:, layout.ABSGRAD] = d_offsets.abs().sum((0, 1))
             d_projected[chosen] += d_splats
             d_features[chosen] += d_values
         return d_projected, d_features
@@ -292,7 +292,7 @@ def _patches(
     order = projected[:, layout.DEPTH].argsort(stable=True)
     order = order[projected[order, layout.OPACITY] > 0]
     # Twice the radius, so that a radius that is too short shows as a difference.
-    center, margin = projected[order, layout.CENTER], 2 * projected[order, layout.REACH]
+    center, margin = projected[order, layout.CENTER], 2 * projected[order, layout.RADII]
     grid = torch.meshgrid(torch.arange(width), torch.arange(rows.start, rows.stop), indexing="xy")
     centers = torch.stack(grid, -1).to(projected.dtype) + 0.5
     patches = []

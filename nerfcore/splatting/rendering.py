@@ -124,7 +124,7 @@ class Rendering:
     @property
     def radii(self) -> Tensor:
         """(N, 2): half the width and height in pixels that a Gaussian covers; 0 if out of view."""
-        return self._projected.detach()[:, layout.REACH].clone()
+        return self._projected.detach()[:, layout.RADII].clone()
 
     @property
     def means2d_grad(self) -> Tensor:
@@ -136,7 +136,7 @@ class Rendering:
         """(N, 2), after `backward`: the sum over pixels of that gradient's absolute value."""
         if not self._absgrad:
             raise RuntimeError("`means2d_absgrad` needs rasterize(..., absgrad=True)")
-        return self._gradient()[:, layout.ABSOLUTE_PULL]
+        return self._gradient()[:, layout.ABSGRAD]
 
     def _gradient(self) -> Tensor:
         if not self._projected.requires_grad or self._projected.grad is None:

@@ -120,11 +120,11 @@ def test_culling_keeps_what_is_visible_to_any_camera_and_what_is_not_finite(kern
 
 
 def test_a_view_is_tallied(kernels):
-    projected, d_projected = torch.zeros(2, 2, layout.SCREEN_COLUMNS)
+    projected, d_projected = torch.zeros(2, 2, layout.PROJECTED_COLUMNS)
     projected[0, layout.OPACITY], d_projected[0, layout.WEIGHT :] = 0.1, torch.tensor([7, 1.5, -1])
     tally = Tally(*torch.ones(3, 4))
     kernels.tally_view(
-        tally, projected, d_projected, layout.ABSOLUTE_PULL, (2, 4, 3), torch.tensor([2, 0])
+        tally, projected, d_projected, layout.ABSGRAD, (2, 4, 3), torch.tensor([2, 0])
     )
     assert [total.tolist() for total in vars(tally).values()] == [[1, 1, n, 1] for n in (6, 2, 22)]
 

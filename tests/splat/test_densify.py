@@ -43,7 +43,7 @@ def origins(optimizer):
 
 def pull(classic, strengths, steps=DUE):
     """In halves of the image, as the threshold is."""
-    d_screen = torch.zeros(len(strengths), layout.SCREEN_COLUMNS)
+    d_screen = torch.zeros(len(strengths), layout.PROJECTED_COLUMNS)
     d_screen[:, 1] = d_screen[:, -1] = torch.tensor(strengths) / 25 / len(steps)
     screen = 0.3 * (d_screen[:, 1:2] > 0).expand_as(d_screen)
     classic.observe(steps, tilted_camera(200, 50), screen, d_screen)

@@ -87,7 +87,7 @@ class CudaKernels(CudaFieldKernels):
         self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
     ) -> Tensor:
         selection = _selection(splats, indices, degree)
-        projected = splats.new_empty(selection[2], layout.SCREEN_COLUMNS)
+        projected = splats.new_empty(selection[2], layout.PROJECTED_COLUMNS)
         self.launch("project", len(projected), *selection, degree, packed_camera(camera), projected)
         return projected
 
@@ -101,7 +101,7 @@ class CudaKernels(CudaFieldKernels):
         indices: Tensor | None = None,
     ) -> None:
         selection = _selection(splats, indices, degree)
-        require(d_projected, selection[2], layout.SCREEN_COLUMNS)
+        require(d_projected, selection[2], layout.PROJECTED_COLUMNS)
         require(d_splats, *splats.shape)
         view = *selection, degree, packed_camera(camera)
         self.launch("project_backward", len(d_projected), *view, d_projected, d_splats)
@@ -118,7 +118,7 @@ class CudaKernels(CudaFieldKernels):
         spheres: Tensor | None = None,
     ) -> None:
         selection = _selection(splats, indices, degree)
-        require(d_projected, selection[2], layout.SCREEN_COLUMNS)
+        require(d_projected, selection[2], layout.PROJECTED_COLUMNS)
         require(spheres, 4, len(splats))
         if len(step.rates) != layout.padded_columns(degree):
             raise ValueError(f"{len(step.rates)} rates do not fit the degree {degree}")
@@ -127,7 +127,7 @@ class CudaKernels(CudaFieldKernels):
         self.launch("project_update", len(d_projected), *view, *adam, spheres, len(splats))
 
     def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
-        projected = gaussians.means.new_empty(len(gaussians.means), layout.SCREEN_COLUMNS)
+        projected = gaussians.means.new_empty(len(gaussians.means), layout.PROJECTED_COLUMNS)
         view = *_checked(gaussians, degree), packed_camera(camera)
         self.launch("project_gaussians", len(projected), *view, projected)
         return projected
@@ -135,7 +135,7 @@ class CudaKernels(CudaFieldKernels):
     def project_gaussians_backward(
         self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
     ) -> Gaussians:
-        require(d_projected, len(gaussians.means), layout.SCREEN_COLUMNS)
+        require(d_projected, len(gaussians.means), layout.PROJECTED_COLUMNS)
         gradients = Gaussians(*map(torch.zeros_like, gaussians))
         view = *_checked(gaussians, degree), packed_camera(camera), d_projected
         self.launch("project_gaussians_backward", len(d_projected), *view, *_pointers(gradients))
@@ -152,14 +152,14 @@ class CudaKernels(CudaFieldKernels):
     ) -> None:
         count = len(tally.views if indices is None else indices)
         for each in (projected, d_projected):
-            require(each, count, layout.SCREEN_COLUMNS)
+            require(each, count, layout.PROJECTED_COLUMNS)
         for total in (tally.gradient, tally.weight):
             require(total, len(tally.views))
         view = projected, d_projected, indices, count, columns.start, *factors
         self.launch("tally_view", count, *view, tally.gradient, tally.views, tally.weight)
 
     def bin(self, projected: Tensor, width: int, rows: range) -> Bins:
-        require(projected, len(projected), layout.SCREEN_COLUMNS)
+        require(projected, len(projected), layout.PROJECTED_COLUMNS)
         return Bins(projected, width, rows, bin_splats(self.launch, projected, width, rows))
 
     def blend(self, bins: Bins, background: Color) -> Raster:

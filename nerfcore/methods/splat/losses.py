@@ -6,14 +6,13 @@ from torch import Tensor
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Color, Kernels, Target
+from nerfcore.kernels.layout import SSIM_RADIUS
 from nerfcore.methods.photo import Photo
 from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 
-_SSIM_RADIUS = 5
 
-
-def with_halo(rows: range, camera: Camera, halo: int = 2 * _SSIM_RADIUS) -> range:
+def with_halo(rows: range, camera: Camera, halo: int = 2 * SSIM_RADIUS) -> range:
     """The rows plus the 10 on each side that SSIM's gradient depends on."""
     return range(max(rows.start - halo, 0), min(rows.stop + halo, camera.height))
 
@@ -36,7 +35,7 @@ def l1_ssim(
     weights = scale - ssim_weight * scale, ssim_weight * scale
 
     def loss_of(part: range) -> tuple[Tensor, Tensor]:
-        seen = with_halo(part, camera, _SSIM_RADIUS)
+        seen = with_halo(part, camera, SSIM_RADIUS)
         own = slice(seen.start - rendered.start, seen.stop - rendered.start)
         valid = None if view.valid is None else view.valid[own]
         scored = range(part.start - seen.start, part.stop - seen.start)
@@ -44,7 +43,7 @@ def l1_ssim(
         return kernels.photometric_loss(image[own], target, scored, *weights)
 
     # Each pixel's whole gradient is found by one rank, as densification sums its magnitude.
-    near = with_halo(rows, camera, _SSIM_RADIUS)
+    near = with_halo(rows, camera, SSIM_RADIUS)
     loss, d_image = loss_of(near)
     for others in filter(None, (range(near.start, rows.start), range(rows.stop, near.stop))):
         loss = loss - loss_of(others)[0]

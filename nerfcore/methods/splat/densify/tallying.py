@@ -38,7 +38,7 @@ class TallyingDensifier(Densifier):
         # Thresholds are for one view's gradient, in units of half the image.
         half, pixels = len(steps) / 2, 4 ** halvings(self.run, steps.start)
         factors = half * camera.width, half * camera.height, pixels
-        columns = layout.ABSOLUTE_PULL if self.wants_absgrad else layout.CENTER
+        columns = layout.ABSGRAD if self.wants_absgrad else layout.CENTER
         self.kernels.tally_view(self._tally, projected, d_projected, columns, factors, indices)
 
     def after_update(self, steps: range) -> bool:

@@ -82,7 +82,7 @@ def band_shares(projected: Tensor, camera: Camera, rows: range) -> Tensor:
     """How a piece's time is spread over its bands, going by the splats that cover each."""
     every = len(projected) // _SAMPLED_SPLATS + 1
     sample, height, count = projected[::every], band_rows(camera), band_count(camera)
-    y, (radius_x, radius_y) = sample[:, layout.CENTER][:, 1], sample[:, layout.REACH].unbind(1)
+    y, (radius_x, radius_y) = sample[:, layout.CENTER][:, 1], sample[:, layout.RADII].unbind(1)
     work = every * ((2 * radius_x).clamp(max=camera.width) + _SPLAT_WORK)
     edges = torch.stack([y - radius_y, y + radius_y + height]).div_(height).clamp_(0, count).long()
     changes = work.new_zeros(count + 1).index_add_(0, edges[0], work).index_add_(0, edges[1], -work)

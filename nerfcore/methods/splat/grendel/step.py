@@ -22,7 +22,7 @@ from nerfcore.methods.splat.schedule import active_degree
 from nerfcore.methods.splat.step import SplatStep
 from nerfcore.parallel.ranks import Ranks
 
-_ROW_BYTES = 4 * layout.SCREEN_COLUMNS
+_ROW_BYTES = 4 * layout.PROJECTED_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class GrendelStep(SplatStep):
         arriving = counts[:, owners == ranks.rank]
         receiving = arriving.sum(axis=1).tolist()
 
-        packed = parameters.new_empty(sum(sending), layout.SCREEN_COLUMNS)
+        packed = parameters.new_empty(sum(sending), layout.PROJECTED_COLUMNS)
         parts = torch.split(packed, counts[ranks.rank].tolist())
         for piece, indices, part in zip(division.pieces, chosen, parts, strict=True):
             torch.index_select(projections[piece.slot], 0, indices, out=part)
@@ -163,7 +163,7 @@ def _chosen(projections: list[Tensor], division: Division) -> list[Tensor]:
             projections[piece.slot],
             with_halo(piece.rows, division.cameras[piece.slot]),
         )
-        y, radius = projected[:, layout.CENTER][:, 1], projected[:, layout.REACH][:, 1]
+        y, radius = projected[:, layout.CENTER][:, 1], projected[:, layout.RADII][:, 1]
         mask = radius > 0
         if rows.start > 0:
             mask &= y + radius > rows.start
