@@ -1,8 +1,8 @@
 """Photos in, scored 3D reconstructions out.
 
 The supported surface is the command line, the config and the output files. In Python it is what
-``__all__`` lists here, in ``nerfcore.splatting`` and in ``nerfcore.volume``; every other module is
-internal and may change.
+``__all__`` lists here and in ``nerfcore.methods``, ``nerfcore.splatting`` and ``nerfcore.volume``.
+Every other module is internal and may change.
 """
 
 from importlib import import_module

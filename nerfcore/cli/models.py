@@ -63,7 +63,7 @@ def view(
 
 def render(
     model: ModelPath,
-    out: Annotated[Path, typer.Option("--out", "-o", help="An .mp4, or a folder for pictures.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="An .mp4, or a folder for images.")],
     path: Annotated[
         str, typer.Option(help="auto, held-out, or a transforms.json or nerfstudio camera path.")
     ] = "auto",

@@ -76,7 +76,7 @@ class StudyFolder:
         self.summary_files = {kind: self.tables / f"summary.{kind}" for kind in self.table_files}
         self.plot = self.tables / "plot.png"
         self.report = root / "report" / "index.html"
-        # Also tells a survey of a capture that this folder's pictures are not photos.
+        # Also tells a survey of a capture that this folder's images are not photos.
         self.internal = root / ".nerfcore"
         self.invocation = self.internal / "invocation.json"
         self.edition = self.internal / "edition.json"

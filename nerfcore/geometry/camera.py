@@ -26,7 +26,7 @@ class Camera:
     cy: float
     rotation: Float64  # (3, 3)
     translation: Float64  # (3,)
-    near: float = 0.2  # nothing closer is drawn
+    near: float = 0.2  # nothing closer is rendered
     time: float | None = None  # from 0 to 1, in a scene that moves
     dilation: float = 0.3  # square pixels, added to the variance of every splat
     antialiased: bool = False  # whether splats grow fainter as dilation widens them
@@ -73,7 +73,7 @@ class Camera:
         return np.asarray(self.rotation[2])
 
     def sampled(self, stride: int, phase: int) -> "Camera":
-        """For one pixel of each square, the `phase`-th, which it draws as this camera does."""
+        """For one pixel of each square, the `phase`-th, which it renders as this camera does."""
         stride = min(stride, self.width, self.height)
         row, column = divmod(phase % stride**2, stride)
         cx, cy = (self.cx - column - 0.5) / stride + 0.5, (self.cy - row - 0.5) / stride + 0.5

@@ -11,7 +11,7 @@ def up_direction(rotations: Float64, travel: Float64 | None = None) -> Float64:
     """From (cameras, 3, 3) rotations, world to camera, and any other level direction.
 
     People keep the horizon level, so up is across all the cameras' x axes. Where those leave it
-    open, it is the top of the pictures; and where the tops cancel, the cameras look down.
+    open, it is the top of the photos; and where the tops cancel, the cameras look down.
     """
     right, down, forward = rotations.transpose(1, 0, 2)
     level = right.T @ right / len(right)

@@ -54,8 +54,8 @@ def field_space(
         if radius_of_points := margin * float((high - low).max()) / 2:
             center, radius = (low + high) / 2, radius_of_points
         # A distant background is left to the outer levels, or it would take the detail.
-        if not cut_out and radius > (reach := abs(centers - bounds.center).max()) > 0:
-            center, radius = bounds.center, float(reach)
+        if not cut_out and radius > (spread := abs(centers - bounds.center).max()) > 0:
+            center, radius = bounds.center, float(spread)
         beyond = 1.5 * float(np.quantile(abs(points - center).max(axis=1), 0.999))
         if len(seen := distances_seen(cameras, points)):
             near = 0.5 * float(np.quantile(seen, 0.01))

@@ -26,8 +26,8 @@ class View:
         camera = self.camera.sampled(stride, phase)
         row, column = divmod(phase % stride**2, stride)
 
-        def picked(picture: torch.Tensor) -> torch.Tensor:
-            grid = picture.numpy()[row::stride, column::stride][: camera.height, : camera.width]
+        def picked(image: torch.Tensor) -> torch.Tensor:
+            grid = image.numpy()[row::stride, column::stride][: camera.height, : camera.width]
             whole_pixels = f"V{grid[0, 0].size}"  # copied several times as fast as their bytes
             copied = np.atleast_3d(grid).view(whole_pixels).copy()
             return torch.from_numpy(copied.view(np.uint8).reshape(grid.shape))

@@ -87,12 +87,12 @@ def _points(model: Model) -> tuple[Float64, NDArray[np.uint8]]:
     cameras, found = list(model.cameras.values()) or automatic_path(model, _VIEWS), []
     for whole in cameras[:: -(-len(cameras) // _VIEWS)]:
         camera = whole.resized(min(_VIEW_SIZE, max(whole.width, whole.height)))
-        picture = model.render(camera, depth=True)
-        assert picture.depth is not None
-        assert picture.opacity is not None
+        render = model.render(camera, depth=True)
+        assert render.depth is not None
+        assert render.opacity is not None
         # At an edge, a mean depth lies in the air between two surfaces.
-        steps = np.hypot(*np.gradient(picture.depth))
-        solid = (picture.opacity > 0.9) & (steps < 8 * picture.depth / camera.fx)
-        local = camera.pixel_rays()[solid] * picture.depth[solid, None]
-        found.append((local @ camera.rotation + camera.center, picture.pixels[solid]))
+        steps = np.hypot(*np.gradient(render.depth))
+        solid = (render.opacity > 0.9) & (steps < 8 * render.depth / camera.fx)
+        local = camera.pixel_rays()[solid] * render.depth[solid, None]
+        found.append((local @ camera.rotation + camera.center, render.pixels[solid]))
     return np.concatenate([p for p, _ in found]), np.concatenate([c for _, c in found])

@@ -1,4 +1,4 @@
-"""Rendering along a path, to pictures or a film."""
+"""Rendering along a path, to images or a film."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -37,11 +37,11 @@ def render_path(model: Model, cameras: list[Camera], out: Path, depth: bool, fps
             (folder / part).mkdir(parents=True)
         (folder / _MARK).touch()
         for number, camera in enumerate(cameras):
-            picture = model.render(camera, depth=depth)
-            picture.save(folder / f"color/{number:05d}.png")
-            if picture.depth is not None:
-                np.save(folder / f"depth/{number:05d}.npy", picture.depth)
-                Image.fromarray(shaded_depth(picture, model)).save(
+            render = model.render(camera, depth=depth)
+            render.save(folder / f"color/{number:05d}.png")
+            if render.depth is not None:
+                np.save(folder / f"depth/{number:05d}.npy", render.depth)
+                Image.fromarray(shaded_depth(render, model)).save(
                     folder / f"depth/{number:05d}.png"
                 )
 
@@ -58,12 +58,12 @@ def write_fly_through(model: Model) -> None:
     _render_film(model, cameras, model.folder.fly_through, False, fps)
 
 
-def shaded_depth(picture: Picture, model: Model) -> Pixels:
+def shaded_depth(render: Picture, model: Model) -> Pixels:
     """Near is warm. The scale is the scene's, so it stays still along a path."""
-    assert picture.depth is not None
-    assert picture.opacity is not None
-    shade = 0.5 - np.log(np.maximum(picture.depth, 1e-12) / model.focus[1]) / np.log(6)
-    colors = colormaps["turbo"](shade.clip(0, 1))[..., :3] * picture.opacity[..., None].clip(0, 1)
+    assert render.depth is not None
+    assert render.opacity is not None
+    shade = 0.5 - np.log(np.maximum(render.depth, 1e-12) / model.focus[1]) / np.log(6)
+    colors = colormaps["turbo"](shade.clip(0, 1))[..., :3] * render.opacity[..., None].clip(0, 1)
     return np.asarray(255 * colors, np.uint8)
 
 
@@ -73,10 +73,10 @@ def _render_film(model: Model, cameras: list[Camera], out: Path, depth: bool, fp
         films = [out, *[out.with_stem(f"{out.stem}-depth")] * depth]
         colors, *depths = (stack.enter_context(_film(path, size, fps)) for path in films)
         for camera in cameras:
-            picture = model.render(camera, depth=depth)
-            colors(picture.pixels)
+            render = model.render(camera, depth=depth)
+            colors(render.pixels)
             for add in depths:
-                add(shaded_depth(picture, model))
+                add(shaded_depth(render, model))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A model in the browser. It is drawn here, by the kernels that scored it, and sent as pictures."""
+"""A model in the browser. It is rendered here, by the kernels that scored it, and sent as images."""
 
 import logging
 import socket
@@ -31,7 +31,7 @@ class Viewer:
         self._model, self._stale = model, threading.Event()
         self._start = automatic_path(model, 1)[0]
         model.render(self._start.resized(_SMALLEST))  # so that a bad file shows before the page
-        self._sizes: dict[int, int] = {}  # of the picture that each client has of its present view
+        self._sizes: dict[int, int] = {}  # of the image that each client has of its present view
         self._pixels_per_second = 1e5
         self._server = server = _server(host, port)
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
@@ -51,11 +51,11 @@ class Viewer:
         for control in (self._shown, self._largest, self._time):
             control.on_update(lambda _: self._redraw(*self._server.get_clients()))
         for name, (lines, colors) in _overlays(model).items():
-            drawn = scene.add_line_segments(
+            lines = scene.add_line_segments(
                 f"/{name}", lines, colors, thickness=1.5, thickness_units="screen"
             )
             gui.add_checkbox(name, True).on_update(
-                lambda event, drawn=drawn: setattr(drawn, "visible", event.target.value)  # type: ignore[misc]
+                lambda event, lines=lines: setattr(lines, "visible", event.target.value)  # type: ignore[misc]
             )
         if model.cameras:
             photo = gui.add_dropdown("Photo", ["", *model.cameras])
@@ -84,7 +84,7 @@ class Viewer:
         self._stale.set()
 
     def serve(self) -> None:
-        """Small pictures while the camera moves, and larger ones once it rests."""
+        """Small images while the camera moves, and larger ones once it rests."""
         try:
             while self._stale.wait():
                 self._stale.clear()
@@ -111,8 +111,8 @@ class Viewer:
             near=self._start.near,
             time=self._time.value,
         )
-        picture = self._model.render(camera, depth=self._shown.value == "depth")
-        pixels = picture.pixels if picture.depth is None else shaded_depth(picture, self._model)
+        render = self._model.render(camera, depth=self._shown.value == "depth")
+        pixels = render.pixels if render.depth is None else shaded_depth(render, self._model)
         self._pixels_per_second = size**2 / (time.perf_counter() - start)
         client.scene.set_background_image(pixels, format="jpeg", jpeg_quality=90)
 

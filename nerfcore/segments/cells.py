@@ -36,8 +36,8 @@ def trimmed(points: Float64) -> Float64:
     if len(points) < FEWEST_POINTS:
         return points[:0]
     low, high = np.quantile(points, [0.02, 0.98], axis=0)
-    reach = 0.25 * (high - low).max()
-    return points.compress(((points >= low - reach) & (points <= high + reach)).all(axis=1), 0)
+    margin = 0.25 * (high - low).max()
+    return points.compress(((points >= low - margin) & (points <= high + margin)).all(axis=1), 0)
 
 
 def find_ground(cameras: Sequence[Camera], points: Float64, center: Float64) -> Ground:

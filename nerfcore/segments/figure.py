@@ -26,8 +26,8 @@ def plot_plan(path: Path, plan: Plan, points: Float64, eyes: Float64, bounds: Fl
         return np.asarray((places - (low[0], high[1])) * (scale, -scale) + _BORDER)
 
     def rectangle(box: Float64) -> list[float]:
-        reach = _BORDER / 2 / scale
-        return list(np.sort(pixels(box.clip(low - reach, high + reach)), axis=0).ravel())
+        margin = _BORDER / 2 / scale
+        return list(np.sort(pixels(box.clip(low - margin, high + margin)), axis=0).ravel())
 
     for number, cell in enumerate(plan.cells):
         red, green, blue = (

@@ -5,7 +5,7 @@ rule partition:
     input:
         literal(lambda wildcards: plan.partition_stamp(wildcards.scene, wildcards.run)),
         the_cache(RUN.partition),
-    # The picture is left out, so that it outlives a plan that is refused.
+    # The figure is left out, so that it outlives a plan that is refused.
     output:
         RUN.partition,
     log:

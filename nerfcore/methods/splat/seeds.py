@@ -19,7 +19,7 @@ _ROUNDS, _CANDIDATES = 8, 200_000
 def seeds_between(
     points: Float64, views: Iterable[View], each: int, random: np.random.Generator
 ) -> Cloud:
-    """Random pixels, at the depth of the points that lie nearest to them in the picture."""
+    """Random pixels, at the depth of the points that lie nearest to them in the photo."""
     points, found = (
         points[:: len(points) // _MOST_POINTS + 1],
         [(points[:0], np.empty((0, 3), np.uint8))],
