@@ -44,7 +44,9 @@ def download(url: str, path: Path, sha256: str | None, retries: int = 5) -> None
                 url, f"cannot be fetched ({cause})", "Check the network, and run the command again"
             ) from error
         except (requests.RequestException, ValueError) as error:
-            raise InputError(url, f"cannot be fetched ({error})", "Check the address") from error
+            raise InputError(
+                url, f"cannot be fetched ({error})", "Check the address and the network"
+            ) from error
         if sha256 and not (found := file_digest(fetched)).startswith(sha256.lower()):
             remove(folder)
             raise InputError(
