@@ -14,9 +14,9 @@ from runs import DATA, prepare, score, train
 
 import nerfcore
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.evaluate.metrics import psnr
+from nerfcore.formats.colmap import pycolmap
 from nerfcore.store.results import METRICS
 
 KEYS = {"preset": "quick", "steps": 1000, "max_gaussians": 40_000}

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 from runs import prepare, real_capture, score, train
 
-from nerfcore.cache.writer import Picture, write_cache
+from nerfcore.cache.writer import ViewData, write_cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.geometry.camera import Camera
 from nerfcore.store.records import Record
@@ -69,10 +69,8 @@ def balance(folder: Path) -> None:
     ]
     pixels = np.zeros((480, 480, 3), np.uint8)
     pixels[:96] = random.integers(256, size=(96, 480, 3))
-    pictures = [Picture(str(n), camera, n == 0, pixels, None) for n, camera in enumerate(cameras)]
-    write_cache(
-        scene, pictures, points, random.integers(256, size=points.shape, dtype=np.uint8), {}
-    )
+    views = [ViewData(str(n), camera, n == 0, pixels, None) for n, camera in enumerate(cameras)]
+    write_cache(scene, views, points, random.integers(256, size=points.shape, dtype=np.uint8), {})
     print("\nThe slowest of 2 ranks over their mean, on a crowded image")
     for balanced in (False, True):
         keys = on(2) | {"steps": 300, "densify": "none", "sh_degree": 0, "balance_pixels": balanced}

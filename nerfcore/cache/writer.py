@@ -34,7 +34,7 @@ _PART = Format("cache part", 1, "cache")
 
 
 @dataclass(frozen=True)
-class Picture:
+class ViewData:
     """A view to be cached. geometry/view.py gives the shapes."""
 
     name: str
@@ -46,7 +46,7 @@ class Picture:
 
 def write_cache(
     scene: SceneFolder,
-    views: Iterable[Picture],
+    views: Iterable[ViewData],
     points: Float64,
     colors: Bytes,
     protocol: Record,
@@ -59,7 +59,7 @@ def write_cache(
         )
 
 
-def write_part(scene: SceneFolder, part: Part, views: Iterable[Picture], first_view: int) -> None:
+def write_part(scene: SceneFolder, part: Part, views: Iterable[ViewData], first_view: int) -> None:
     with atomic_path(scene.part("cache", str(part))) as folder:
         folder.mkdir()
         # A shard holds a view at least, so the parts' numbers cannot meet.
@@ -85,7 +85,7 @@ def gather_parts(
 
 
 def rewrite_shard(
-    scene: SceneFolder, shard: int, views: Iterable[Picture], first_view: int
+    scene: SceneFolder, shard: int, views: Iterable[ViewData], first_view: int
 ) -> None:
     with atomic_path(scene.cache / shard_name(shard)) as partial, _new_file(partial) as file:
         for number, view in enumerate(views, first_view):
@@ -93,7 +93,7 @@ def rewrite_shard(
 
 
 def _write_shards(
-    folder: Path, views: Iterable[Picture], first_view: int, shard: int, shard_bytes: int
+    folder: Path, views: Iterable[ViewData], first_view: int, shard: int, shard_bytes: int
 ) -> list[Record]:
     """Write shards from these numbers on, holding one in memory, and return the index's rows."""
     rows: list[Record] = []
@@ -159,7 +159,7 @@ def _new_file(path: Path) -> Iterator[h5py.File]:
     memory.close()  # now, as h5py's objects may keep it alive
 
 
-def _write_view(group: h5py.Group, view: Picture) -> None:
+def _write_view(group: h5py.Group, view: ViewData) -> None:
     height, width, channels = view.pixels.shape
     band = min(BAND_ROWS, height)
     group.create_dataset("pixels", data=view.pixels, chunks=(band, width, channels))
@@ -167,7 +167,7 @@ def _write_view(group: h5py.Group, view: Picture) -> None:
         group.create_dataset("valid", data=view.valid, chunks=(band, width), compression="gzip")
 
 
-def _index_row(view: Picture, shard: int) -> Record:
+def _index_row(view: ViewData, shard: int) -> Record:
     camera, valid = view.camera, view.valid
     return {
         "name": view.name,

@@ -17,12 +17,12 @@ from nerfcore.cache.prefetch import prefetch
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.media.photos import Source
 from nerfcore.capture.posed import POSES
-from nerfcore.capture.sfm.colmap import point_cloud, posed_images, read_model
 from nerfcore.capture.undistort import RESIZE_METHOD, Undistortion, reduced_size
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import point_cloud, posed_images, read_model
 from nerfcore.geometry.camera import Camera
 from nerfcore.store.atomic import disk_full, remove, write_text
 from nerfcore.store.records import Record
@@ -71,7 +71,7 @@ class _Views:
         } | settings.changed(["downscale"])
         self.protocol |= {"name": settings.protocol} if settings.protocol else {}
 
-    def load(self, views: Sequence[int], threads: int) -> Iterator[writer.Picture]:
+    def load(self, views: Sequence[int], threads: int) -> Iterator[writer.ViewData]:
         needed = self._channels * sum(int(np.prod(self._sizes[view])) for view in views)
         if needed > (free := shutil.disk_usage(self._scene.root).free):
             detail = f"it needs {needed / 1e6:.1f} MB, and {free / 1e6:.1f} are free"
@@ -82,7 +82,7 @@ class _Views:
     def _undistortion(self, camera_id: int, size: tuple[int, int]) -> Undistortion:
         return Undistortion(self.model.camera(camera_id), size)
 
-    def _load_view(self, view: int) -> writer.Picture:
+    def _load_view(self, view: int) -> writer.ViewData:
         image, photo = self._images[view], self._photos[view]
         lens = self._lens(image.camera_id, self._sizes[view])
         loaded = self._source.load(photo, photo.name in self._upright)
@@ -100,7 +100,7 @@ class _Views:
         pose, time = image.cam_from_world().matrix(), self._poses.get("times", {}).get(photo.name)
         (fx, fy), (cx, cy) = lens.focal.tolist(), lens.principal.tolist()
         camera = Camera(*lens.size, fx, fy, cx, cy, pose[:, :3], pose[:, 3], time=time)
-        return writer.Picture(photo.name, camera, photo.name in self._held_out, pixels, valid)
+        return writer.ViewData(photo.name, camera, photo.name in self._held_out, pixels, valid)
 
 
 def _require_split(capture: Path, protocol: str | None, poses: Record) -> None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nerfcore.capture.ingest import Inventory, summarise
-from nerfcore.capture.sfm.colmap import point_cloud, posed_images, pycolmap, write_model
 from nerfcore.config.folders import SceneFolder
+from nerfcore.formats.colmap import point_cloud, posed_images, pycolmap, write_model
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.level import up_direction
 from nerfcore.store.atomic import remove, write_text

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import map_coordinates
 
-from nerfcore.capture.sfm.colmap import pycolmap
+from nerfcore.formats.colmap import pycolmap
 
 Bytes = NDArray[np.uint8]
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.sfm.colmap import point_cloud, pycolmap, write_model
 from nerfcore.dataset.tracks import Tracks
+from nerfcore.formats.colmap import point_cloud, pycolmap, write_model
 from nerfcore.formats.point_cloud import write_point_cloud
 from nerfcore.geometry.bounds import FEWEST_POINTS, framed_radius
 from nerfcore.geometry.camera import Camera, Float64

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.sfm.colmap import posed_images, pycolmap, read_model
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import posed_images, pycolmap, read_model
 from nerfcore.geometry.camera import Camera, Float64
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torch import Tensor
 
+from nerfcore.formats.tensors import TensorFile, write_tensors
 from nerfcore.store.records import Format, Record
-from nerfcore.store.tensors import TensorFile, write_tensors
 
 FIELD = Format("field", 1, "train")
 

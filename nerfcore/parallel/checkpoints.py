@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
+from nerfcore.formats.checkpoints import CHECKPOINT, Checkpoint, Checkpoints
+from nerfcore.formats.tensors import TensorFile, write_tensors
 from nerfcore.parallel.ranks import Ranks
-from nerfcore.store.checkpoints import CHECKPOINT, Checkpoint, Checkpoints
 from nerfcore.store.records import Record
-from nerfcore.store.tensors import TensorFile, write_tensors
 
 
 class RankCheckpoints(Checkpoints):

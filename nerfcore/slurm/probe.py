@@ -23,7 +23,7 @@ def probe(record: Path, size: int, device: str, threads: int) -> None:
     if (place := find_place(size)) is None:
         raise RankError(f"srun did not start {size} ranks.")
     locks = _shares_locks(record)
-    from nerfcore.capture.sfm.colmap import pycolmap  # noqa: F401
+    from nerfcore.formats.colmap import pycolmap  # noqa: F401
 
     take_gpu(place, device)
     kernels = load_kernels(device, threads)

@@ -16,10 +16,10 @@ from torch import Tensor
 from nerfcore.config.auto import AUTO
 from nerfcore.config.run import Run
 from nerfcore.errors import StoppedEarly, TrainingError
+from nerfcore.formats.checkpoints import Checkpoint
 from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.schedule import passes
-from nerfcore.store.checkpoints import Checkpoint
 from nerfcore.store.records import Record
 from nerfcore.train.ledger import Ledger
 from nerfcore.train.process import StopRequest

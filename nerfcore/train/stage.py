@@ -14,6 +14,7 @@ from nerfcore.config import variables
 from nerfcore.config.budget import auto_keys
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
+from nerfcore.formats.checkpoints import saved_budget
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Stopwatch
@@ -23,7 +24,6 @@ from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
 from nerfcore.provenance import hardware, provenance
 from nerfcore.segments.segment import SegmentCache
 from nerfcore.store.atomic import remove, write_text
-from nerfcore.store.checkpoints import saved_budget
 from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.results import TRAINING
 from nerfcore.train.budget import Budget, budget_for, report_budget

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.sampler import ViewSampler
-from nerfcore.cache.writer import Picture, write_cache
+from nerfcore.cache.writer import ViewData, write_cache
 from nerfcore.capture.caching import repair_cache
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
@@ -30,7 +30,7 @@ def new_views():
         pixels = random.integers(256, size=(*size, 3), dtype=np.uint8)
         valid = random.integers(2, size=size, dtype=np.uint8) if number % 3 == 0 else None
         camera = tilted_camera(size[1], size[0])
-        yield Picture(f"ü/{number:02d} a.jpg", camera, number % 5 == 0, pixels, valid)
+        yield ViewData(f"ü/{number:02d} a.jpg", camera, number % 5 == 0, pixels, valid)
 
 
 def written(folder, shard_bytes=15_000):

@@ -8,7 +8,7 @@ import torch
 from nerfcore.cache.ray_sampler import RaySampler
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.transfer import Transfer
-from nerfcore.cache.writer import Picture, write_cache
+from nerfcore.cache.writer import ViewData, write_cache
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
@@ -33,7 +33,7 @@ def labelled(folder):
             camera = Camera(
                 c.width, c.height, c.fx, c.fy, c.cx, c.cy, c.rotation, translation, time=view / 80
             )
-            yield Picture(
+            yield ViewData(
                 str(view), camera, view % 8 == 0, pixels, np.uint8(x >= 30) if view % 2 else None
             )
 

@@ -14,7 +14,6 @@ from nerfcore.cache.reader import Cache
 from nerfcore.capture.caching import build_cache
 from nerfcore.capture.ingest import ingest
 from nerfcore.capture.sfm import mappers, mapping
-from nerfcore.capture.sfm.colmap import posed_images, pycolmap, read_model
 from nerfcore.capture.sfm.features import extract_features, gather_features
 from nerfcore.capture.sfm.matches import gather_matches, match_features, overlapping_pairs
 from nerfcore.capture.sfm.similarity import Similarity
@@ -22,6 +21,7 @@ from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import posed_images, pycolmap, read_model
 from nerfcore.geometry.level import levelling
 
 from support.captures import account, distances_after_alignment, save, shots, to_world

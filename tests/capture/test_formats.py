@@ -8,8 +8,8 @@ import pytest
 
 from nerfcore.cache.reader import Cache
 from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.sfm.colmap import point_cloud, posed_images, read_model
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import point_cloud, posed_images, read_model
 from nerfcore.synthetic import surface_points
 
 from support.captures import (

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from nerfcore.capture.georeference.gps import Placement, place
 from nerfcore.capture.media.photos import inspect_photo
-from nerfcore.capture.sfm.colmap import pycolmap
+from nerfcore.formats.colmap import pycolmap
 from nerfcore.geometry.level import up_direction
 
 from support.captures import save

@@ -7,8 +7,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.sfm.colmap import posed_images, pycolmap, read_model
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import posed_images, pycolmap, read_model
 
 from support.captures import (
     VIEWS,

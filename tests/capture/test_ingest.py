@@ -8,10 +8,10 @@ from PIL import ExifTags, Image, ImageCms
 
 from nerfcore.capture.discovery.survey import survey_capture
 from nerfcore.capture.media.photos import Source, inspect_photo
-from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.capture.sfm.databases import new_database
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import pycolmap
 
 from support.captures import ingested, oriented, save
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.capture.sfm.features import extract_features
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import pycolmap
 
 from support.captures import (
     HEIGHT,

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.capture.undistort import Undistortion, reduced_size
+from nerfcore.formats.colmap import pycolmap
 
 
 def lens(model, *params):

@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 
 from nerfcore.cache.reader import Cache
-from nerfcore.capture.sfm.colmap import point_cloud, posed_images, pycolmap
 from nerfcore.config.folders import SceneFolder
 from nerfcore.dataset.names import image_names, render_names
 from nerfcore.dataset.stage import write_dataset
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import point_cloud, posed_images, pycolmap
 from nerfcore.formats.point_cloud import read_point_cloud
 
 from support.captures import HEIGHT, WIDTH, colmap_capture, imported, save, shots, true_model

@@ -11,13 +11,13 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import nn
 
-from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.config.folders import RunFolder
 from nerfcore.config.scene import Scene, SceneSettings
 from nerfcore.dataset.names import render_names
 from nerfcore.errors import InputError
 from nerfcore.evaluate.metrics import psnr, ssim
 from nerfcore.evaluate.stage import evaluate
+from nerfcore.formats.colmap import pycolmap
 from nerfcore.formats.ply import read_ply, write_ply
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Target

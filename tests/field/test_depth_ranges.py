@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nerfcore
-from nerfcore.cache.writer import Picture, write_cache
+from nerfcore.cache.writer import ViewData, write_cache
 from nerfcore.config.folders import SceneFolder
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.depth_maps import DepthRanges
@@ -53,7 +53,7 @@ def test_a_view_without_points_rules_nothing_out():
 
 def test_the_points_place_a_floor_of_which_the_photos_show_nothing(tmp_path):
     scene, grey = SceneFolder(tmp_path / "scene"), np.full((60, 90, 3), 90, np.uint8)
-    photos = [Picture(str(view), camera, False, grey, None) for view, camera in CAMERAS.items()]
+    photos = [ViewData(str(view), camera, False, grey, None) for view, camera in CAMERAS.items()]
     write_cache(scene, photos, plane(0), np.full((20_000, 3), 90, np.uint8), {})
     true, errors = -3 / (CAMERAS[4].pixel_rays() @ CAMERAS[4].rotation)[..., 2], []
     for weight in (0, 0.02):

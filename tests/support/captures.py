@@ -12,11 +12,11 @@ from PIL import ExifTags, Image
 from nerfcore.capture.caching import build_cache
 from nerfcore.capture.importing.stage import import_poses
 from nerfcore.capture.ingest import Inventory, ingest
-from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.capture.sfm.features import extract_features
 from nerfcore.capture.sfm.matches import match_features
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
+from nerfcore.formats.colmap import pycolmap
 from nerfcore.synthetic import photograph, surface_points, true_cameras
 
 VIEWS, WIDTH, HEIGHT = 17, 64, 48

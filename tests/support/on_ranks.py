@@ -9,6 +9,7 @@ import torch
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import SceneFolder
+from nerfcore.formats.checkpoints import Checkpoint
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.methods.registry import parse_run
@@ -16,7 +17,6 @@ from nerfcore.methods.splat.grendel.cuts import band_count
 from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import find_place, run_ranks
 from nerfcore.parallel.ranks import Ranks, process_group
-from nerfcore.store.checkpoints import Checkpoint
 from nerfcore.train.budget import budget_for
 
 from support.training import small

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from nerfcore.capture.media.photos import Photo
-from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.capture.sfm.databases import new_database
+from nerfcore.formats.colmap import pycolmap
 
 _COVERED, _PER_CELL = 3, 20
 

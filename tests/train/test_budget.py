@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from nerfcore.config.budget import Coverage, auto_keys
 from nerfcore.config.folders import RunFolder
 from nerfcore.errors import InputError
+from nerfcore.formats import checkpoints
 from nerfcore.geometry.bounds import scene_bounds
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.coverage import measure_coverage
 from nerfcore.geometry.region import Region
 from nerfcore.methods.registry import parse_run
 from nerfcore.methods.splat.budget import splat_bytes
-from nerfcore.store import checkpoints
 from nerfcore.train import budget as settling
 from nerfcore.train import loop
 from nerfcore.train.stage import train

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nerfcore.capture.media.exif import Fix
-from nerfcore.capture.sfm.colmap import pycolmap
+from nerfcore.formats.colmap import pycolmap
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.level import levelling, up_direction
 from nerfcore.store.records import Record

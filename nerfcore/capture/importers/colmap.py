@@ -32,7 +32,7 @@ def find(names: list[str]) -> list[str]:
 
 def read(scene: "SceneBuilder") -> None:
     """Take the model with the most images, less those whose photos are missing."""
-    from nerfcore.capture.sfm.colmap import posed_images, read_model
+    from nerfcore.formats.colmap import posed_images, read_model
 
     capture, folders = scene.capture, sorted(set(map(dirname, scene.pose_files)))
     models = {folder: read_model(capture / folder) for folder in folders}

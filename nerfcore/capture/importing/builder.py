@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from nerfcore.capture.importing.names import PhotoNames
 from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.sfm.colmap import pycolmap
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import pycolmap
 from nerfcore.formats.point_cloud import read_point_cloud
 from nerfcore.geometry.camera import Float64
 from nerfcore.store.records import Record

@@ -12,10 +12,10 @@ from nerfcore.capture.importing.builder import SceneBuilder
 from nerfcore.capture.ingest import FEWEST_PHOTOS, Inventory, summarise
 from nerfcore.capture.media.photos import Photo, Source, same_shape
 from nerfcore.capture.posed import PosedScene, save_posed_scene
-from nerfcore.capture.sfm.colmap import posed_images, pycolmap
 from nerfcore.capture.sfm.points import triangulate
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import posed_images, pycolmap
 
 log = logging.getLogger(__name__)
 

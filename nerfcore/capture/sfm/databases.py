@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nerfcore.capture.media.photos import Photo
-from nerfcore.capture.sfm.colmap import internal_name, pycolmap
+from nerfcore.capture.sfm.runtime import internal_name
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import pycolmap
 from nerfcore.store.atomic import atomic_path, disk_full, explained_write_errors
 
 FEATURES = "keypoints", "descriptors"

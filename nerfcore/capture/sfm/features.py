@@ -10,7 +10,6 @@ from PIL import Image
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.media.decoding import on_black
 from nerfcore.capture.media.photos import Photo, Source
-from nerfcore.capture.sfm.colmap import device, internal_name, pycolmap, uses_gpu
 from nerfcore.capture.sfm.databases import (
     FEATURES,
     copy_rows,
@@ -19,10 +18,12 @@ from nerfcore.capture.sfm.databases import (
     publish_database,
     scratch_folder,
 )
+from nerfcore.capture.sfm.runtime import device, internal_name, uses_gpu
 from nerfcore.capture.undistort import reduced_size
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
+from nerfcore.formats.colmap import pycolmap
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from nerfcore.capture.ingest import FEWEST_PHOTOS
-from nerfcore.capture.sfm.colmap import SEED, photo_index, posed_images, pycolmap, uses_gpu
 from nerfcore.capture.sfm.matches import overlapping_pairs, rematch
 from nerfcore.capture.sfm.pairs import SMALL_SET
+from nerfcore.capture.sfm.runtime import SEED, photo_index, uses_gpu
+from nerfcore.formats.colmap import posed_images, pycolmap
 from nerfcore.store.records import Record
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,6 @@ from nerfcore.capture.ingest import FEWEST_PHOTOS, Inventory, summarise
 from nerfcore.capture.media.photos import Photo, Source
 from nerfcore.capture.posed import PosedScene, rotations_of, save_posed_scene
 from nerfcore.capture.sfm import mappers
-from nerfcore.capture.sfm.colmap import photo_index, posed_images, pycolmap
 from nerfcore.capture.sfm.databases import (
     FEATURES,
     MATCHES,
@@ -19,9 +18,11 @@ from nerfcore.capture.sfm.databases import (
     scratch_folder,
 )
 from nerfcore.capture.sfm.points import color_points
+from nerfcore.capture.sfm.runtime import photo_index
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import posed_images, pycolmap
 from nerfcore.geometry.level import levelling, up_direction
 from nerfcore.store.records import Record
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nerfcore.capture.ingest import Inventory
-from nerfcore.capture.sfm.colmap import SEED, device, internal_name, pycolmap, uses_gpu
 from nerfcore.capture.sfm.databases import (
     FEATURES,
     MATCHES,
@@ -15,10 +14,12 @@ from nerfcore.capture.sfm.databases import (
     scratch_folder,
 )
 from nerfcore.capture.sfm.pairs import PAIRS, SMALL_SET, Pair, as_pairs, choose_pairs
+from nerfcore.capture.sfm.runtime import SEED, device, internal_name, uses_gpu
 from nerfcore.capture.sfm.similarity import Similarity
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
+from nerfcore.formats.colmap import pycolmap
 
 log = logging.getLogger(__name__)
 

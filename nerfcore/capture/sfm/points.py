@@ -9,17 +9,11 @@ import numpy as np
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.capture.media.decoding import on_black
 from nerfcore.capture.media.photos import Photo, Source
-from nerfcore.capture.sfm.colmap import (
-    SEED,
-    internal_name,
-    photo_index,
-    point_cloud,
-    posed_images,
-    pycolmap,
-)
 from nerfcore.capture.sfm.databases import copy_rows, describe_photos, scratch_folder
 from nerfcore.capture.sfm.matches import overlapping_pairs
+from nerfcore.capture.sfm.runtime import SEED, internal_name, photo_index
 from nerfcore.errors import InputError
+from nerfcore.formats.colmap import point_cloud, posed_images, pycolmap
 from nerfcore.store.records import Record
 
 log = logging.getLogger(__name__)

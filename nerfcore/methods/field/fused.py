@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nerfcore.formats.tensors import TensorFile
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.rays import RayCaster, Rays
 from nerfcore.geometry.space import Space
@@ -18,7 +19,6 @@ from nerfcore.methods.field.files import field_from, field_settings
 from nerfcore.methods.field.model import FieldModel
 from nerfcore.segments.cells import front_to_back
 from nerfcore.segments.plan import Plan
-from nerfcore.store.tensors import TensorFile
 from nerfcore.volume import intersect_box
 
 _RESIDENT = 4  # segments in memory at once

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nerfcore.store.checkpoints import Checkpoint, Checkpoints
+from nerfcore.formats.checkpoints import Checkpoint, Checkpoints
 
 
 def saved(folder, *steps, identity="a"):

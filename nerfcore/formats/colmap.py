@@ -1,4 +1,4 @@
-"""pycolmap, imported safely, and its files handled safely."""
+"""COLMAP's models, read and written with checks. Import pycolmap from here, to get zlib first."""
 
 import errno
 import zlib  # noqa: F401 (loaded after pycolmap, it aborts the process at the next PNG write)
@@ -8,36 +8,11 @@ import numpy as np
 import pycolmap
 from numpy.typing import NDArray
 
-from nerfcore.capture.sfm.colmap_framing import check_framing, names_in_text
 from nerfcore.errors import InputError
-from nerfcore.geometry.camera import Float64
+from nerfcore.formats.colmap_framing import check_framing, names_in_text
 from nerfcore.store.atomic import atomic_path
 
 __all__ = ["pycolmap"]
-
-SEED = 0
-
-
-def internal_name(index: int) -> str:
-    """What COLMAP calls the inventory's photo, since a space in a real name breaks its lists."""
-    return f"{index:06d}.pgm"
-
-
-def photo_index(name: str) -> int:
-    return int(name.removesuffix(".pgm"))
-
-
-def uses_gpu() -> bool:
-    """Whether this is pycolmap's CUDA build, on a machine with a GPU."""
-    try:
-        return bool(pycolmap.has_cuda and pycolmap.get_num_cuda_devices())
-    except (RuntimeError, ValueError):  # no driver
-        return False
-
-
-def device() -> pycolmap.Device:
-    """Never `auto`, and never OpenGL, which needs a display."""
-    return pycolmap.Device.cuda if uses_gpu() else pycolmap.Device.cpu
 
 
 def read_model(folder: Path) -> pycolmap.Reconstruction:
@@ -80,7 +55,7 @@ def posed_images(model: pycolmap.Reconstruction) -> list[pycolmap.Image]:
     return sorted((model.image(i) for i in model.reg_image_ids()), key=lambda image: image.name)
 
 
-def point_cloud(model: pycolmap.Reconstruction) -> tuple[Float64, NDArray[np.uint8]]:
+def point_cloud(model: pycolmap.Reconstruction) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
     """Positions and colours, in the order of their ids."""
     points = [model.point3D(point_id) for point_id in sorted(model.point3D_ids())]
     positions = np.array([point.xyz for point in points], np.float64).reshape(-1, 3)

@@ -1,4 +1,4 @@
-"""A run's checkpoints."""
+"""A run's checkpoint files: writing, pruning, and finding the newest sound one."""
 
 import json
 import logging
@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
+from nerfcore.formats.tensors import TensorFile, write_tensors
 from nerfcore.store.atomic import remove
 from nerfcore.store.records import Format, Record
-from nerfcore.store.tensors import TensorFile, write_tensors
 
 log = logging.getLogger(__name__)
 
