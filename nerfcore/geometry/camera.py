@@ -28,8 +28,7 @@ class Camera:
     translation: Float64  # (3,)
     near: float = 0.2  # nothing closer is rendered
     time: float | None = None  # from 0 to 1, in a scene that moves
-    dilation: float = 0.3  # square pixels, added to the variance of every splat
-    antialiased: bool = False  # whether splats grow fainter as dilation widens them
+    stride: int = 1  # it has one pixel for each square of so many a side of the photo
 
     @classmethod
     def looking_at(
@@ -79,7 +78,7 @@ class Camera:
         cx, cy = (self.cx - column - 0.5) / stride + 0.5, (self.cy - row - 0.5) / stride + 0.5
         lens = replace(self, fx=self.fx / stride, fy=self.fy / stride, cx=cx, cy=cy)
         width, height = self.width // stride, self.height // stride
-        return replace(lens, width=width, height=height, dilation=self.dilation / stride**2)
+        return replace(lens, width=width, height=height, stride=self.stride * stride)
 
     def project(self, points: Float64) -> tuple[Float64, NDArray[np.bool_]]:
         """The pixel coordinates (N, 2) of points (N, 3), and which of them are in view."""

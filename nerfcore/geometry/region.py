@@ -1,11 +1,14 @@
 """The part of a scene that a model is trained for."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from nerfcore.geometry.camera import Float64
+
+if TYPE_CHECKING:  # the cache stage has no other need of torch
+    from torch import Tensor
 
 Chosen = NDArray[np.bool_]
 
@@ -22,14 +25,14 @@ class Region:
     def contains(self, points: Float64) -> Chosen:
         return np.ones(len(points), bool)
 
-    def contains_means(self, means: Tensor) -> Tensor:
+    def contains_means(self, means: "Tensor") -> "Tensor":
         """As `contains`, on the tensor's device."""
-        return torch.ones(len(means), dtype=torch.bool, device=means.device)
+        return means.new_ones(len(means)).bool()
 
     def may_be_occupied(self, points: Float64, radii: Float64) -> Chosen:
         """The points that may have a surface within these distances."""
         return np.ones(len(points), bool)
 
-    def largest_scales(self, means: Tensor) -> Tensor | None:
+    def largest_scales(self, means: "Tensor") -> "Tensor | None":
         """How large a splat at each point may be, if there is a limit."""
         return None

@@ -96,11 +96,20 @@ class CpuKernels(CpuFieldKernels):
         return visible[: self._native.cull(spheres.numpy(), planes, visible.numpy())]
 
     def project(
-        self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        indices: Tensor | None = None,
+        antialiased: bool = False,
     ) -> Tensor:
         projected = splats.new_empty(len(splats if indices is None else indices), PROJECTED_COLUMNS)
         self._native.project(
-            splats.numpy(), _optional(indices), degree, packed_camera(camera), projected.numpy()
+            splats.numpy(),
+            _optional(indices),
+            degree,
+            packed_camera(camera, antialiased),
+            projected.numpy(),
         )
         return projected
 
@@ -112,12 +121,13 @@ class CpuKernels(CpuFieldKernels):
         d_projected: Tensor,
         d_splats: Tensor,
         indices: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
         self._native.project_backward(
             splats.numpy(),
             _optional(indices),
             degree,
-            packed_camera(camera),
+            packed_camera(camera, antialiased),
             d_projected.numpy(),
             d_splats.numpy(),
         )
@@ -132,23 +142,31 @@ class CpuKernels(CpuFieldKernels):
         step: AdamStep,
         indices: Tensor | None = None,
         spheres: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
-        view = _optional(indices), degree, packed_camera(camera), d_projected.numpy()
+        view = _optional(indices), degree, packed_camera(camera, antialiased), d_projected.numpy()
         adam = moments[0].numpy(), moments[1].numpy(), step.rates, step.constants, step.sparse
         self._native.project_update(splats.numpy(), *view, *adam, _optional(spheres))
 
-    def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
+    def project_gaussians(
+        self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False
+    ) -> Tensor:
         projected = gaussians.means.new_empty(len(gaussians.means), PROJECTED_COLUMNS)
         self._native.project_gaussians(
-            _arrays(gaussians), degree, packed_camera(camera), projected.numpy()
+            _arrays(gaussians), degree, packed_camera(camera, antialiased), projected.numpy()
         )
         return projected
 
     def project_gaussians_backward(
-        self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
+        self,
+        gaussians: Gaussians,
+        camera: Camera,
+        degree: int,
+        d_projected: Tensor,
+        antialiased: bool = False,
     ) -> Gaussians:
         gradients = Gaussians(*map(torch.empty_like, gaussians))
-        view = degree, packed_camera(camera), d_projected.numpy()
+        view = degree, packed_camera(camera, antialiased), d_projected.numpy()
         self._native.project_gaussians_backward(_arrays(gaussians), *view, _arrays(gradients))
         return gradients
 

@@ -66,13 +66,16 @@ def projection(kernels: Kernels) -> Results:
             f"projected, degree {degree}": projected,
             f"gradient, degree {degree}": d_splats,
         }
-    smooth, indices = (
-        replace(_CAMERA, antialiased=True, dilation=0.1),
+    sampled, indices = (
+        replace(_CAMERA, stride=2),
         torch.arange(1, 500, 3).to(kernels.device),
     )
-    projected, d_splats = kernels.project(splats, smooth, 3, indices), torch.zeros_like(splats)
+    projected, d_splats = (
+        kernels.project(splats, sampled, 3, indices, True),
+        torch.zeros_like(splats),
+    )
     d_projected = random.signed(*projected.shape) * (projected[:, layout.OPACITY, None] > 0)
-    kernels.project_backward(splats, smooth, 3, d_projected, d_splats, indices)
+    kernels.project_backward(splats, sampled, 3, d_projected, d_splats, indices, True)
     return results | {"projected, some indices, antialiased": projected, "its gradient": d_splats}
 
 

@@ -89,14 +89,19 @@ class Tally:
     weight: Tensor  # the splat's blending weights
 
 
-def packed_camera(camera: Camera) -> list[float]:
+def dilation(camera: Camera) -> float:
+    """The variance added to every splat: 0.3 square pixels of the whole photo, as in 3DGS."""
+    return 0.3 / camera.stride**2
+
+
+def packed_camera(camera: Camera, antialiased: bool) -> list[float]:
     """The fields of Camera in cuda_ext/math/layout.h."""
     return [
         *camera.rotation.ravel().tolist(),
         *camera.translation.tolist(),
         *camera.center.tolist(),
         *(camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near),
-        *(camera.dilation, float(camera.antialiased)),
+        *(dilation(camera), float(antialiased)),
     ]
 
 
@@ -129,12 +134,18 @@ class Kernels(FieldKernels, Protocol):
         """The ascending indices of the splats whose spheres may be in any camera's frustum."""
 
     def project(
-        self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        indices: Tensor | None = None,
+        antialiased: bool = False,
     ) -> Tensor:
         """The projected splats, coloured by the harmonics up to `degree`.
 
         Here and below, `indices` are distinct and int64, and no other splat is touched. There is
-        then one projected splat for each index.
+        then one projected splat for each index. `antialiased` fades a splat as far as the
+        dilation widens it.
         """
 
     def project_backward(
@@ -145,6 +156,7 @@ class Kernels(FieldKernels, Protocol):
         d_projected: Tensor,
         d_splats: Tensor,
         indices: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
         """Add to `d_splats`. `d_projected` must be zero for splats outside the view."""
 
@@ -158,14 +170,22 @@ class Kernels(FieldKernels, Protocol):
         step: AdamStep,
         indices: Tensor | None = None,
         spheres: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
         """`project_backward`, `adam` and `bounding_spheres` in one pass, storing no gradient."""
 
-    def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
+    def project_gaussians(
+        self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False
+    ) -> Tensor:
         """`project`, for parameters that are already activated."""
 
     def project_gaussians_backward(
-        self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
+        self,
+        gaussians: Gaussians,
+        camera: Camera,
+        degree: int,
+        d_projected: Tensor,
+        antialiased: bool = False,
     ) -> Gaussians:
         """The gradient of each of the parameters."""
 

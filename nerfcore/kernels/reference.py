@@ -14,7 +14,16 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.constants import real
 from nerfcore.kernels.frustum import frustum_planes
-from nerfcore.kernels.interface import AdamStep, Bins, Color, Gaussians, Raster, Tally, Target
+from nerfcore.kernels.interface import (
+    AdamStep,
+    Bins,
+    Color,
+    Gaussians,
+    Raster,
+    Tally,
+    Target,
+    dilation,
+)
 from nerfcore.kernels.reference_fields import ReferenceFieldKernels
 from nerfcore.kernels.torch_maths import harmonic_basis, rotation_matrices
 
@@ -55,7 +64,12 @@ class ReferenceKernels(ReferenceFieldKernels):
         return seen.nonzero()[:, 0]
 
     def project(
-        self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        indices: Tensor | None = None,
+        antialiased: bool = False,
     ) -> Tensor:
         splats = splats if indices is None else splats[indices]
         parts = (
@@ -64,9 +78,13 @@ class ReferenceKernels(ReferenceFieldKernels):
             splats[:, layout.LOG_SCALE].exp(),
         )
         opacities, colors = splats[:, layout.OPACITY_LOGIT].sigmoid(), splats[:, layout.HARMONICS :]
-        return self.project_gaussians(Gaussians(*parts, opacities, colors), camera, degree)
+        return self.project_gaussians(
+            Gaussians(*parts, opacities, colors), camera, degree, antialiased
+        )
 
-    def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
+    def project_gaussians(
+        self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False
+    ) -> Tensor:
         means, quats, scales, opacities, colors = gaussians
         view = means.new_tensor(camera.rotation)
         focal = means.new_tensor([camera.fx, camera.fy])
@@ -82,13 +100,13 @@ class ReferenceKernels(ReferenceFieldKernels):
         to_projected = (focal / depth)[:, :, None] * jacobian @ view
         covariance = (
             to_projected @ _covariances(quats, scales) @ to_projected.mT
-            + camera.dilation * identity
+            + dilation(camera) * identity
         )
         conic = torch.linalg.inv(covariance)[:, [0, 0, 1], [0, 1, 1]]
 
         opacity = opacities[:, None]
-        if camera.antialiased:
-            share = (covariance - camera.dilation * identity).det() / covariance.det()
+        if antialiased:
+            share = (covariance - dilation(camera) * identity).det() / covariance.det()
             opacity = opacity * share.clamp(min=real("kLeastAreaShare")).sqrt()[:, None]
         level = 2 * (opacity / layout.MIN_ALPHA).clamp(min=1).log() + real("kFootprintSlack")
         radii = (level * covariance.diagonal(dim1=1, dim2=2)).sqrt().detach()
@@ -98,10 +116,15 @@ class ReferenceKernels(ReferenceFieldKernels):
         return projected * (on_image & (depth > camera.near) & (opacity >= layout.MIN_ALPHA))
 
     def project_gaussians_backward(
-        self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
+        self,
+        gaussians: Gaussians,
+        camera: Camera,
+        degree: int,
+        d_projected: Tensor,
+        antialiased: bool = False,
     ) -> Gaussians:
         leaves = Gaussians(*(part.detach().requires_grad_() for part in gaussians))
-        projected = self.project_gaussians(leaves, camera, degree)
+        projected = self.project_gaussians(leaves, camera, degree, antialiased)
         return Gaussians(
             *torch.autograd.grad(projected, leaves, d_projected, materialize_grads=True)
         )
@@ -114,10 +137,11 @@ class ReferenceKernels(ReferenceFieldKernels):
         d_projected: Tensor,
         d_splats: Tensor,
         indices: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
         leaf = splats.detach().requires_grad_()
         d_splats += torch.autograd.grad(
-            self.project(leaf, camera, degree, indices), leaf, d_projected
+            self.project(leaf, camera, degree, indices, antialiased), leaf, d_projected
         )[0]
 
     def project_update(
@@ -130,9 +154,10 @@ class ReferenceKernels(ReferenceFieldKernels):
         step: AdamStep,
         indices: Tensor | None = None,
         spheres: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
         gradient = torch.zeros_like(splats)
-        self.project_backward(splats, camera, degree, d_projected, gradient, indices)
+        self.project_backward(splats, camera, degree, d_projected, gradient, indices, antialiased)
         self.adam(splats, gradient, *moments, step, indices)
         if spheres is not None:
             self.bounding_spheres(splats, spheres, indices)

@@ -1,4 +1,4 @@
-"""A model in the browser. It is rendered here, by the kernels that scored it, and sent as images."""
+"""A model in the browser. The kernels that scored it render it here, and send images."""
 
 import logging
 import socket
@@ -51,11 +51,11 @@ class Viewer:
         for control in (self._shown, self._largest, self._time):
             control.on_update(lambda _: self._redraw(*self._server.get_clients()))
         for name, (lines, colors) in _overlays(model).items():
-            lines = scene.add_line_segments(
+            handle = scene.add_line_segments(
                 f"/{name}", lines, colors, thickness=1.5, thickness_units="screen"
             )
             gui.add_checkbox(name, True).on_update(
-                lambda event, lines=lines: setattr(lines, "visible", event.target.value)  # type: ignore[misc]
+                lambda event, handle=handle: setattr(handle, "visible", event.target.value)  # type: ignore[misc]
             )
         if model.cameras:
             photo = gui.add_dropdown("Photo", ["", *model.cameras])

@@ -19,21 +19,19 @@ class Project(torch.autograd.Function):
     """The fields of `Gaussians` to projected splats."""
 
     @staticmethod
-    def forward(ctx: Any, camera: Camera, degree: int, *parts: Tensor) -> Tensor:
-        ctx.view = camera, degree
+    def forward(ctx: Any, camera: Camera, degree: int, antialiased: bool, *parts: Tensor) -> Tensor:
+        ctx.view = camera, degree, antialiased
         ctx.save_for_backward(*parts)
-        return kernels_for(parts[0]).project_gaussians(Gaussians(*parts), camera, degree)
+        return kernels_for(parts[0]).project_gaussians(Gaussians(*parts), *ctx.view)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_projected: Tensor) -> tuple[Tensor | None, ...]:
-        gaussians, (camera, degree) = Gaussians(*ctx.saved_tensors), ctx.view
-        kernels = kernels_for(d_projected)
-        return (
-            None,
-            None,
-            *kernels.project_gaussians_backward(gaussians, camera, degree, d_projected),
+        gaussians, (camera, degree, antialiased) = Gaussians(*ctx.saved_tensors), ctx.view
+        gradients = kernels_for(d_projected).project_gaussians_backward(
+            gaussians, camera, degree, d_projected, antialiased
         )
+        return None, None, None, *gradients
 
 
 class BlendRgb(torch.autograd.Function):

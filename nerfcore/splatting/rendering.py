@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -54,7 +53,7 @@ def rasterize(
     rgb = colors.flatten(1) if channels == 3 else means.new_empty(len(means), 0)
     parts = (part.contiguous() for part in (means, quats, scales, opacities, rgb))
     degree = layout.PLAIN_COLOR if sh_degree is None else int(sh_degree)
-    projected = Project.apply(replace(camera, antialiased=antialiased), degree, *parts)
+    projected = Project.apply(camera, degree, antialiased, *parts)
     features = None if channels == 3 else colors
     return Rendering(projected, (means, quats, scales), features, camera, background, absgrad)
 

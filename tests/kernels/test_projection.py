@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -15,12 +13,13 @@ from support.splats import degenerate_splats, random_splats, tilted_camera
 REFERENCE = ReferenceKernels()
 
 
-def backward_of_both(kernels, splats, camera, degree):
-    seen = kernels.project(splats, camera, degree)[:, layout.OPACITY, None] > 0
+def backward_of_both(kernels, splats, camera, degree, antialiased=False):
+    seen = kernels.project(splats, camera, degree, None, antialiased)[:, layout.OPACITY, None] > 0
     d_projected = seen * torch.randn(len(splats), 12, generator=torch.Generator().manual_seed(1))
     actual, expected = torch.zeros_like(splats), torch.zeros_like(splats).double()
-    kernels.project_backward(splats, camera, degree, d_projected, actual)
-    REFERENCE.project_backward(splats.double(), camera, degree, d_projected.double(), expected)
+    kernels.project_backward(splats, camera, degree, d_projected, actual, None, antialiased)
+    exact = splats.double(), camera, degree, d_projected.double()
+    REFERENCE.project_backward(*exact, expected, None, antialiased)
     return actual, expected
 
 
@@ -34,10 +33,10 @@ def test_forward_and_backward_match_float64(kernels, degree, count):
 
 
 def test_antialiased_splats_match_float64(kernels):
-    splats, camera = random_splats(600, log_scale=-3), replace(tilted_camera(), antialiased=True)
-    expected = REFERENCE.project(splats.double(), camera, 3)
-    assert_close_by_column(kernels.project(splats, camera, 3), expected, 2e-5)
-    assert_close_by_column(*backward_of_both(kernels, splats, camera, 3), 1e-4)
+    splats, camera = random_splats(600, log_scale=-3), tilted_camera()
+    expected = REFERENCE.project(splats.double(), camera, 3, None, True)
+    assert_close_by_column(kernels.project(splats, camera, 3, None, True), expected, 2e-5)
+    assert_close_by_column(*backward_of_both(kernels, splats, camera, 3, True), 1e-4)
 
 
 def test_an_antialiased_splat_gives_as_much_light_at_any_resolution():
@@ -45,8 +44,7 @@ def test_an_antialiased_splat_gives_as_much_light_at_any_resolution():
     splats[:, layout.OPACITY_LOGIT] = 2
 
     def light(size, antialiased):
-        camera = replace(tilted_camera(size, size), antialiased=antialiased)
-        projected = REFERENCE.project(splats, camera, 0)[0]
+        projected = REFERENCE.project(splats, tilted_camera(size, size), 0, None, antialiased)[0]
         xx, xy, yy = projected[layout.CONIC]
         return float(projected[layout.OPACITY] / (xx * yy - xy * xy).sqrt() / size**2)
 
@@ -129,6 +127,6 @@ def test_reference_covariance_is_that_of_projected_samples():
     pixels, _ = camera.project(row[layout.MEAN] + rotated)
     projected = REFERENCE.project(splats, camera, 0)[0].numpy()
     xx, xy, yy = projected[layout.CONIC]
-    covariance = np.cov(pixels.T) + camera.dilation * np.eye(2)
+    covariance = np.cov(pixels.T) + 0.3 * np.eye(2)
     np.testing.assert_allclose(covariance @ [[xx, xy], [xy, yy]], np.eye(2), atol=0.02)
     np.testing.assert_allclose(projected[layout.CENTER], pixels.mean(0), atol=0.2)

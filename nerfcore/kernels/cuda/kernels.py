@@ -84,11 +84,23 @@ class CudaKernels(CudaFieldKernels):
         return seen.nonzero()[:, 0]
 
     def project(
-        self, splats: Tensor, camera: Camera, degree: int, indices: Tensor | None = None
+        self,
+        splats: Tensor,
+        camera: Camera,
+        degree: int,
+        indices: Tensor | None = None,
+        antialiased: bool = False,
     ) -> Tensor:
         selection = _selection(splats, indices, degree)
         projected = splats.new_empty(selection[2], layout.PROJECTED_COLUMNS)
-        self.launch("project", len(projected), *selection, degree, packed_camera(camera), projected)
+        self.launch(
+            "project",
+            len(projected),
+            *selection,
+            degree,
+            packed_camera(camera, antialiased),
+            projected,
+        )
         return projected
 
     def project_backward(
@@ -99,11 +111,12 @@ class CudaKernels(CudaFieldKernels):
         d_projected: Tensor,
         d_splats: Tensor,
         indices: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
         selection = _selection(splats, indices, degree)
         require(d_projected, selection[2], layout.PROJECTED_COLUMNS)
         require(d_splats, *splats.shape)
-        view = *selection, degree, packed_camera(camera)
+        view = *selection, degree, packed_camera(camera, antialiased)
         self.launch("project_backward", len(d_projected), *view, d_projected, d_splats)
 
     def project_update(
@@ -116,28 +129,36 @@ class CudaKernels(CudaFieldKernels):
         step: AdamStep,
         indices: Tensor | None = None,
         spheres: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
         selection = _selection(splats, indices, degree)
         require(d_projected, selection[2], layout.PROJECTED_COLUMNS)
         require(spheres, 4, len(splats))
         if len(step.rates) != layout.padded_columns(degree):
             raise ValueError(f"{len(step.rates)} rates do not fit the degree {degree}")
-        view = *selection, degree, packed_camera(camera), d_projected
+        view = *selection, degree, packed_camera(camera, antialiased), d_projected
         adam = *moments, *_packed_step(splats, moments, step)
         self.launch("project_update", len(d_projected), *view, *adam, spheres, len(splats))
 
-    def project_gaussians(self, gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
+    def project_gaussians(
+        self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False
+    ) -> Tensor:
         projected = gaussians.means.new_empty(len(gaussians.means), layout.PROJECTED_COLUMNS)
-        view = *_checked(gaussians, degree), packed_camera(camera)
+        view = *_checked(gaussians, degree), packed_camera(camera, antialiased)
         self.launch("project_gaussians", len(projected), *view, projected)
         return projected
 
     def project_gaussians_backward(
-        self, gaussians: Gaussians, camera: Camera, degree: int, d_projected: Tensor
+        self,
+        gaussians: Gaussians,
+        camera: Camera,
+        degree: int,
+        d_projected: Tensor,
+        antialiased: bool = False,
     ) -> Gaussians:
         require(d_projected, len(gaussians.means), layout.PROJECTED_COLUMNS)
         gradients = Gaussians(*map(torch.zeros_like, gaussians))
-        view = *_checked(gaussians, degree), packed_camera(camera), d_projected
+        view = *_checked(gaussians, degree), packed_camera(camera, antialiased), d_projected
         self.launch("project_gaussians_backward", len(d_projected), *view, *_pointers(gradients))
         return gradients
 

@@ -1,6 +1,5 @@
 """Rendering saved splats."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -23,8 +22,8 @@ class SplatRenderer(Renderer):
         self._antialiased = antialiased
 
     def _project(self, camera: Camera) -> Tensor:
-        camera = replace(camera, antialiased=self._antialiased)
-        return self._kernels.project(self._splats.parameters, camera, self._splats.degree)
+        parameters, degree = self._splats.parameters, self._splats.degree
+        return self._kernels.project(parameters, camera, degree, None, self._antialiased)
 
     def _blend(self, projected: Tensor, camera: Camera, background: Color) -> Tensor:
         return self._kernels.rasterize(

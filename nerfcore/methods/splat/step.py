@@ -110,23 +110,24 @@ class SplatStep:
         return loss
 
     def _backpropagate(self, steps: range, views: Any) -> Tensor:
-        parameters, degree = self.splats.parameters, active_degree(self._run, steps.start)
         losses = []
         cameras = self._prepare([view.name for view in views], [view.camera for view in views])
         for step, given, camera in zip(self.own_steps(steps), views, cameras, strict=True):
             view = replace(given, camera=camera)
-            projected = self._kernels.project(parameters, view.camera, degree, self._indices)
+            projected = self._project(steps, camera)
             self._clock.lap("project")
             loss, d_projected = self._render_rows(
                 steps, step, projected, view, range(view.camera.height)
             )
             self._project_backward(steps, view.name, view.camera, projected, d_projected)
             losses.append(loss)
-        return sum(losses[1:], losses[0]) if losses else parameters.new_zeros(())
+        return sum(losses[1:], losses[0]) if losses else self.splats.parameters.new_zeros(())
 
     def _prepare(self, names: Sequence[str], cameras: Sequence[Camera]) -> list[Camera]:
         """Cull the splats for a batch, and return its cameras with their corrections."""
-        corrected = list(map(self._as_fitted, names, cameras))
+        corrected = list(
+            map(self.corrections.camera, names, cameras) if self.corrections else cameras
+        )
         if self._culler:
             self._indices = self._culler.in_view(self.splats.parameters, corrected)
             self._clock.lap("cull")
@@ -136,9 +137,9 @@ class SplatStep:
     def _spheres(self) -> Tensor | None:
         return self._culler.spheres if self._culler else None
 
-    def _as_fitted(self, name: str, camera: Camera) -> Camera:
-        camera = self.corrections.camera(name, camera) if self.corrections else camera
-        return replace(camera, antialiased=True) if self._run.antialiased else camera
+    def _project(self, steps: range, camera: Camera) -> Tensor:
+        view = camera, active_degree(self._run, steps.start), self._indices, self._run.antialiased
+        return self._kernels.project(self.splats.parameters, *view)
 
     def _render_rows(
         self, steps: range, step: int, projected: Tensor, view: View, rows: range
@@ -191,11 +192,14 @@ class SplatStep:
     ) -> None:
         parameters, degree = self.splats.parameters, active_degree(self._run, steps.start)
         optimizer, view = self._optimizer, (parameters, camera, degree, d_projected)
+        antialiased = self._run.antialiased
         if self._fused:
             moments, step = (optimizer.first, optimizer.second), optimizer.adam_step(steps)
-            self._kernels.project_update(*view, moments, step, self._indices, self._spheres)
+            self._kernels.project_update(
+                *view, moments, step, self._indices, self._spheres, antialiased
+            )
         else:
-            self._kernels.project_backward(*view, optimizer.gradient, self._indices)
+            self._kernels.project_backward(*view, optimizer.gradient, self._indices, antialiased)
         if self.corrections:
             self.corrections.observe_screen(name, steps.start, camera, projected, d_projected)
         self._clock.lap("project_backward")

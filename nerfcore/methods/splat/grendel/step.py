@@ -18,7 +18,6 @@ from nerfcore.methods.splat.grendel.shards import Shards
 from nerfcore.methods.splat.losses import with_halo
 from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
-from nerfcore.methods.splat.schedule import active_degree
 from nerfcore.methods.splat.step import SplatStep
 from nerfcore.parallel.ranks import Ranks
 
@@ -60,11 +59,9 @@ class GrendelStep(SplatStep):
     def _backpropagate(self, steps: range, batch: tuple[Division, Sequence[View]]) -> Tensor:
         """The views are those of this rank's pieces, and hold their rows with the halo."""
         (division, views), ranks, lap = batch, self._ranks, self._clock.lap
-        parameters, degree = self.splats.parameters, active_degree(self._run, steps.start)
+        parameters = self.splats.parameters
         cameras = self._prepare(division.names, division.cameras)
-        projections = [
-            self._kernels.project(parameters, camera, degree, self._indices) for camera in cameras
-        ]
+        projections = [self._project(steps, camera) for camera in cameras]
         lap("project")
         chosen = _chosen(projections, division)
         counts = self._share_counts([len(indices) for indices in chosen])  # (source, piece)
