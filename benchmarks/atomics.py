@@ -11,12 +11,13 @@ from runs import prepare, real_capture, train
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.formats.ply import read_ply
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.cuda.accumulation import Accumulation
 from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.interface import Target
-from nerfcore.methods.splat.files import load_splats
+from nerfcore.methods.splat.files import splats_from
 
 BLACK = 0.0, 0.0, 0.0
 THRESHOLDS = 0, 2, 4, 8, 12, 16, 20, 24, 28, 32
@@ -30,7 +31,7 @@ WAYS = [
 
 def count(scene: SceneFolder, run: RunFolder) -> None:
     cache, cpu = Cache(scene), CpuKernels(1)
-    view, splats = cache.read(cache.training[0]), load_splats(run.splats, cpu.device)
+    view, splats = cache.read(cache.training[0]), splats_from(read_ply(run.splats), cpu.device)
     camera, rows = view.camera, range(view.camera.height)
     screen = cpu.project(splats.parameters, camera, splats.degree)
     raster = cpu.rasterize(screen, camera.width, rows, BLACK)

@@ -23,11 +23,12 @@ from torch import Tensor
 from nerfcore.cache.reader import Cache
 from nerfcore.cli.options import allotted_threads
 from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.formats.ply import read_ply
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.interface import AdamStep, Target
-from nerfcore.methods.splat.files import load_splats
+from nerfcore.methods.splat.files import splats_from
 from nerfcore.train.process import keep_freed_memory
 
 BLACK = 0.0, 0.0, 0.0
@@ -65,7 +66,10 @@ def contributions(screen: Tensor, camera: Camera) -> float:
 
 def report(scene: SceneFolder, run: RunFolder) -> None:
     kernels, cache = load_kernels("cpu", allotted_threads()), Cache(scene)
-    table, view = load_splats(run.splats, kernels.device).parameters, cache.read(cache.training[0])
+    table, view = (
+        splats_from(read_ply(run.splats), kernels.device).parameters,
+        cache.read(cache.training[0]),
+    )
     camera, rows = view.camera, range(view.camera.height)
     target, step = (
         Target(view.pixels, view.valid, BLACK),

@@ -117,13 +117,14 @@ class Check:
         import gpu_kernels
 
         from nerfcore.cache.reader import Cache
+        from nerfcore.formats.ply import read_ply
         from nerfcore.kernels.backends import cuda_launcher
-        from nerfcore.methods.splat.files import load_splats
+        from nerfcore.methods.splat.files import splats_from
 
         launcher, size = cuda_launcher("cuda"), self.size
         bench, view = gpu_kernels.Bench(launcher, size.repeats), Cache(self.scene).read(1)
         self.report |= {"device": launcher.description, "milliseconds": bench.milliseconds}
-        splats = load_splats(self._study.run("builtin", "splat").splats, launcher.device)
+        splats = splats_from(read_ply(self._study.run("builtin", "splat").splats), launcher.device)
         for scale in ((len(splats), 1), (size.many_splats, size.enlargement)):
             scene = gpu_kernels.enlarged(splats, view, *scale)
             self._peers.append(gpu_kernels.time_splats(bench, *scene))

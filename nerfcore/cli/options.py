@@ -1,5 +1,6 @@
 """The arguments that several commands share."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,13 +44,19 @@ Plugins = Annotated[
 
 
 def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
-    """Values stay text: the config model knows which are numbers."""
+    """Values stay text, as the config model knows which are numbers. KEY:=VALUE takes JSON."""
     settings = {}
     for assignment in assignments or []:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise InputError(f"--set {assignment}", "has no value", "Write it as KEY=VALUE")
-        settings[key] = None if value == "null" else value
+        if not key.endswith(":"):
+            settings[key] = None if value == "null" else value
+            continue
+        try:
+            settings[key[:-1]] = json.loads(value)
+        except ValueError:
+            raise InputError(f"--set {assignment}", "is not JSON", "Write = for :=") from None
     return settings
 
 

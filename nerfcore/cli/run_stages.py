@@ -22,6 +22,7 @@ from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
 from nerfcore.config.publishing import Publishing
 from nerfcore.errors import InputError
+from nerfcore.store.results import METRICS
 
 Output = Annotated[Path, typer.Argument(help="The study's output folder.")]
 Rows = Annotated[
@@ -74,7 +75,7 @@ def evaluate(
 
     with job(run, log, threads) as this:
         evaluate(SceneFolder(scene), RunFolder(run), settings.device, this.threads, networks)
-        if fly_through and not RunFolder(run).supplied.exists():
+        if fly_through and METRICS.read(RunFolder(run).metrics)["render_fps"]:
             from nerfcore.products.model import Model
             from nerfcore.products.render import write_fly_through
 

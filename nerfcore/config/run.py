@@ -20,7 +20,7 @@ class Run(Settings):
         {"nodes", "ranks_per_node", "segment_strategy", "balance_pixels", "redistribute"}
         | {"gradient_accumulation", "balancing_threshold", "input_sampling"}
     )
-    # They are not even what anyone measures.
+    # They change neither the model nor any figure in a table.
     OPERATIONAL: ClassVar = frozenset(
         {"scenes", "device", "checkpoint_every", "cache_memory_mb", "tensorboard", "profile"}
     )

@@ -18,6 +18,7 @@ from nerfcore.config.budget import Coverage, auto_keys, rounded
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run
 from nerfcore.methods.estimate import Estimate
+from nerfcore.methods.plugins import users_line
 from nerfcore.store.records import Record, file_digest
 
 if TYPE_CHECKING:
@@ -61,15 +62,15 @@ class Method(Run):
     @classmethod
     def preset_keys(cls, name: str, edition: int) -> Keys:
         """A default that a subclass declares overrides the presets that it inherits."""
+        common: Keys = {"checkpoint_every": "auto"} if edition > 1 else {}
         keys: Keys = {}
         for each in reversed(cls.__mro__):
-            own = vars(each)
-            if editions := own.get("editions"):
-                keys = dict(editions[edition].get(name, {}))
+            if each is Method or vars(each).get("editions"):
+                keys = vars(each)["editions"].get(edition, {}).get(name, {}) | common
             else:
                 keys = {k: v for k, v in keys.items() if k not in inspect.get_annotations(each)}
-            keys |= own.get("presets", {}).get(name, {})
-        return keys | {"checkpoint_every": "auto"} if edition > 1 else keys
+            keys |= vars(each).get("presets", {}).get(name, {})
+        return keys
 
     @classmethod
     def defaults(cls, given: Keys, edition: int) -> Keys:
@@ -159,7 +160,12 @@ class Method(Run):
         """The train stage: leave `model_file` and `train.json`."""
         from nerfcore.train.stage import train
 
-        train(scene, folder, self, threads, report, place, segment)
+        try:
+            train(scene, folder, self, threads, report, place, segment)
+        except Exception as error:
+            if self.source and (line := users_line(error)):
+                error.add_note(f"In `model: {self.model}`, at {line}.")
+            raise
 
     def make_trainer(self, cache: "Cache", kernels: "Kernels", ranks: "Ranks") -> "Trainer":
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """Loading a plugin, and telling when its code has changed."""
 
 import ast
+import importlib.util
 import os
 import site
 import sys
@@ -26,12 +27,29 @@ def load_plugin(plugin: str) -> None:
         cure = "Name a .py file or a package's folder, from the working directory"
         raise InputError(plugin, "no such plugin", cure)
     with explained_load(plugin):
-        if is_path and path.is_file():
-            _run_file(path.resolve())
+        if not is_path:
+            if plugin.partition(".")[0] != "nerfcore":
+                _make_importable(Path.cwd())
+            import_module(plugin)
             return
-        if plugin.partition(".")[0] != "nerfcore":
-            _make_importable(path.resolve().parent if is_path else Path.cwd())
-        import_module(path.resolve().name if is_path else plugin)
+        path = path.resolve()
+        top = path if path.is_dir() else path.parent
+        if not (top / "__init__.py").is_file():
+            _run_file(path)
+            return
+        while (top.parent / "__init__.py").is_file():
+            top = top.parent
+        _make_importable(top.parent)
+        _require_importable(top.name, top / "__init__.py")
+        parts = (path.with_suffix("") if path.is_file() else path).relative_to(top.parent).parts
+        import_module(".".join(parts).removesuffix(".__init__"))
+
+
+def _require_importable(name: str, file: Path) -> None:
+    """Python has one module of each name, so a second would silently be given the first."""
+    spec = importlib.util.find_spec(name)
+    if spec and not (spec.origin and file.resolve() == Path(spec.origin).resolve()):
+        raise ImportError(f"`{name}` is {spec.origin}, and not {file}: rename one of them")
 
 
 def _run_file(path: Path) -> None:
@@ -52,6 +70,7 @@ def _make_importable(folder: Path) -> None:
     """Last, so that nothing there hides an installed package."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+    importlib.invalidate_caches()
 
 
 @contextmanager
@@ -59,11 +78,15 @@ def explained_load(plugin: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if _is_users(frame.filename)]
-        place = f", at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        place = f", at {line}" if (line := users_line(error)) else ""
         cause = f"this plugin cannot be loaded ({type(error).__name__}: {error}{place})"
         raise InputError(plugin, cause, "Correct it, or install what it needs") from error
+
+
+def users_line(error: BaseException) -> str | None:
+    """The innermost place in its traceback that is in neither nerfcore nor a library."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename)]
+    return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else None
 
 
 def _is_users(file: str) -> bool:
@@ -103,6 +126,8 @@ def _add_with_imports(file: Path, files: set[Path]) -> None:
         names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
         for name in {name.partition(".")[0] for name in names} - _LIBRARIES:
             module, package = file.with_name(f"{name}.py"), file.with_name(name)
+            for own in filter(Path.is_file, (package / "__init__.py", module)):
+                _require_importable(name, own)
             if module.is_file() and module not in files:
                 _add_with_imports(module, files)
             elif package.is_dir():

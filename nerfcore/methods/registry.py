@@ -3,6 +3,7 @@
 import pkgutil
 import re
 from collections.abc import Callable
+from difflib import get_close_matches
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +17,7 @@ from nerfcore.methods.plugins import explained_load, load_plugin, source_of
 
 ENTRY_POINTS = "nerfcore.methods"
 _RESERVED_KEYS = {"seeds", "edition"}  # the study and the commands read them
+_HOOKS = "loss", "regularization", "grow_and_prune", "make_field", "make_model"
 
 M = TypeVar("M", bound=type[Method])
 _methods: dict[str, type[Method]] = {}
@@ -47,8 +49,18 @@ def _place(kind: type[Method]) -> tuple[str, str]:
 
 
 def _check(name: str, kind: type[Method]) -> None:
-    if clash := _RESERVED_KEYS & kind.model_fields.keys():
-        raise ValueError(f"`{name}` may not have a key `{min(clash)}`")
+    ours = [each for each in kind.__mro__ if each.__module__.startswith("nerfcore.")]
+    members = _RESERVED_KEYS | {member for each in ours for member in vars(each)}
+    if clash := members & kind.model_fields.keys():
+        raise ValueError(f"`{name}` may not have a key `{min(clash)}`, which nerfcore uses")
+    for member, value in vars(kind).items():
+        # Or it would never be called, and the run would pass for the user's method.
+        near = get_close_matches(member, _HOOKS, 1, 0.85)
+        if near and callable(value) and member not in members:
+            own = ", ".join(f"`{hook}`" for hook in _HOOKS if hook in members)
+            raise ValueError(f"nothing calls `{member}` of `{name}`: its hooks are {own}")
+    if (kind.make_trainer, kind.make_model_file) == (Method.make_trainer, Method.make_model_file):
+        raise TypeError(f"`{name}` must subclass SplatMethod, FieldMethod or TorchMethod")
     if missing := sorted(kind.__abstractmethods__):
         raise TypeError(f"`{name}` lacks `{missing[0]}`")
     for preset, keys in kind.presets.items():
@@ -85,7 +97,7 @@ def method_named(name: str, where: str) -> type[Method]:
                 raise InputError(entry.value, f"registers no method `{name}`", cure)
         if name not in _methods:
             error = unknown(where, "model", name, sorted({*_methods, *installed.names}))
-            cure = f"{error.cure}. A plugin's needs `plugins:` in the config, or --plugin"
+            cure = f"{error.cure}. For a plugin's, name its file in `plugins:` or with --plugin"
             raise InputError(where, error.cause, cure)
     return _methods[name]
 

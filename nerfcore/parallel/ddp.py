@@ -20,6 +20,7 @@ def faults_of_replicas(ranks: Ranks, faults: list[str], state: dict[str, Tensor]
             if (column != column[0]).any():
                 raise TrainingError(
                     f"The ranks' copies of `{name}` have come to differ. Their processors or GPUs "
-                    "round differently, or one is faulty: use nodes of one kind."
+                    "round differently, or one is faulty: use nodes of one kind. In a plugin, "
+                    "every rank must change the model in the same way."
                 )
     return faults

@@ -34,7 +34,7 @@ _WRITERS = {
     ".spz": lambda path, splats, smooth: write_spz(path, rotated(splats, FLIP_YZ), smooth),
 }
 _FAINTEST_LOGIT = -2  # of a splat that counts as a point
-_VIEWS, _VIEW_SIZE = 24, 240  # from which a field's points are taken
+_VIEWS, _VIEW_SIZE = 24, 240  # from which other models' points are taken
 
 
 def export(model: Model, out: Path, axes: str, points: bool) -> None:
@@ -49,7 +49,7 @@ def export(model: Model, out: Path, axes: str, points: bool) -> None:
         positions, colors = _points(model)
         write_point_cloud(out, positions @ matrix[:3, :3].T + matrix[:3, 3], colors)
     elif not model.splats:
-        raise InputError(model.path, "is a field, and has no splats", "Export it with --points")
+        raise InputError(model.path, "is no splat file", "Export it with --points")
     elif matrix[:3, 3].any():
         raise InputError(
             "--axes world",

@@ -49,8 +49,8 @@ def fetch_weights(networks: Iterable[str]) -> None:
                 weight_files(network), _sources(network).items(), strict=True
             ):
                 if not path.is_file():
-                    # Few retries: a machine without a network comes here at every study's start.
-                    download(url, path, sha256, retries=1)
+                    # Few attempts: a machine without a network comes here at every study's start.
+                    download(url, path, sha256, attempts=2)
 
 
 def _sources(network: str) -> dict[str, str]:

@@ -34,7 +34,8 @@ class Failure:
             if isinstance(error, TrainingError) or error.exit_code == InputError.exit_code:
                 cause = "input"
             return cls(error.exit_code, str(error), cause=cause)
-        message = " ".join(f"{type(error).__name__}: {error}".split())
+        parts = f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())
+        message = " ".join(" ".join(parts).split())
         return cls(1, message, cause="memory" if _NO_MEMORY.search(message) else "unknown")
 
     @classmethod

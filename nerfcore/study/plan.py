@@ -249,6 +249,8 @@ class Plan:
         )
         for path in self.start_model(scene, run):
             settings["init_from"] = str(path)
+        if self.study.runs[run].source:  # a plugin's key may take both text and numbers
+            settings = {f"{key}:": json.dumps(value) for key, value in settings.items()}
         return _flags(settings | {"edition": self.study.edition}) + self._plugin_flags(run)
 
     def start(self, workflow: Any) -> None:

@@ -61,18 +61,31 @@ def test_a_path_is_one_word_whatever_quotes_stand_around_it(path):
     assert words == [path, f"{path}/a", f"b\\{path}", path, f"'{path}", "{out}", ""]
 
 
+def test_comments_and_substitutions_do_not_confuse_the_quoting():
+    command = """# don't\nprintf '%s|' "$(echo {out}) {out}" {out}"""
+    assert (
+        subprocess.check_output(["bash", "-c", filled(command, {"out": "a  $b"})])
+        == b"a  $b a  $b|a  $b|"
+    )
+
+
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
         ({}, "exactly one of"),
-        ({"file": "a", "renders": "b"}, "exactly one of"),
+        ({"train": "x", "result": "a.txt"}, "must name a .ply"),
+        ({"file": "a.ply", "seed": 1}, "Every seed would score the same"),
+        ({"file": "a.ply", "renders": "b"}, "exactly one of"),
         ({"train": "x"}, "needs `result`"),
-        ({"train": "x {datset}", "result": "a"}, r"no placeholder \{datset\}. Use .*\{dataset\}"),
-        ({"train": "x {renders}", "result": "a"}, "`train` has no placeholder"),
-        ({"train": "x", "result": "../a"}, "inside"),
-        ({"file": "a", "minutes": 5}, "`minutes` goes with `train`"),
-        ({"file": "a", "steps": 5}, "`steps` does not apply"),
-        ({"file": "a", "strategy": "ddp"}, "`model: external` has no strategy `ddp`"),
+        (
+            {"train": "x {datset}", "result": "a.ply"},
+            r"no placeholder \{datset\}. Use .*\{dataset\}",
+        ),
+        ({"train": "x {renders}", "result": "a.ply"}, "`train` has no placeholder"),
+        ({"train": "x", "result": "../a.ply"}, "inside"),
+        ({"file": "a.ply", "minutes": 5}, "`minutes` goes with `train`"),
+        ({"file": "a.ply", "steps": 5}, "`steps` does not apply"),
+        ({"file": "a.ply", "strategy": "ddp"}, "`model: external` has no strategy `ddp`"),
         ({"renders": "a", "antialiased": True}, "splats that nerfcore renders"),
     ],
 )
@@ -92,8 +105,8 @@ def test_a_command_asks_for_its_own_resources():
         own = external(**keys).estimate(Coverage.guessed(9, 99), True)
         return own.training_mb(), own.training_minutes(), own.training_gpus()
 
-    assert asked(train="x ${HOME}", result="a", memory_mb=7, minutes=8, gpus=2) == (7, 8, 2)
-    assert asked(train="x", result="a", device="cpu")[2] == asked(file="a")[2] == 0
+    assert asked(train="x ${HOME}", result="a.ply", memory_mb=7, minutes=8, gpus=2) == (7, 8, 2)
+    assert asked(train="x", result="a.ply", device="cpu")[2] == asked(file="a.ply")[2] == 0
 
 
 @pytest.mark.parametrize(
@@ -184,9 +197,19 @@ def test_training_outlives_a_wrong_result_but_not_a_failure_or_a_forced_run(ours
         assert len(count.read_text()) == trainings
 
 
+def test_a_command_that_wrote_nothing_runs_again_and_its_memory_is_its_own(ours, tmp_path):
+    scene, folder, _ = ours
+    (script := tmp_path / "train.sh").touch()
+    keys = {"train": f"bash {script}", "result": "a.ply", "device": "cpu"}
+    with pytest.raises(InputError, match="is not among what the command wrote"):
+        obtained(scene, tmp_path / "run", **keys)
+    script.write_text(f'sleep 0.6; cp {folder.splats} "$NERFCORE_OUT/a.ply"')
+    assert record(obtained(scene, tmp_path / "run", **keys))["peak_memory_bytes"] > 0
+
+
 def test_a_stopped_stage_takes_its_command_with_it(ours, tmp_path):
     train = f"--set=train=sleep 600 & echo $! > {tmp_path}/a; mv {tmp_path}/a {tmp_path}/pid; wait"
-    keys = "--set=model=external", "--set=result=a", train
+    keys = "--set=model=external", "--set=result=a.ply", train
     process = subprocess.Popen([*NERFCORE, "train", ours[0].root, tmp_path / "run", *keys])
     wait_for((tmp_path / "pid").exists, process)
     sleeper = psutil.Process(int((tmp_path / "pid").read_text()))

@@ -3,13 +3,22 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import nerfcore
 from nerfcore.config.folders import RunFolder
 from nerfcore.errors import TrainingError
 from nerfcore.formats.ply import read_ply
 from nerfcore.geometry.view import View
-from nerfcore.methods import Photo, SplatMethod, register
+from nerfcore.methods import (
+    Field,
+    FieldMethod,
+    Photo,
+    SplatMethod,
+    TorchMethod,
+    TorchModel,
+    register,
+)
 from nerfcore.methods.plugins import load_plugin
 from nerfcore.methods.splat.losses import own_loss
 
@@ -112,3 +121,71 @@ def test_a_torch_model_on_two_ranks_trains_as_on_one(scene, tmp_path):
     run([*NERFCORE, "train", scene.root, tmp_path / "two", "--plugin", plugin, *flags, *ranks])
     one, two = record(trained(scene, tmp_path / "one", **keys)), record(RunFolder(tmp_path / "two"))
     assert two["curve"][-1]["loss"] == pytest.approx(one["curve"][-1]["loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("hooks", "words"),
+    [
+        ({"loss": lambda self, render, photo: render.mean(2)}, r"`loss` must return .* \(\), not"),
+        ({"regularization": lambda self, splats: 0.5}, "`regularization` must return a tensor"),
+        ({"loss": lambda self, render, photo: render.mean().detach()}, "has no gradient"),
+    ],
+)
+def test_a_hook_that_returns_the_wrong_thing_is_named(scene, tmp_path, hooks, words):
+    with pytest.raises(TrainingError, match=words):
+        trained(scene, tmp_path, **method(**hooks))
+
+
+class Noisy(Field):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 4))
+
+    def density(self, points, times):
+        return self(points, times, None)[1]
+
+    def forward(self, points, times, views):
+        values = self.net(points.T).T
+        return values[:3].sigmoid(), values[3].exp()
+
+
+class Scheduled(TorchModel):
+    """With tied weights, a buffer that is not finite, a NumPy rate, and a size that changes."""
+
+    def __init__(self):
+        super().__init__()
+        self.colors = self.tied = nn.Parameter(torch.zeros(1, 3))
+        self.register_buffer("best", torch.tensor(torch.inf))
+
+    def make_optimizer(self):
+        optimizer = torch.optim.Adam(self.parameters(), np.float64(0.01))
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step))
+        return optimizer
+
+    def render(self, camera, background):
+        return self.colors.sum(0).expand(camera.height, camera.width, 3)
+
+    def after_update(self, step, optimizer):
+        self.schedule.step()
+        if step % 20 == 0:
+            self.colors.data = torch.cat([self.colors, 0.01 * torch.randn(1, 3)])
+            optimizer.state.clear()
+
+
+@pytest.mark.parametrize(
+    ("kind", "hooks", "keys"),
+    [
+        (FieldMethod, {"make_field": lambda self: Noisy()}, FIELD),
+        (TorchMethod, {"make_model": lambda self: Scheduled()}, {}),
+        (SplatMethod, {"loss": lambda self, a, b: (a * torch.rand_like(a)).mean()}, SPLATS),
+    ],
+)
+def test_what_is_random_or_scheduled_resumes_exactly(scene, tmp_path, kind, hooks, keys):
+    register("mine")(type("Mine", (kind,), hooks | {"__module__": __name__}))
+    keys = keys | {"model": "mine", "steps": 50, "checkpoint_every": 30}
+    whole = trained(scene, tmp_path / "whole", **keys)
+    crashed(scene, tmp_path, after=30, **keys)
+    resumed = trained(scene, tmp_path, **keys)
+    assert record(resumed)["resumed_from"] == 30
+    assert resumed.saved_model().read_bytes() == whole.saved_model().read_bytes()
+    assert scored(scene, resumed) == scored(scene, whole)

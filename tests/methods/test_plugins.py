@@ -8,7 +8,7 @@ import pytest
 
 from nerfcore.cli.options import parse_assignments
 from nerfcore.errors import InputError
-from nerfcore.methods.plugins import load_plugin
+from nerfcore.methods.plugins import load_plugin, source_of
 from nerfcore.methods.registry import known_methods, parse_run
 from nerfcore.study.config import parse_study
 from nerfcore.study.plan import Plan
@@ -27,6 +27,8 @@ class Mine(SplatMethod):
     sizes: tuple[int, ...] = (1,)
     names: list[str] = []
     label: str = "x"
+    either: float | str = "x"
+    checkpoint_every: int = 50
     flag: bool | None = None
     place: Path = Path("a")
 """
@@ -51,7 +53,14 @@ def test_keys_go_by_the_user_then_its_presets_then_its_defaults_then_our_presets
 
 
 def test_its_keys_reach_a_stage_as_they_were_given(tmp_path):
-    keys = {"sizes": [2, 3], "names": ["a b"], "label": "[1]", "flag": True, "place": "b/c"}
+    keys = {
+        "sizes": [2, 3],
+        "names": ["a b"],
+        "label": "null",
+        "either": 0.5,
+        "flag": True,
+        "place": "b/c",
+    }
     given = study(tmp_path, **keys)
     *flags, edition, plugin = shlex.split(Plan(given, {}).run_flags("s", "a"))
     assert (edition, plugin) == ("--set=edition=2", f"--plugin={tmp_path / 'mine.py'}")
@@ -77,6 +86,9 @@ def test_its_keys_reach_a_stage_as_they_were_given(tmp_path):
             {},
             r"mine.py: this plugin cannot be loaded .*absent_package.*mine.py:1",
         ),
+        (MINE + "    def regularisation(self, a): ...", {}, "nothing calls `regularisation`"),
+        (MINE + "    budget: int = 1", {}, "may not have a key `budget`"),
+        (MINE.replace("SplatMethod", "Method"), {}, "must subclass"),
         ("def broken(:", {}, "cannot be loaded .SyntaxError"),
         ("raise SystemExit(3)", {}, "cannot be loaded .SystemExit"),
         (MINE.replace('"mine"', '"splat"'), {}, "the name `splat` is taken by nerfcore"),
@@ -105,9 +117,32 @@ def test_its_hash_follows_the_neighbours_that_it_imports_and_no_others(tmp_path)
         source = MINE.replace('"mine"', "Path(__file__).parent.name")
         (folder / "mine.py").write_text(source + "    def f(self):\n        import mine_loss")
         load_plugin(str(folder / "mine.py"))
+        sys.path.remove(str(folder))
         return known_methods()[name].source["sha256"]
 
     assert hashed("a") == hashed("b", other="x = 1") != hashed("c", mine_maths="x = 1")
+
+
+def test_two_plugins_cannot_share_the_name_of_a_neighbour(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "mine_loss.py").touch()
+        (tmp_path / name / "m.py").write_text(
+            "import mine_loss" + MINE.replace('"mine"', repr(name))
+        )
+    load_plugin(str(tmp_path / "a/m.py"))
+    with pytest.raises(InputError, match=r"`mine_loss` is .*a/mine_loss.py, and not .*b/mine_loss"):
+        load_plugin(str(tmp_path / "b/m.py"))
+
+
+def test_a_file_in_a_package_is_imported_and_hashed_with_it(tmp_path):
+    (package := tmp_path / "mine").mkdir()
+    for name, text in {"__init__": "", "a": "", "m": "from . import a" + MINE}.items():
+        (package / f"{name}.py").write_text(text)
+    load_plugin(str(package / "m.py"))
+    kind = known_methods()["mine"]
+    (package / "a.py").write_text("x = 1")
+    assert source_of(kind)["sha256"] != kind.source["sha256"]
 
 
 def test_an_installed_one_needs_no_line_and_a_broken_one_stops_no_other(tmp_path, monkeypatch):

@@ -26,6 +26,9 @@ class Handler(BaseHTTPRequestHandler):
         server, asked = self.server, self.headers["Range"]
         if (content := server.files.get(self.path)) is None:
             return self.send_error(404)
+        if server.busy:
+            server.busy -= 1
+            return self.send_error(503)
         tag = hashlib.sha256(content).hexdigest()
         resumes = asked and server.ranges and self.headers["If-Range"] in (tag, None)
         start = int(asked[6:-1]) if resumes else 0
@@ -36,17 +39,19 @@ class Handler(BaseHTTPRequestHandler):
         if start:
             self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
         self.end_headers()
+        # A connection breaks at the first of `ends` that lies ahead.
+        end = min((end for end in server.ends if end > start), default=None)
         with suppress(ConnectionError):  # the client may want only the headers
-            self.wfile.write(content[start : server.ends.pop(0) if server.ends else None])
+            self.wfile.write(content[start:end])
         return None
 
 
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(random, "uniform", lambda *_: 0)  # gdown's pause between attempts
+    monkeypatch.setattr(random, "uniform", lambda *_: 0)  # the pause between attempts
     with HTTPServer(("127.0.0.1", 0), Handler) as own:
-        own.files, own.starts, own.ends, own.ranges = {}, [], [], True
+        own.files, own.starts, own.ends, own.ranges, own.busy = {}, [], [], True, 0
         own.url = f"http://127.0.0.1:{own.server_port}"
         threading.Thread(target=own.serve_forever, args=[0.01], daemon=True).start()
         yield own
@@ -57,10 +62,10 @@ MB = 1 << 20
 OLD, NEW = (random.Random(seed).randbytes(4 * MB) for seed in (0, 1))
 
 
-def fetched(server, folder, content=None, retries=0):
+def fetched(server, folder, content=None, attempts=1):
     """With the checksum of `content`, if that is given."""
     checksum = content and hashlib.sha256(content).hexdigest()
-    download.download(f"{server.url}/a", folder / "a", checksum, retries)
+    download.download(f"{server.url}/a", folder / "a", checksum, attempts)
     assert list(folder.iterdir()) == [folder / "a"]
     return (folder / "a").read_bytes()
 
@@ -70,38 +75,34 @@ def break_off(server, folder, content=None):
     with pytest.raises(InputError, match=r"/a: cannot be fetched.*run the command again"):
         fetched(server, folder, content)
     assert not (folder / "a").exists()
+    server.ends = []
 
 
 def test_a_download_goes_on_where_it_broke_off(server, tmp_path):
     server.files["/a"], server.ends = OLD, [MB, 3 * MB]
-    assert fetched(server, tmp_path, retries=2) == OLD
-    assert server.starts == [0, MB, 3 * MB]
+    assert fetched(server, tmp_path, attempts=3) == OLD
+    assert [*filter(None, server.starts)] == [MB, 3 * MB]
     (usual := tmp_path / "b").touch()
     assert (tmp_path / "a").stat().st_mode == usual.stat().st_mode
 
 
-def test_with_a_checksum_the_next_command_goes_on_too(server, tmp_path):
-    break_off(server, tmp_path, OLD)
-    assert fetched(server, tmp_path, OLD) == OLD
+def test_the_next_command_goes_on_too(server, tmp_path):
+    break_off(server, tmp_path)
+    assert fetched(server, tmp_path) == OLD
     assert server.starts[-1] == 2 * MB
 
 
-@pytest.mark.parametrize("checked", [None, NEW], ids=["unchecked", "checked"])
-def test_parts_of_two_versions_are_never_joined(server, tmp_path, checked):
-    break_off(server, tmp_path, checked)
+def test_parts_of_two_versions_are_never_joined(server, tmp_path):
+    break_off(server, tmp_path)
     server.files["/a"] = NEW
-    if checked:
-        with pytest.raises(InputError, match="has the SHA-256"):
-            fetched(server, tmp_path, checked)
-    assert fetched(server, tmp_path, checked) == NEW
+    assert fetched(server, tmp_path) == NEW
 
 
-def test_a_server_that_cannot_resume_is_asked_for_the_whole_file_next(server, tmp_path):
+def test_a_server_that_is_busy_or_cannot_resume_is_asked_again(server, tmp_path):
     server.ranges = False
     break_off(server, tmp_path, OLD)
-    with pytest.raises(InputError, match="the server cannot resume it"):
-        fetched(server, tmp_path, OLD)
-    assert fetched(server, tmp_path, OLD) == OLD
+    server.busy = 1
+    assert fetched(server, tmp_path, OLD, attempts=3) == OLD
 
 
 def archive(kind, name, link=None):
@@ -146,7 +147,7 @@ def test_scenes_share_one_download_and_a_dry_run_makes_none(server, tmp_path):
     assert ("train", "one", "a") in jobs(snakemake(tmp_path, config, "-n"))
     assert not server.starts
     assert jobs(snakemake(tmp_path, config, target)) == {("ingest", "two"), ("import_poses", "two")}
-    assert server.starts == [0]
+    assert server.starts == [0, 0]  # for its headers, and then for its content
 
 
 def test_weights_are_fetched_once_and_checked(server, tmp_path, monkeypatch):

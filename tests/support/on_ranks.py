@@ -80,7 +80,7 @@ def one_step(name, scenes, ranks):
     if ranks.size > 1 and "empty" in name:
         pile_up(fit, ranks)
     if "streamed" in name:
-        trainer._sampler.all_fit = False
+        trainer._views.sampler.all_fit = False
     fit._fused = False  # so that there is a gradient to compare
     fit._kernels.adam = lambda _, gradient, *__: gradients.append(gradient.clone())
     (loss,) = updates(trainer, 1)

@@ -1,7 +1,5 @@
 """What a `TorchMethod` trains, and what it is told of the scene."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +9,6 @@ from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Color
 from nerfcore.methods.photo import Photo
-from nerfcore.schedule import Draw, generator
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +49,6 @@ class TorchModel(nn.Module):
         """For schedules and densification, without gradients. `step` views have been trained on."""
 
 
-@contextmanager
-def seeded(device: torch.device, seed: int, step: int, use: int) -> Iterator[None]:
-    """torch's generator as a function of the step, so that a resumed run draws the same."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(int(generator(seed, Draw.PLUGIN, step, use).integers(2**63)))
-        yield
-
-
 def assign(model: TorchModel, tensors: dict[str, Tensor], where: str) -> None:
     """Like `load_state_dict`, but the shapes are those that were saved."""
     own = model.state_dict(keep_vars=True)
@@ -71,3 +60,12 @@ def assign(model: TorchModel, tensors: dict[str, Tensor], where: str) -> None:
         )
     for name, tensor in own.items():
         tensor.data, tensor.grad = tensors[name].to(tensor.device, copy=True), None
+
+
+def saved_state(model: TorchModel) -> dict[str, Tensor]:
+    """Its `state_dict`, with copies of tied weights, which safetensors would refuse."""
+    state, seen = {}, set()
+    for name, tensor in model.state_dict().items():
+        state[name] = tensor.clone() if tensor.data_ptr() in seen else tensor
+        seen.add(tensor.data_ptr())
+    return state

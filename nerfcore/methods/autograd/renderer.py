@@ -9,7 +9,8 @@ from nerfcore.formats.field_file import open_field
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Color
 from nerfcore.methods.autograd.method import TorchMethod
-from nerfcore.methods.autograd.model import assign, seeded
+from nerfcore.methods.autograd.model import assign
+from nerfcore.methods.hooks import seeded
 from nerfcore.methods.renderer import Renderer
 
 

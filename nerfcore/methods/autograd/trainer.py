@@ -1,19 +1,24 @@
 """Training a `TorchModel`, on one rank or on replicas."""
 
-import json
+import io
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils._pytree import tree_map_only
 
 from nerfcore.cache.reader import Cache
+from nerfcore.errors import TrainingError
 from nerfcore.formats.field_file import open_field, write_field
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Kernels
 from nerfcore.methods.autograd.method import TorchMethod
-from nerfcore.methods.autograd.model import TorchModel, TrainingScene, assign, seeded
+from nerfcore.methods.autograd.model import TorchModel, TrainingScene, assign, saved_state
+from nerfcore.methods.hooks import checked_loss, seeded
 from nerfcore.methods.photo import Photo
 from nerfcore.methods.splat.initialize import point_spacing, starting_cloud
 from nerfcore.methods.splat.settings import SplatRun
@@ -41,7 +46,7 @@ class TorchStep:
         for step, view in zip(self.own_steps(steps), views, strict=True):
             with seeded(self._device, seed, step, _LOSS):
                 photo = Photo(view, background_for(view, seed, step), step)
-                loss = self.model.loss(photo) / len(steps)
+                loss = checked_loss(self.model.loss(photo), "loss") / len(steps)
             lap("forward")
             loss.backward()
             total += loss.detach()
@@ -53,39 +58,48 @@ class TorchStep:
         self._optimizer.step()
         with seeded(self._device, seed, steps.start, _AFTER), torch.no_grad():
             self.model.after_update(steps.stop, self._optimizer)
+        held = {id(own) for group in self._optimizer.param_groups for own in group["params"]}
+        if not held <= set(map(id, self.model.parameters())):
+            raise TrainingError(
+                "`after_update` replaced a parameter that the optimiser still holds. "
+                "Assign to its `data`, and resize its entries in `optimizer.state`."
+            )
         lap("optimizer")
         return total
 
     def faults(self) -> list[str]:
-        faults = [name for name, values in self.state().items() if not values.isfinite().all()]
         parameters = {name: own.detach() for name, own in self.model.named_parameters()}
+        faults = [name for name, values in parameters.items() if not values.isfinite().all()]
         return faults_of_replicas(self._ranks, faults, parameters)
 
+    def _schedulers(self) -> dict[str, LRScheduler]:
+        return {name: own for name, own in vars(self.model).items() if isinstance(own, LRScheduler)}
+
     def state(self) -> dict[str, Tensor]:
-        """What the optimiser holds beside tensors goes as JSON, in a tensor of bytes."""
-        tensors = {f"model.{name}": value for name, value in self.model.state_dict().items()}
+        """What is small and of any structure goes in one tensor of bytes."""
+        tensors = {f"model.{name}": value for name, value in saved_state(self.model).items()}
         saved = self._optimizer.state_dict()
         rest: dict[str, Any] = {"groups": saved["param_groups"], "state": {}}
+        rest["schedulers"] = {name: own.state_dict() for name, own in self._schedulers().items()}
         for number, entries in saved["state"].items():
             for key, value in entries.items():
-                if isinstance(value, Tensor):
-                    tensors[f"optimizer.{number}.{key}"] = value
-                else:
-                    rest["state"][f"optimizer.{number}.{key}"] = value
-        text = bytearray(json.dumps(rest).encode())
-        return tensors | {"rest": torch.frombuffer(text, dtype=torch.uint8)}
+                place = tensors if isinstance(value, Tensor) else rest["state"]
+                place[f"optimizer.{number}.{key}"] = value
+        torch.save(tree_map_only(np.generic, np.generic.item, rest), packed := io.BytesIO())
+        return tensors | {"rest": torch.frombuffer(bytearray(packed.getvalue()), dtype=torch.uint8)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         own = {name[6:]: value for name, value in state.items() if name.startswith("model.")}
         assign(self.model, own, "the checkpoint")
-        rest = json.loads(state["rest"].numpy().tobytes())
+        rest = torch.load(io.BytesIO(state["rest"].numpy().tobytes()), "cpu", weights_only=True)
         entries: dict[int, dict[str, Any]] = {}
         for name, value in (state | rest["state"]).items():
             if name.startswith("optimizer."):
                 _, number, key = name.split(".", 2)
                 entries.setdefault(int(number), {})[key] = value
-        self._optimizer = self.model.make_optimizer()
         self._optimizer.load_state_dict({"state": entries, "param_groups": rest["groups"]})
+        for name, scheduler in self._schedulers().items():
+            scheduler.load_state_dict(rest["schedulers"][name])
 
 
 class TorchTrainer(Trainer):
@@ -115,7 +129,7 @@ class TorchTrainer(Trainer):
         if self._ranks.leads:
             settings = self._run.identity() | {"model": self._run.model}
             settings.pop("init_from", None)
-            write_field(path, self.step.model.state_dict(), {"settings": settings})
+            write_field(path, saved_state(self.step.model), {"settings": settings})
 
 
 def _training_scene(cache: Cache, seed: int) -> TrainingScene:

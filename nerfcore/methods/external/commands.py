@@ -5,26 +5,35 @@ import shlex
 from collections.abc import Iterable, Mapping
 
 # ${name} is the shell's own, and {{name}} stands for {name}.
-_TOKEN = re.compile(r"""\\.|['"]|\{\{\w+\}\}|(?<!\$)\{(?P<name>[A-Za-z_]\w*)\}""", re.DOTALL)
+_PLACEHOLDER = r"\{\{\w+\}\}|(?<!\$)\{(?P<name>[A-Za-z_]\w*)\}"
+# What matters to bash's quoting, by the quote that is open.
+_TOKENS = {
+    "": re.compile(rf"""\\[\s\S]|(?<!\S)#.*|['"()]|{_PLACEHOLDER}"""),
+    '"': re.compile(rf"""\\[\s\S]|"|\$\(|{_PLACEHOLDER}"""),
+    "'": re.compile(rf"'|{_PLACEHOLDER}"),
+}
 
 
 def unknown_placeholders(command: str, known: Iterable[str]) -> set[str]:
-    return {found["name"] for found in _TOKEN.finditer(command) if found["name"]} - set(known)
+    names = {found["name"] for found in re.finditer(_PLACEHOLDER, command)}
+    return names - {None, *known}
 
 
 def filled(command: str, values: Mapping[str, str]) -> str:
     """Each value is one word for bash, also where the user has put quotes around it."""
-    parts, quote, done = [], "", 0
-    while found := _TOKEN.search(command, done):
-        token, end = found[0], found.end()
+    parts, done, quotes = [], 0, [""]  # parentheses start a level with no quote open
+    while found := _TOKENS[quotes[-1]].search(command, done):
+        token, quote = found[0], quotes[-1]
         if found["name"]:
             token = quote + shlex.quote(values[found["name"]]) + quote
         elif token.startswith("{{"):
             token = token[1:-1]
-        elif token in ("'", '"') and quote in ("", token):
-            quote = "" if quote else token
-        elif token[0] == "\\" and quote == "'":  # there, a backslash escapes nothing
-            token, end = "\\", found.start() + 1
+        elif token in ("'", '"'):
+            quotes[-1] = "" if quote else token
+        elif token in ("(", "$("):
+            quotes.append("")
+        elif token == ")" and len(quotes) > 1:
+            quotes.pop()
         parts += [command[done : found.start()], token]
-        done = end
+        done = found.end()
     return "".join(parts) + command[done:]

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from nerfcore.parallel.launch import Place
     from nerfcore.train.loop import Watcher
 
-# Of the keys of every run, the others are for our training loop.
+# The keys of `Run` that apply. Its others configure our training loop.
 COMMON_KEYS = {"model", "scenes", "device", "seed"}
 _IN_PATHS = "scene", "seed"
 _PLACEHOLDERS = {
@@ -58,9 +58,13 @@ class ExternalMethod(Method):
     antialiased: bool | None = Field(
         None, description="Whether the splats were trained so. Unset: as their file says"
     )
-    memory_mb: int = Field(32_000, ge=1, description="What the commands ask of a cluster")
-    minutes: int = Field(120, ge=1, description="The same, of time. A retry raises both")
-    gpus: int = Field(1, ge=0, le=64, description="The same. With `device: cpu`, none")
+    memory_mb: int = Field(
+        32_000, ge=1, description="The memory that the commands ask of a cluster"
+    )
+    minutes: int = Field(120, ge=1, description="The time that they ask for. A retry raises both")
+    gpus: int = Field(
+        1, ge=0, le=64, description="The GPUs that they ask for. With `device: cpu`, none"
+    )
 
     @model_validator(mode="after")
     def _names_one_source(self) -> Self:
@@ -75,6 +79,12 @@ class ExternalMethod(Method):
             raise ValueError(f"`{min(of_commands)}` goes with `train`: remove it")
         if self.antialiased is not None and self.is_scored_by_renders:
             raise ValueError("`antialiased` is for splats that nerfcore renders: remove it")
+        for key in ("file", "result") if not self.render else ():
+            suffix = PurePath(getattr(self, key) or "a.ply").suffix.lower()
+            if suffix not in (".ply", ".splat", ".spz") and "*" not in (self.result or ""):
+                raise ValueError(f"`{key}` must name a .ply, .splat or .spz file")
+        if self.seed and not self.train and "{seed}" not in str(self.file or self.renders):
+            raise ValueError("Every seed would score the same thing: put `{seed}` in its path")
         inside = PurePath(self.result_pattern(""))
         if inside.is_absolute() or ".." in inside.parts:
             raise ValueError("Give `result` as a path inside `{out}`")

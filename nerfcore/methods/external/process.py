@@ -4,31 +4,37 @@ import logging
 import os
 import signal
 import subprocess
-import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 import psutil
 
 from nerfcore.config import variables
 from nerfcore.errors import NerfcoreError
+from nerfcore.methods.external.commands import filled
 from nerfcore.train.process import stop_requests
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS, _GRACE_SECONDS = 0.05, 10
+_POLL_SECONDS, _GRACE_SECONDS = 0.5, 10
 
 
-def run_command(key: str, command: str) -> tuple[float, int]:
-    """Returns its seconds, and the peak memory of its largest process. Its output goes to ours."""
+def run_command(key: str, template: str, values: Mapping[str, str]) -> tuple[float, int]:
+    """Returns its seconds, and the peak memory of its processes. Its output goes to ours."""
+    command = filled(template, values)
     log.info("%s: %s", key, command)
     ours = variables.IN_STUDY, variables.SUPERVISED  # the command may be nerfcore itself
     environment = {name: value for name, value in os.environ.items() if name not in ours}
+    environment |= {f"NERFCORE_{name.upper()}": value for name, value in values.items()}
+    peak = 0
     start, shell = time.perf_counter(), ["bash", "-e", "-o", "pipefail", "-c", command]
     with stop_requests() as stop:
         process = subprocess.Popen(shell, stdin=subprocess.DEVNULL, env=environment)
-        while not stop.signal and not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            time.sleep(_POLL_SECONDS)
+        while not stop.signal and process.poll() is None:
+            peak = max(peak, _resident_bytes())
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_POLL_SECONDS)
         if stop.signal:
             _end_children()
     if stop.signal:
@@ -36,7 +42,7 @@ def run_command(key: str, command: str) -> tuple[float, int]:
         signal.signal(stop.signal, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [stop.signal])
         signal.raise_signal(stop.signal)
-    process.returncode = code = os.waitstatus_to_exitcode(ended[1])
+    code = process.returncode
     if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         raise MemoryError(f"the `{key}` command was killed, perhaps for want of memory")
     if code:
@@ -45,8 +51,16 @@ def run_command(key: str, command: str) -> tuple[float, int]:
             f"The `{key}` command {how} (exit code {code}): {command}\n"
             "Its output is in the run's train.log. Correct it, and run the study again."
         )
-    peak = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - start, peak
+
+
+def _resident_bytes() -> int:
+    """By sampling, as the kernel's own peak for a child starts at that of its parent."""
+    total = 0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += child.memory_info().rss
+    return total
 
 
 def _end_children() -> None:

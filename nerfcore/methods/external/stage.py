@@ -12,7 +12,6 @@ from nerfcore.errors import InputError
 from nerfcore.formats.ply import PlyFile, write_ply, write_ply_parts
 from nerfcore.kernels import layout
 from nerfcore.kernels.backends import why_no_gpu
-from nerfcore.methods.external.commands import filled
 from nerfcore.methods.external.method import COMMON_KEYS, ExternalMethod
 from nerfcore.methods.external.process import run_command
 from nerfcore.methods.external.supplied import take_renders
@@ -67,31 +66,34 @@ def _run_commands(
     values = {name: str(path.absolute()) for name, path in paths.items()}
     values |= {"scene": scene.name, "seed": str(run.seed), "threads": str(threads)}
 
-    # Hours of training outlive a mistake in `result` or `render`. An unchanged run that is asked
-    # for again was forced, and does train again.
+    # Training is kept if only `result` or `render` has changed, or if rendering failed.
     marker, wanted = folder.root / ".command.json", [run.train, run.seed, cache.digest]
     last = COMMAND.read(marker) if marker.exists() and folder.out.is_dir() else {}
-    if last.get("trained") == wanted and last.get("finished") != run.changed():
-        log.info("keeping %s, which the same `train` command wrote", folder.out)
+    if last.get("trained") == wanted and (last["keys"] != run.changed() or last["rendering"]):
+        log.warning(
+            "%s is kept from the same `train` command: delete it to train again", folder.out
+        )
     else:
         remove(marker)
         _empty(folder.out)
-        seconds, peak = run_command("train", filled(str(run.train), values))
+        seconds, peak = run_command("train", run.train or "", values)
         last = {"trained": wanted, "seconds": seconds, "peak": peak}
-    COMMAND.write(marker, last | {"finished": None})
+    last |= {"keys": run.changed(), "rendering": False}
+    COMMAND.write(marker, last)
 
     on_cpu = run.device == "cpu" or why_no_gpu()  # else the host's memory would mislead
     record = {"seconds": last["seconds"], "peak_memory_bytes": last["peak"] if on_cpu else None}
     result, record["counts"] = _result(folder.out, run, scene) if run.result else None, {}
     if run.render:
         _empty(renders)
-        run_command("render", filled(run.render, values))
+        COMMAND.write(marker, last | {"rendering": True})
+        run_command("render", run.render, values)
         take_renders(renders, cache, folder)
         remove(renders)
         record["model_bytes"] = result and result.stat().st_size
     elif result:
         record["counts"] = _take_splats(result, folder.splats, run.antialiased)
-    COMMAND.write(marker, last | {"finished": run.changed()})
+    COMMAND.write(marker, last)
     return record
 
 

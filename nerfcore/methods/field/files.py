@@ -36,7 +36,7 @@ def load_field(path: Path, device: torch.device | str = "cpu") -> FieldModel:
 def field_from(tensors: dict[str, Tensor], record: Record, path: Path) -> FieldModel:
     model = FieldModel(*field_settings(record, path))
     load_state(model, tensors, path)
-    return model
+    return model.eval()
 
 
 def load_state(model: FieldModel, tensors: dict[str, Tensor], path: Path) -> None:

@@ -15,6 +15,7 @@ from nerfcore.kernels.interface import Color
 from nerfcore.methods.field.base import Group
 from nerfcore.methods.field.hashgrid import ProposalField
 from nerfcore.methods.field.method import FieldMethod
+from nerfcore.methods.field.plugin import PluginField
 from nerfcore.volume.packing import within
 from nerfcore.volume.rendering import SigmaFn
 
@@ -37,7 +38,7 @@ class FieldModel(nn.Module):
         self.run, self.space = run, space
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(run.seed % 2**63)
-            self.field = run.make_field()
+            self.field = PluginField(run.make_field()) if run.source else run.make_field()
             finest = () if run.sampler != "proposal" else (128,) if space.bounded else (128, 256)
             self._proposals = [ProposalField(cells) for cells in finest]
         self.proposals = nn.ModuleList(self._proposals)

@@ -11,6 +11,7 @@ from nerfcore.methods.field.model import FieldModel
 from nerfcore.methods.field.optimizer import FieldOptimizer
 from nerfcore.methods.field.precision import Precision
 from nerfcore.methods.field.settings import FieldRun
+from nerfcore.methods.hooks import seeded
 from nerfcore.schedule import Draw, generator, halvings
 
 _GRID_PERIOD = 16
@@ -46,6 +47,12 @@ class FieldStep:
 
     def update(self, steps: range, block: RayBlock) -> Tensor:
         """Train on as many of the block's first rays as make a batch. Returns their error."""
+        if not self._run.source:  # ours draw nothing from torch's generator
+            return self._update(steps, block)
+        with seeded(self._kernels.device, self._run.seed, steps.start):
+            return self._update(steps, block)
+
+    def _update(self, steps: range, block: RayBlock) -> Tensor:
         run, model, step, lap = self._run, self.model, steps.start, self._clock.lap
         if model.coarsen(halvings(run, step)):
             self._optimizer = FieldOptimizer(model.groups(), self._kernels)

@@ -39,7 +39,3 @@ def save_splats(
 def splats_from(arrays: SplatArrays, device: torch.device) -> Splats:
     parts = {name: torch.from_numpy(values).to(device) for name, values in vars(arrays).items()}
     return Splats.from_parts(**parts)
-
-
-def load_splats(path: Path, device: torch.device) -> Splats:
-    return splats_from(read_ply(path), device)

@@ -7,9 +7,12 @@ from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Color, Kernels, Target
 from nerfcore.kernels.layout import SSIM_RADIUS
+from nerfcore.methods.hooks import checked_loss, seeded
 from nerfcore.methods.photo import Photo
 from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
+
+_LOSS, _REGULARIZATION = 1, 2  # what random numbers are drawn for. Densifying has 0
 
 
 def with_halo(rows: range, camera: Camera, halo: int = 2 * SSIM_RADIUS) -> range:
@@ -59,15 +62,20 @@ def own_loss(
     photo, leaf = Photo(view, background, step), image.detach().requires_grad_()
     # Where the photo is masked the render takes its pixels, so that no loss can learn from them.
     render = leaf if view.valid is None else torch.where(photo.valid[..., None], leaf, photo.color)
-    loss = method.loss(render, photo) / batch_size
+    with seeded(image.device, method.seed, step, _LOSS):
+        loss = checked_loss(method.loss(render, photo), "loss") / batch_size
     return loss.detach(), torch.autograd.grad(loss, leaf)[0].contiguous()
 
 
-def add_regularization(method: SplatMethod, splats: Splats, gradient: Tensor) -> Tensor | float:
-    """Adds the term's gradient, and returns the term."""
+def add_regularization(
+    method: SplatMethod, splats: Splats, gradient: Tensor, step: int
+) -> Tensor | float:
+    """Adds the term's gradient, and returns the term. It may be 0, for none."""
     leaf = splats.parameters.detach().requires_grad_()
-    term = method.regularization(Splats(leaf, splats.degree))
-    if not isinstance(term, Tensor):
-        return term
+    with seeded(leaf.device, method.seed, step, _REGULARIZATION):
+        term = method.regularization(Splats(leaf, splats.degree))
+    if isinstance(term, int | float) and term == 0:
+        return 0.0
+    term = checked_loss(term, "regularization")
     gradient += torch.autograd.grad(term, leaf)[0]
     return term.detach()

@@ -87,7 +87,9 @@ class SplatStep:
         if not self._fused:
             self._densifier.before_update()
             if self._is_regularized:
-                term = add_regularization(self._run, self.splats, self._optimizer.gradient)
+                term = add_regularization(
+                    self._run, self.splats, self._optimizer.gradient, steps.start
+                )
                 loss = loss + term / self._run.world_size  # the ranks' losses are summed
             self._optimizer.update(steps, self._indices)
             if self._spheres is not None:

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from nerfcore.errors import TrainingError
+from nerfcore.methods.hooks import seeded
 from nerfcore.methods.splat.densify.classic import ClassicDensifier
 from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
-from nerfcore.schedule import Draw
 
 
 class Densification:
@@ -54,8 +54,7 @@ class CustomDensifier(ClassicDensifier):
         this = Densification(
             splats, tally.gradient * may_grow, tally.views, room, left, steps.stop, self.extent
         )
-        with torch.random.fork_rng([splats.means.device] if splats.means.is_cuda else []):
-            torch.manual_seed(int(self.random(Draw.PLUGIN, steps).integers(2**63)))
+        with seeded(splats.means.device, self.run.seed, steps.start):
             self.run.grow_and_prune(this)
         alive = ~this._pruned
         split = (this._split & alive & may_grow).nonzero()[:, 0]
