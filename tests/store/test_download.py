@@ -160,4 +160,4 @@ def test_weights_are_fetched_once_and_checked(server, tmp_path, monkeypatch):
     monkeypatch.delenv("NERFCORE_OFFLINE")
     weights.fetch_weights(["vgg", "vgg_legacy"])
     assert [path.read_bytes() for path in weights.weight_files("vgg")] == [b"1", b"2"]
-    assert len(server.starts) == 2
+    assert len(server.starts) == 4  # the headers and the content of each
