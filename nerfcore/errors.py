@@ -17,6 +17,10 @@ class InputError(NerfcoreError):
         self.where, self.cause, self.cure = where, cause, cure
 
 
+class NewerFormat(InputError):
+    """A later release wrote the file."""
+
+
 class TrainingError(NerfcoreError):
     """The optimisation broke down."""
 

@@ -1,4 +1,4 @@
-"""What a result was made from, with, and on. None of it decides whether a stage runs again."""
+"""What a result was made from, with, and on."""
 
 import hashlib
 import os
@@ -14,9 +14,7 @@ import psutil
 
 import nerfcore
 from nerfcore.config.folders import SceneFolder
-from nerfcore.config.scene import STAGE_KEYS, SceneSettings
 from nerfcore.errors import InputError
-from nerfcore.store.atomic import remove
 from nerfcore.store.records import Format, Record, file_digest
 
 PROVENANCE = Format("provenance", 1, "run")
@@ -41,16 +39,8 @@ def provenance(scene: SceneFolder, machines: list[Record], plugin: Record | None
             settings |= PROVENANCE.read(path)["settings"]
     inputs = [scene.ingest, scene.poses, *sorted(scene.sparse.glob("*.bin")), scene.manifest]
     hashes = {str(p.relative_to(scene.root)): file_digest(p) for p in inputs if p.is_file()}
-    record = _circumstances(machines) | {"scene": settings, "inputs": hashes}
+    record = circumstances(machines) | {"scene": settings, "inputs": hashes}
     return record | {"plugin": plugin} if plugin else record
-
-
-def record_scene_stage(scene: SceneFolder, stage: str, settings: SceneSettings) -> None:
-    if stage == "ingest":  # all others follow it again, or no longer apply
-        remove(scene.provenance)
-    resolved = settings.model_dump(mode="json", include=set(STAGE_KEYS[stage]))
-    record = {"settings": resolved, **_circumstances([hardware()])}
-    PROVENANCE.write(scene.provenance / f"{stage}.json", record)
 
 
 def hardware(device: str | None = None) -> Record:
@@ -79,7 +69,8 @@ def has_gpu_colmap() -> bool:
     return any(package_version(f"pycolmap-cuda{release}") for release in (12, 13))
 
 
-def _circumstances(machines: list[Record]) -> Record:
+def circumstances(machines: list[Record]) -> Record:
+    """None of these decides whether a stage runs again."""
     return {
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "code": _code(),

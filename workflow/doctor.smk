@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from nerfcore.session import Session
 from nerfcore.config.folders import StudyFolder
-from nerfcore.study.launch import NERFCORE
+from nerfcore.session.rules import parameter
+from nerfcore.session.session import Session
 
 folder = StudyFolder(Path(config["output"]))
-session = Session(workflow, folder)
+session = Session.of(workflow)
+session.studies[folder.root] = None
+NERFCORE = parameter(lambda wildcards: session.command())
 
 
 rule all:
@@ -25,8 +27,10 @@ rule poses:
     resources:
         mem_mb=3000,
         runtime=5,
+    params:
+        nerfcore=NERFCORE,
     shell:
-        "{NERFCORE} probe {output:q} --device cpu --log {log:q}"
+        "{params.nerfcore} probe {output:q} --device cpu --log {log:q}"
 
 
 rule training:
@@ -42,15 +46,12 @@ rule training:
         ranks_per_node=config["ranks_per_node"],
         gpus_per_rank=int(config["device"] != "cpu"),
     params:
+        nerfcore=NERFCORE,
         ranks=config["nodes"] * config["ranks_per_node"],
         device=config["device"],
     shell:
-        "{NERFCORE} probe {output:q} --ranks {params.ranks} --device {params.device} --log {log:q}"
+        "{params.nerfcore} probe {output:q} --ranks {params.ranks} --device {params.device} --log {log:q}"
 
 
 onstart:
-    session.start({})
-
-
-onerror:
-    session.explain_failures()
+    session.start()

@@ -1,7 +1,6 @@
 """The cache stage: the posed photos, undistorted and resized, with the split frozen."""
 
 import logging
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -26,7 +25,6 @@ from nerfcore.formats.colmap import point_cloud, posed_images, read_model
 from nerfcore.geometry.camera import Camera
 from nerfcore.store.atomic import disk_full, remove, write_text
 from nerfcore.store.records import Record
-from nerfcore.store.results import CACHE
 
 if TYPE_CHECKING:
     from nerfcore.cache.reader import Cache
@@ -140,11 +138,10 @@ def gather_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, par
 
 
 def repair_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: int) -> None:
-    """Rewrite what is damaged. While the contents stay the same, so does the manifest's time."""
+    """Rewrite what is damaged. Runs go by the digest of the contents, so they stay finished."""
     from nerfcore.cache.reader import Cache  # it loads torch
 
-    views, before = _Views(capture, scene, settings), CACHE.read(scene.manifest)
-    times = scene.manifest.stat()
+    views = _Views(capture, scene, settings)
     try:
         for shard, own in _damaged(Cache(scene)).items():
             log.info("shard %d is damaged", shard)
@@ -155,8 +152,6 @@ def repair_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, thr
     except InputError as error:
         log.info("rebuilding all of the cache: %s", error)
         build_cache(capture, scene, settings, threads)
-        if CACHE.read(scene.manifest)["digest"] == before["digest"]:
-            os.utime(scene.manifest, ns=(times.st_atime_ns, times.st_mtime_ns))
     remove(scene.damage)
     write_text(scene.repaired, "")
 

@@ -18,11 +18,11 @@ from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.store.atomic import remove
-from nerfcore.store.records import Format, Record, file_digest
+from nerfcore.store.records import Record, file_digest
+from nerfcore.store.results import INGEST
 
 log = logging.getLogger(__name__)
 
-INGEST = Format("ingest", 1, "ingest")
 FEWEST_PHOTOS = 3  # two to triangulate from, and one to hold out
 
 

@@ -18,7 +18,7 @@ from nerfcore.store.locks import sole_writer
 from nerfcore.study.failures import Failure, forget_failure
 from nerfcore.study.launch import MessageFormatter
 from nerfcore.study.lifeline import stop_with_parent
-from nerfcore.study.logs import mark_in_use
+from nerfcore.study.logs import mark_in_use, marked_as_started
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ def job(folder: Path | None, log: Path | None, threads: int | None = 1) -> Itera
             stop_with_parent(os.getppid())
         if folder:
             stack.enter_context(sole_writer(folder))
+            if log is not None:
+                stack.enter_context(marked_as_started(log))
         yield Job(threads or allotted_threads(), console, log is not None)
 
 

@@ -22,6 +22,7 @@ from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
 from nerfcore.config.publishing import Publishing
 from nerfcore.errors import InputError
+from nerfcore.freshness.runs import RunRecords
 from nerfcore.store.results import METRICS
 
 Output = Annotated[Path, typer.Argument(help="The study's output folder.")]
@@ -76,10 +77,29 @@ def evaluate(
     with job(run, log, threads) as this:
         evaluate(SceneFolder(scene), RunFolder(run), settings.device, this.threads, networks)
         if fly_through and METRICS.read(RunFolder(run).metrics)["render_fps"]:
-            from nerfcore.products.model import Model
-            from nerfcore.products.render import write_fly_through
+            _film(scene, run, settings.device, this.threads)
 
-            write_fly_through(Model(run, settings.device, scene, this.threads))
+
+def film(
+    scene: SceneDir,
+    run: RunDir,
+    keys: Assignments = None,
+    plugins: Plugins = None,
+    threads: Threads = None,
+    log: Log = None,
+) -> None:
+    """Film the report's fly-through of a model that has been scored."""
+    settings, _ = run_settings(RunFolder(run), parse_assignments(keys))
+    with job(run, log, threads) as this:
+        _film(scene, run, settings.device, this.threads)
+
+
+def _film(scene: Path, run: Path, device: str, threads: int) -> None:
+    from nerfcore.products.model import Model
+    from nerfcore.products.render import write_fly_through
+
+    write_fly_through(Model(run, device, scene, threads))
+    RunRecords(RunFolder(run), None).note_fly_through()
 
 
 def tables(output: Output, rows: Rows = None, log: Log = None) -> None:
@@ -115,6 +135,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
     "fuse": fuse,
     "evaluate": evaluate,
+    "fly-through": film,
     "tables": tables,
     "report": report,
 }

@@ -7,13 +7,15 @@ from typing import Annotated
 
 import typer
 
+from nerfcore.capture.discovery.survey import survey_capture
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Capture, Log, SceneDir, Threads, parse_assignments
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
-from nerfcore.config.scene import STAGE_KEYS, Scene, SceneSettings
-from nerfcore.provenance import record_scene_stage
+from nerfcore.config.scene import Scene, SceneSettings
+from nerfcore.freshness.scenes import SceneRecords, capture_digests
 from nerfcore.store.atomic import atomic_path
+from nerfcore.study.remote import RemoteScene
 
 OnePart = Annotated[
     str | None, typer.Option("--part", metavar="K-of-N", help="Do only this share of the work.")
@@ -29,13 +31,22 @@ def _stage(
     threads: int | None,
     log: Path | None,
     part: Part | None = None,
+    capture: Path | None = None,
 ) -> Iterator[tuple[SceneFolder, SceneSettings, int]]:
+    """Run a stage and record it. The first stage's inputs are the files of `capture`."""
     folder, settings = SceneFolder(scene), SceneSettings.parse(parse_assignments(keys), "--set")
+    name += f"-{part}" if part else ""
     # Parts run side by side, each under a lock of its own.
-    with job(scene / ".locks" / f"{name}-{part}" if part else scene, log, threads) as this:
+    with job(scene / ".locks" / name if part else scene, log, threads) as this:
+        records = SceneRecords(folder)
+        inputs = (
+            capture_digests(survey_capture(capture, settings)) if capture else records.inputs(name)
+        )
         yield folder, settings, this.threads
-        if not part and name in STAGE_KEYS:
-            record_scene_stage(folder, name, settings)
+        if name == "repair":
+            records.note_repair()
+        else:
+            records.write(name, settings.changed(), inputs)
 
 
 def _part(text: str | None) -> Part | None:
@@ -50,12 +61,22 @@ def builtin(
 
     name = Scene.parse({"builtin": "still-life"} | parse_assignments(keys), "--set").builtin
     write = write_moving_capture if name == "moving" else write_photos
-    with (
-        job(scene, log, threads) as this,
-        atomic_path(SceneFolder(scene).builtin_capture) as folder,
-    ):
-        folder.mkdir()
-        write(folder, threads=this.threads)
+    with job(scene, log, threads) as this:
+        with atomic_path(SceneFolder(scene).builtin_capture) as folder:
+            folder.mkdir()
+            write(folder, threads=this.threads)
+        SceneRecords(SceneFolder(scene)).write("builtin", {"builtin": name}, {})
+
+
+def download(
+    downloads: Annotated[Path, typer.Argument(help="The folder of the study's downloads.")],
+    keys: Assignments = None,
+    log: Log = None,
+) -> None:
+    """Fetch and unpack a scene's `url`."""
+    scene = RemoteScene(Scene.parse(parse_assignments(keys), "--set"), downloads)
+    with job(None, log):
+        scene.fetch()
 
 
 def ingest(
@@ -68,7 +89,7 @@ def ingest(
     """Check every photo, take frames from videos, and record what the capture holds."""
     from nerfcore.capture.ingest import ingest
 
-    with _stage("ingest", scene, keys, threads, log) as given:
+    with _stage("ingest", scene, keys, threads, log, capture=capture) as given:
         ingest(capture, *given)
 
 
@@ -136,7 +157,7 @@ def import_(capture: Capture, scene: SceneDir, threads: Threads = None, log: Log
     from nerfcore.capture.importing.stage import import_poses
 
     with _stage("import", scene, None, threads, log) as (folder, _, allotted):
-        import_poses(capture, folder, allotted)
+        import_poses(capture, folder, allotted, "matches" in SceneRecords(folder).before("import"))
 
 
 def cache(
@@ -181,6 +202,7 @@ def dataset(scene: SceneDir, threads: Threads = None, log: Log = None) -> None:
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
+    "download": download,
     "builtin": builtin,
     "ingest": ingest,
     "features": features,

@@ -24,7 +24,7 @@ from nerfcore.store.weights import fetch_weights, weights_folder
 from nerfcore.study import invocation
 from nerfcore.study.config import TopLevel, parse_study
 from nerfcore.study.launch import run_snakemake, workflow_folder
-from nerfcore.study.plan import fetch_scenes
+from nerfcore.study.plan import unfetched_scenes
 from nerfcore.study.profiles import read_site, site_files
 
 _DRY_RUN = {"-n", "--dry-run", "--dryrun"}
@@ -140,7 +140,7 @@ def fetch(
 ) -> None:
     """Download a study's scenes and LPIPS's weights now. `run` does so too."""
     study = config and parse_study(read_config(config), str(config))
-    if study:
-        fetch_scenes(study)
+    for scene in unfetched_scenes(study).values() if study else ():
+        scene.fetch()
     fetch_weights((study.publishing if study else Publishing.parse({}, "")).lpips)
     print(f"Nothing is left to fetch. The weights are in {weights_folder()}.")

@@ -25,6 +25,11 @@ class SceneFolder:
         self.dataset = root / "dataset"
         self.held_out_cameras = self.dataset / "held-out.json"
         self.provenance = root / "provenance"
+        self.fetched = root / ".fetched"
+
+    def record(self, stage: str) -> Path:
+        """`stage` may be a part's, as cache-3-of-8."""
+        return self.provenance / ("parts" * ("-" in stage)) / f"{stage}.json"
 
     def part(self, stage: str, name: str) -> Path:
         """What one of a stage's jobs leaves for the job that gathers them. `name` is as 3-of-8."""
@@ -35,6 +40,9 @@ class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.checkpoints = root / "checkpoints"
+        self.other_checkpoints = root / "checkpoints.previous"
+        # A forced run is left the first. Training renames it, and deletes it when done.
+        self.restart, self.restarted = root / ".restart", root / ".restarted"
         # Every method saves its model as one of these three.
         self.splats = root / "model.ply"
         self.field = root / "model.safetensors"
@@ -49,6 +57,7 @@ class RunFolder:
         self.masks = root / "masks"
         self.metrics = root / "metrics.json"
         self.fly_through = root / "fly-through.mp4"
+        self.fly_through_record = root / ".fly-through.json"
         self.finished = root / ".finished"  # how the run that made the last checkpoint was timed
         self.edition = root / ".edition.json"
         self.partition = root / "partition.json"
@@ -56,6 +65,10 @@ class RunFolder:
 
     def segment(self, number: int | str) -> "RunFolder":
         return RunFolder(self.root / "segments" / str(number))
+
+    @property
+    def is_restarting(self) -> bool:
+        return self.restart.exists() or self.restarted.exists()  # in the order of the renaming
 
     @property
     def model_files(self) -> list[Path]:
@@ -80,7 +93,9 @@ class StudyFolder:
         self.internal = root / ".nerfcore"
         self.invocation = self.internal / "invocation.json"
         self.edition = self.internal / "edition.json"
-        self.stamps = self.internal / "stamps"
+        self.plan = self.internal / "plan.json"
+        self.stamps = self.internal / "stamps"  # only the first release wrote these
+        self.aliases = self.internal / "aliases"
         self.ended_jobs = self.internal / "ended"
 
     def scene(self, scene: str) -> SceneFolder:
@@ -91,6 +106,10 @@ class StudyFolder:
 
     def log(self, stage: str, *names: str) -> Path:
         return self.logs.joinpath(*names, f"{stage}.log")
+
+    def published(self, name: str) -> Path:
+        """The record of the tables, or of the report."""
+        return self.internal / f"{name}.json"
 
     def stamp(self, stage: str, *names: str) -> Path:
         return self.stamps.joinpath(*names, f"{stage}.json")

@@ -20,6 +20,7 @@ from nerfcore.kernels.backends import load_kernels
 from nerfcore.methods.renderer import open_renderer
 from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import remove
+from nerfcore.store.digests import tree_digests
 from nerfcore.store.records import Record, file_digest
 from nerfcore.store.results import METRICS, TRAINING
 from nerfcore.store.weights import has_weights
@@ -34,7 +35,7 @@ def evaluate(
     cache, model = Cache(scene), folder.saved_model()
     training = TRAINING.read(folder.training) if folder.training.exists() else {}
     _refuse_seen_views(cache, training, model)
-    renderer = open_renderer(model, kernels, training)
+    renderer, model_sha256 = open_renderer(model, kernels, training), file_digest(model)
     # Mega-NeRF fits appearance on the left half of a held-out view, so its papers score the right.
     halved = cache.protocol.get("name") == "meganerf"
     perceptual, remarks = _networks(networks, cache, halved, kernels.device)
@@ -57,7 +58,8 @@ def evaluate(
         "lpips_tried": [name for name in networks if has_weights(name)],
         "render_fps": 1 / median(seconds) if renderer.has_model else None,
         "protocol": protocol,
-        "model_sha256": file_digest(model),
+        "model_sha256": model_sha256,
+        "outputs": tree_digests(folder.root, [folder.renders, folder.truth, folder.masks]),
         "cache_digest": cache.digest,
         "nerfcore": nerfcore.__version__,
         "settings": training.get("settings"),

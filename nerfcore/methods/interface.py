@@ -19,6 +19,7 @@ from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run
 from nerfcore.methods.estimate import Estimate
 from nerfcore.methods.plugins import users_line
+from nerfcore.store.digests import outside_digests
 from nerfcore.store.records import Record, file_digest
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class Method(Run):
     has_presets: ClassVar[bool] = True
     # A built-in method's whole presets, by edition.
     editions: ClassVar[Mapping[int, Presets]] = {}
+    # Raise it when the same settings come to give another model: its runs are then stale.
+    version: ClassVar[int] = 1
     # A plugin's module and the hash of its code. `register` sets it.
     source: ClassVar[Record | None] = None
     # Whether it is made of primitives with a position, which belong to the segment that they lie
@@ -139,7 +142,16 @@ class Method(Run):
         identity = self.identity()
         if self.init_from:
             identity["init_from"] = file_digest(Path(self.init_from))
+        if self.version != 1:
+            identity["method version"] = self.version
         return identity | {"plugin sha256": self.source["sha256"]} if self.source else identity
+
+    def made_from(self, scene: SceneFolder) -> Record:
+        """For `train.json`. Take it before the work, so that a change during it is not missed."""
+        return {
+            "method_version": self.version,
+            "inputs": outside_digests(self.outside_files(scene)),
+        }
 
     def adapt_to_start(self, cache: "Cache", coverage: Coverage) -> tuple[Coverage, dict[str, int]]:
         """With `init_from`: the coverage to budget for, and the `auto` values that it fixes."""

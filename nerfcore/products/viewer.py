@@ -17,7 +17,8 @@ from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.products.model import Model
 from nerfcore.products.paths import automatic_path
 from nerfcore.products.render import shaded_depth
-from nerfcore.segments.plan import PARTITION, Plan
+from nerfcore.segments.plan import Plan
+from nerfcore.store.results import PARTITION
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,9 @@ from PIL import Image
 import nerfcore
 from nerfcore.cache.format import INDEX_NAME
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
+from nerfcore.freshness.published import Chains
+from nerfcore.freshness.runs import RunRecords
+from nerfcore.freshness.scenes import SceneRecords
 from nerfcore.geometry.level import levelling, up_direction
 from nerfcore.publish import plots
 from nerfcore.publish.grids import result_grids, summary_grids
@@ -24,6 +28,8 @@ from nerfcore.store.atomic import atomic_path
 from nerfcore.store.records import Record
 from nerfcore.store.results import FRAME
 
+log = logging.getLogger(__name__)
+
 _TEMPLATES = Path(__file__).parent / "templates"
 _VIEWS, _LONGEST_SIDE = 5, 1200
 _LARGEST_ERROR = 0.25  # that the error maps tell apart
@@ -32,8 +38,9 @@ _SHARES = "compute", "input", "communication", "waiting"
 
 
 def write_report(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> None:
-    results = read_results(study, pairs)
-    with atomic_path(study.report.parent) as folder:
+    chains = Chains(study)
+    results = read_results(chains, pairs)
+    with chains.publishing("report", results.finished), atomic_path(study.report.parent) as folder:
         folder.mkdir()
         plots.save(plots.study_plot(results), folder / "plot.png")
         by_scene: dict[str, list[Row]] = {}
@@ -107,7 +114,8 @@ def _scene(study: StudyFolder, name: str, rows: list[Row], assets: Path) -> Reco
 
 
 def _plot_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
-    if not scene.manifest.is_file() or scene.damage.exists():
+    records = SceneRecords(scene)
+    if records.manifest is None or records.why_repair():
         return False
     with h5py.File(scene.cache / INDEX_NAME, locking=False) as index:
         rotations, held_out = index["rotation"][()], index["held_out"][()]
@@ -131,16 +139,19 @@ def _plot_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
 
 def _run(folder: RunFolder, name: str, run: Finished, shown: set[str], assets: Path) -> Record:
     assets.mkdir()
-    views = [
-        v
-        for v in run.metrics["views"]
-        if v["name"] in shown and (folder.renders / v["file"]).is_file()
-    ]
+    records = RunRecords(folder, None)
+    views = [view for view in run.metrics["views"] if view["name"] in shown]
+    if reason := records.why_evaluate(()):
+        log.warning(
+            "%s: its pictures are left out, as %s. Run the study again", folder.root, reason
+        )
+        views = []
     for number, view in enumerate(views):
         _write_view(
             folder.renders / view["file"], folder.truth / view["file"], assets / str(number)
         )
-    copied = [path for path in (folder.fly_through, folder.partition_figure) if path.is_file()]
+    copied = [folder.fly_through] * (not records.why_fly_through())
+    copied += [folder.partition_figure] * folder.partition_figure.is_file()
     for path in copied:
         shutil.copyfile(path, assets / path.name)
     made = {"settings": run.training.get("settings"), "protocol": run.metrics.get("protocol")}

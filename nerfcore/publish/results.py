@@ -1,16 +1,18 @@
 """A study's results as they stand: a row for each scene and run, finished or not."""
 
+import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.publishing import Publishing
 from nerfcore.errors import InputError
+from nerfcore.freshness.published import Chains
 from nerfcore.publish.measures import MEASURES, Finished, Value
 from nerfcore.store.records import Record
-from nerfcore.store.results import METRICS, STAMP, TRAINING
+from nerfcore.store.results import METRICS, TRAINING
+
+log = logging.getLogger(__name__)
 
 _PROTOCOLS = {
     "mipnerf360": "Mip-NeRF 360",
@@ -48,6 +50,11 @@ class Results:
             )
         ]
 
+    @property
+    def finished(self) -> list[str]:
+        """As SCENE/RUN."""
+        return [f"{row.scene}/{row.run}" for row in self.rows if row.finished]
+
     def by_protocol(self) -> dict[str, list[Row]]:
         """A hole goes with its scene. A scene of holes alone could be of any, so it is in all."""
         known = {row.scene: row.protocol for row in self.rows if row.protocol}
@@ -58,19 +65,18 @@ class Results:
         }
 
 
-def read_results(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> Results:
+def read_results(chains: Chains, pairs: Sequence[tuple[str, str]]) -> Results:
     """`pairs` are (scene, run). By default, those of the last study, or all that are scored."""
-    plan: Record = STAMP.read(study.stamp("tables")) if study.stamp("tables").is_file() else {}
+    study, plan = chains.study, chains.tables
     planned = [(row.partition("/")[0], row.partition("/")[2]) for row in plan.get("rows", [])]
     pairs = pairs or planned or _scored(study)
     if not pairs:
         raise InputError(study.root, "holds no evaluated run", "Run `nerfcore evaluate` first")
-    for scene, run in pairs:
-        if f"{scene}/{run}" not in plan.get("rows", []):
-            METRICS.read(study.run(scene, run).metrics)  # a slip of the hand is no hole
+    for scene, run in set(pairs) - set(planned):
+        METRICS.read(study.run(scene, run).metrics)  # a slip of the hand is no hole
     keys = {key: value for key, value in plan.items() if key in Publishing.model_fields}
-    rows = [_row(study, scene, run, plan) for scene, run in pairs]
-    return Results(rows, Publishing.parse(keys, str(study.stamp("tables"))))
+    rows = [_row(chains, scene, run, plan) for scene, run in pairs]
+    return Results(rows, Publishing.parse(keys, str(study.plan)))
 
 
 def _scored(study: StudyFolder) -> list[tuple[str, str]]:
@@ -78,7 +84,8 @@ def _scored(study: StudyFolder) -> list[tuple[str, str]]:
     return [(path.parent.parent.name, path.parent.name) for path in paths]
 
 
-def _row(study: StudyFolder, scene: str, run: str, plan: Record) -> Row:
+def _row(chains: Chains, scene: str, run: str, plan: Record) -> Row:
+    study = chains.study
     folder, family = study.run(scene, run), plan.get("families", {}).get(run, run)
     named = plan.get("protocols", {}).get(scene)
     expected = _described({"name": named}) if named else None
@@ -86,14 +93,10 @@ def _row(study: StudyFolder, scene: str, run: str, plan: Record) -> Row:
         logs = study.log("", scene).parent, study.log("", scene, run).parent
         failed = any(any(place.glob("*.failure.json")) for place in logs)
         return Row(scene, run, family, "failed" if failed else "pending", protocol=expected)
-    metrics, training = METRICS.read(folder.metrics), TRAINING.read(folder.training)
-    stamps = [study.stamp("train", scene, run), *study.stamp("", scene).parent.glob("*.json")]
-    ancestor = run
-    while ancestor := plan.get("parents", {}).get(ancestor):
-        stamps += [study.stamp("train", scene, ancestor), study.run(scene, ancestor).training]
-    is_outdated = max(map(_time, stamps)) > _time(folder.training)
-    if is_outdated or metrics.get("model_sha256") != training.get("model_sha256"):
+    if reason := chains.why_stale(scene, run):
+        log.warning("%s/%s is left out as stale: %s", scene, run, reason)
         return Row(scene, run, family, "stale", protocol=expected)
+    metrics, training = METRICS.read(folder.metrics), TRAINING.read(folder.training)
     model = folder.saved_model()
     is_model = model.exists() and model != folder.supplied
     size = model.stat().st_size if is_model else training.get("model_bytes")
@@ -102,12 +105,6 @@ def _row(study: StudyFolder, scene: str, run: str, plan: Record) -> Row:
     return Row(
         scene, run, family, "done", finished, _described(metrics.get("protocol", {})), values
     )
-
-
-def _time(path: Path) -> float:
-    with suppress(OSError):
-        return path.stat().st_mtime
-    return 0
 
 
 def _described(protocol: Record) -> str:

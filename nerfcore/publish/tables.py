@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nerfcore.config.folders import StudyFolder
+from nerfcore.freshness.published import Chains
 from nerfcore.publish.grids import MEAN, result_grids, summaries, summary_grids
 from nerfcore.publish.markup import as_csv, as_latex, as_markdown
 from nerfcore.publish.measures import MEASURES
@@ -13,7 +14,13 @@ from nerfcore.store.records import Record
 
 
 def write_tables(study: StudyFolder, pairs: Sequence[tuple[str, str]]) -> None:
-    results = read_results(study, pairs)
+    chains = Chains(study)
+    results = read_results(chains, pairs)
+    with chains.publishing("tables", results.finished):
+        _write(study, results)
+
+
+def _write(study: StudyFolder, results: Results) -> None:
     for files, rows, grids in (
         (study.summary_files, _summary_rows(results), summary_grids(results)),
         (study.table_files, _result_rows(results), result_grids(results)),

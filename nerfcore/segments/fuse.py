@@ -30,12 +30,12 @@ def fuse(scene: SceneFolder, folder: RunFolder, run: "Method") -> None:
     plan = Plan.read(folder.partition, cache, run.partition_settings())
     parts = [folder.segment(number) for number in range(len(plan.cells))]
     records = [_checked(part, number, plan, run) for number, part in enumerate(parts)]
-    for stale in folder.model_files:
-        remove(stale)
     counts = {"parameters": sum(record["counts"]["parameters"] for record in records)}
     counts |= run.fuse(
         [run.model_file(part) for part in parts], plan, cache, run.model_file(folder)
     )
+    for other in set(folder.model_files) - {run.model_file(folder)}:
+        remove(other)
 
     phases: Counter[str] = Counter()
     for record in records:
@@ -57,6 +57,8 @@ def fuse(scene: SceneFolder, folder: RunFolder, run: "Method") -> None:
     }
     shared = "backend", "world_size", "threads", "cache_digest", "nerfcore"
     TRAINING.write(folder.training, {key: records[0][key] for key in shared} | summary)
+    for mark in (folder.restart, folder.restarted):  # from when the run was not in segments
+        remove(mark)
     log.info("fused %d segments: %s", len(parts), counts)
 
 

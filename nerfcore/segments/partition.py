@@ -13,7 +13,8 @@ from nerfcore.geometry.camera import Float64
 from nerfcore.kernels.interface import Color
 from nerfcore.segments.cells import Cell, cut_cells, find_ground, trimmed
 from nerfcore.segments.figure import plot_plan
-from nerfcore.segments.plan import PARTITION, CoarseDepths, Plan
+from nerfcore.segments.plan import CoarseDepths, Plan
+from nerfcore.store.results import PARTITION
 
 if TYPE_CHECKING:
     from nerfcore.methods.interface import Method

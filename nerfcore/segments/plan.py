@@ -14,9 +14,9 @@ from nerfcore.geometry.camera import Float64
 from nerfcore.kernels.interface import Color
 from nerfcore.segments.cells import Cell, Cut, Ground, trimmed
 from nerfcore.segments.coarse_depth import CoarseDepth, coarse_depth
-from nerfcore.store.records import Format, Record, digest
+from nerfcore.store.records import Record, digest
+from nerfcore.store.results import PARTITION
 
-PARTITION = Format("partition", 1, "partition")
 _MOST_POINTS = 100_000  # that depth maps are made from
 
 

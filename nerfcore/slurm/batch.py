@@ -31,11 +31,15 @@ class Stage:
     command: str  # for bash
     log: str
     outputs: list[str]
+    # When its last output was written, if an old result stays until this one replaces it.
+    old_result_ns: int | None = None
 
     @property
     def is_done(self) -> bool:
-        """Whether its outputs exist. Old ones are removed at submission; new ones appear whole."""
-        return all(Path(output).exists() for output in self.outputs)
+        """Other old outputs are removed at submission, and new ones appear whole."""
+        if not all(Path(output).exists() for output in self.outputs):
+            return False
+        return Path(self.outputs[-1]).stat().st_mtime_ns != self.old_result_ns
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from nerfcore.slurm.job_records import JobRecord, job_name
 from nerfcore.slurm.request import Request, fit_request
 from nerfcore.store.atomic import explained_write_errors
 from nerfcore.study.failures import Failure, forget_failure
-from nerfcore.study.launch import NERFCORE
+from nerfcore.study.launch import NERFCORE, is_stage
 from nerfcore.study.logs import keep_earlier_attempt
 
 Job = Any  # Snakemake's: one rule's, or a group of them
@@ -61,6 +61,7 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         self._cluster = slurm.nodes()
         self._adopted: dict[Job, JobRecord] = {}
         self._started: set[Job] = set()
+        self._old_results: dict[Job, int] = {}
         self._settled: set[str] = set()
         self._last_listing = time.monotonic()
         self.unrecorded: list[Failure] = []  # failures that the disk had no room for
@@ -73,13 +74,13 @@ class Executor(plugin.Executor):  # type: ignore[misc]
     def prepare(self, active: set[str]) -> set[str]:
         """Check what will be asked for. Returns the `active` jobs whose work is still wanted."""
         for job in self.dag.needrun_jobs():
-            if not job.is_local and job.log:
+            if not job.is_local and is_stage(job):
                 self._request(job, dict(job.resources.items()))
         with explained_write_errors(self._study.ended_jobs):
             self._study.ended_jobs.mkdir(parents=True, exist_ok=True)
             for mark in self._study.ended_jobs.iterdir():
                 mark.unlink()
-        for job in self.dag.ready_jobs:
+        for job in {*self.dag.ready_jobs, *self.workflow.scheduler.running}:
             if (record := self._still_wanted(job)) and record.job_id in active:
                 self._adopted[job] = record
         return {record.job_id for record in self._adopted.values()} | (
@@ -105,42 +106,42 @@ class Executor(plugin.Executor):  # type: ignore[misc]
 
     def _still_wanted(self, job: Job) -> JobRecord | None:
         parts = _parts(job)
-        if job.is_local or not parts[0].log or not (first := JobRecord.read(_log(parts[0]))):
+        if job.is_local or not _is_ours(job) or not (first := JobRecord.read(_log(parts[0]))):
             return None
         for part in parts:
             record = JobRecord.read(_log(part))
             if not record or (record.job_id, record.command) != (first.job_id, part.shellcmd):
                 return None
-            given = (Path(name) for name in part.input if str(name) not in first.writes)
-            if any(not p.exists() or p.stat().st_mtime > record.submitted for p in given):
-                return None
-            if self.dag.reason(part).forced:
+            if record.sources != _sources(part) or self.dag.reason(part).forced:
                 return None
         return first
 
     def run_job_pre(self, job: Job) -> None:
-        super().run_job_pre(job)
-        if job in self._adopted or job in self._started:
+        super().run_job_pre(job)  # which starts the session, if no hook has
+        if job in self._started or not _is_ours(job):
             return
         self._started.add(job)  # a retry keeps what a group has finished
+        adopted = self._adopted.get(job)
         for part in _parts(job):
-            keep_earlier_attempt(_log(part))
-            self.workflow.async_run(part.remove_existing_output())
+            if not adopted:
+                keep_earlier_attempt(_log(part))
+                self.workflow.async_run(part.remove_existing_output())
+            with suppress(OSError):
+                written = Path(part.output[-1]).stat()
+                if not adopted or written.st_mtime < adopted.submitted:
+                    self._old_results[part] = written.st_mtime_ns
 
     def run_job(self, job: Job) -> None:
         if record := self._adopted.pop(job, None):
-            self._started.add(job)
             self.logger.info(f"Job {job.jobid} is already with SLURM, as {record.job_id}.")
             logs = {"slurm_logfile": Path(record.slurm_log)}
-            self._report_job_submission_threadsafe(
-                plugin.SubmittedJobInfo(job, record.job_id, logs)
-            )
+            self.report_job_submission(plugin.SubmittedJobInfo(job, record.job_id, logs))
             return
         try:
-            super().run_job(self._submission(job))
+            super().run_job(self._submission(job) if _is_ours(job) else job)
         except Exception as error:  # in the plugin's thread, nobody would hear of it
             failed = plugin.SubmittedJobInfo(job, aux={"failure": Failure.of(error)})
-            self._report_job_error_threadsafe(failed, str(error))
+            self.report_job_error(failed, str(error))
 
     def _submission(self, job: Job) -> _Submission:
         wanted, stages, now = dict(job.resources.items()), [], time.time()
@@ -183,18 +184,26 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         command = part.shellcmd
         if self._site.command:
             command = command.replace(NERFCORE, f"exec {self._site.command}", 1)
-        return Stage(command, str(_log(part)), [str(output) for output in part.output])
+        outputs = [str(output) for output in part.output]
+        return Stage(command, str(_log(part)), outputs, self._old_results.get(part))
 
-    def format_job_exec(self, job: _Submission) -> str:
-        return job.batch.command()
+    def format_job_exec(self, job: Job) -> str:
+        return (
+            job.batch.command()
+            if isinstance(job, _Submission)
+            else str(super().format_job_exec(job))
+        )
 
-    def get_account_arg(self, job: _Submission) -> Iterator[str]:
+    def get_account_arg(self, job: Job) -> Iterator[str]:
         """The site's account, unchecked: the plugin's own check needs an accounting database."""
+        if not isinstance(job, _Submission):
+            yield from super().get_account_arg(job)
+            return
         account = job.batch.request.account
         yield f" -A {shlex.quote(str(account))}" if account else ""
 
-    def report_job_submission(self, job_info: Any, register_job: bool = False) -> None:
-        """Outputs appear whole, so none is marked incomplete: a job may outlive its Snakemake."""
+    def report_job_submission(self, job_info: Any, register_job: bool = True) -> None:
+        """Ours are not marked incomplete: outputs appear whole, and may outlive Snakemake."""
         if isinstance(submission := job_info.job, _Submission):
             job_info, request = replace(job_info, job=submission.job), submission.batch.request
             parts = _parts(submission.job)
@@ -209,10 +218,11 @@ class Executor(plugin.Executor):  # type: ignore[misc]
                     _asked(part),
                     reads=[str(name) for own in parts for name in own.input],
                     writes=[str(name) for own in parts for name in own.output],
+                    sources=_sources(part),
                 )
                 with suppress(InputError):  # the job will meet the full disk, and say so
                     record.write(_log(part))
-        super().report_job_submission(job_info, register_job=False)
+        super().report_job_submission(job_info, register_job and not _is_ours(job_info.job))
 
     def report_job_success(self, job_info: Any) -> None:
         self._settle(job_info)
@@ -222,6 +232,10 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         if isinstance(job_info.job, _Submission):
             job_info = replace(job_info, job=job_info.job.job)
         job, parts = job_info.job, _parts(job_info.job)
+        if not _is_ours(job):
+            self._settle(job_info)
+            super().report_job_error(job_info, msg, **details)
+            return
         unfinished = [part for part in parts if not self._stage(part).is_done]
         if job_info.external_jobid and not unfinished:  # killed on its way out, or forgotten
             self.report_job_success(job_info)
@@ -294,6 +308,15 @@ class Executor(plugin.Executor):  # type: ignore[misc]
 
 def _parts(job: Job) -> list[Job]:
     return [part for level in job.toposorted for part in level] if job.is_group() else [job]
+
+
+def _is_ours(job: Job) -> bool:
+    """The user's own rules get the plugin's behaviour."""
+    return all(map(is_stage, _parts(job)))
+
+
+def _sources(part: Job) -> str:
+    return str(part.params.get("sources", ""))
 
 
 def _log(part: Job) -> Path:

@@ -39,12 +39,13 @@ class JobRecord:
     asked: list[int] = field(default_factory=list)  # the memory and minutes before any growth
     reads: list[str] = field(default_factory=list)  # for all stages of the job
     writes: list[str] = field(default_factory=list)
+    sources: str = ""  # a digest of what it reads that no stage makes
 
     @classmethod
     def read(cls, log: Path) -> Self | None:
-        with suppress(InputError, KeyError):
+        with suppress(InputError, TypeError):
             stored = JOB_RECORD.read(_path(log))
-            return cls(**{key: stored[key] for key in cls.__dataclass_fields__})
+            return cls(**{key: stored[key] for key in cls.__dataclass_fields__ if key in stored})
         return None
 
     @classmethod

@@ -27,7 +27,7 @@ def cluster_jobs(study: StudyFolder) -> Callable[[Path], ClusterJob | None]:
         state = states.get(record.job_id)
         return ClusterJob(
             record.job_id,
-            record.command,
+            record.submitted,
             is_active=bool(state and state.active),
             waiting_for=state.reason if state and state.state == "PENDING" else None,
             failure=record.failure_cause(Failure.read(log), state),

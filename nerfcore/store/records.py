@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nerfcore.errors import InputError
+from nerfcore.errors import InputError, NewerFormat
 from nerfcore.store.atomic import write_text
 
 Record = dict[str, Any]
@@ -25,7 +25,7 @@ class Format:
 
     def check_version(self, path: Path, version: int) -> None:
         if version > self.version:
-            raise InputError(
+            raise NewerFormat(
                 path,
                 f"has {self.name} format {version}, and this nerfcore reads up to {self.version}",
                 "Upgrade nerfcore",

@@ -1,1 +1,1 @@
-"""What the Snakefile asks of Python: the plan of a study, its stamps and its failures."""
+"""What the Snakefile asks of Python: the plan of a study, its stages and its failures."""

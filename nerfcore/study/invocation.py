@@ -1,25 +1,58 @@
 """How a study was last started, for `nerfcore status`."""
 
+import re
 import shlex
-import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from nerfcore.config.folders import StudyFolder
 from nerfcore.store.records import Format, Record
 
 INVOCATION = Format("invocation", 1, "run")
-_FORCING = {"-F", "--forceall", "-f", "--force"}
+# Snakemake's options that force jobs, or leave some out. All but the first two take values.
+_FORCING = "--forceall", "--force"
+_CHOOSING = "--forcerun", "--until", "--omit-from"
+_SHORT = re.compile(r"-([npkfF]*)([RUO]?)(.*)")
 
 
 @dataclass(frozen=True)
 class Command:
     start: list[str]  # up to where Snakemake's targets go
     options: list[str]
-    config_files: list[str]
+    config_files: list[str]  # none if the study is a part of the user's own workflow
     overrides: Record  # of the files' keys
+    is_embedded: bool = False
+
+    def for_whole_study(self, targets: Collection[str] = ()) -> Self:
+        """Without these targets, or what forces jobs: a rerun that kept that would start afresh."""
+        return replace(self, options=[w for w in _unforced(self.options) if w not in targets])
+
+    def into(self, output: Path) -> Self | None:
+        """The same study in another folder, if a command line can say so."""
+        if self.is_embedded:
+            return None
+        if self.start[0] == "nerfcore":
+            start = [word for word in self.start if not word.startswith("--out=")]
+            return replace(self, start=[*start, f"--out={output}"])
+        keys = [f"{key}={value}" for key, value in (self.overrides | {"output": output}).items()]
+        return replace(self, options=[*self.options, "--config", *keys])  # the last one counts
+
+
+def _unforced(options: list[str]) -> Iterator[str]:
+    is_value = False
+    for word in options:
+        if is_value and not word.startswith("-"):
+            continue
+        is_value = word in _CHOOSING
+        short = _SHORT.fullmatch(word)
+        if short and (short[2] or not short[3]) and word != "-":
+            is_value = bool(short[2]) and not short[3]
+            if others := re.sub("[fF]", "", short[1]):
+                yield f"-{others}"
+        elif word.partition("=")[0] not in (*_FORCING, *_CHOOSING, "--"):
+            yield word
 
 
 # `nerfcore run` puts its own here, before it calls Snakemake.
@@ -28,33 +61,22 @@ outer_command: Command | None = None
 
 @dataclass(frozen=True)
 class Invocation:
-    directory: str
+    directory: str  # at which the config's paths start
     command: Command
     config: Record
-
-    @classmethod
-    def of(cls, workflow: Any, config: Record) -> Self:
-        command = outer_command or Command(
-            ["snakemake"],
-            sys.argv[1:],
-            [str(file) for file in workflow.overwrite_configfiles or ()],
-            dict(workflow.config_settings.config),
-        )
-        dropped = _FORCING | set(map(str, workflow.dag_settings.targets))
-        options = [word for word in command.options if word not in dropped]
-        command = Command(command.start, options, command.config_files, command.overrides)
-        return cls(str(Path.cwd()), command, config)
+    typed_in: str | None = None  # if Snakemake then went to `directory`
 
     @classmethod
     def read(cls, study: StudyFolder) -> Self:
         record = INVOCATION.read(study.invocation)
-        return cls(record["directory"], Command(**record["command"]), record["config"])
+        command = Command(**record["command"]).for_whole_study()
+        return cls(record["directory"], command, record["config"], record.get("typed_in"))
 
     def write(self, study: StudyFolder) -> None:
         INVOCATION.write(study.invocation, asdict(self))
 
     def again(self, targets: Iterable[str] = (), here: Path | None = None) -> str:
         """The command that runs the study again, for a shell that is in the folder `here`."""
-        words: Sequence[str] = [*self.command.start, *targets, *self.command.options]
-        move = "" if here == Path(self.directory) else f"cd {shlex.quote(self.directory)} && "
-        return move + shlex.join(words)
+        folder = self.typed_in or self.directory
+        move = "" if here == Path(folder) else f"cd {shlex.quote(folder)} && "
+        return move + shlex.join([*self.command.start, *targets, *self.command.options])

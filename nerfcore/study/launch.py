@@ -1,12 +1,12 @@
 """Starting Snakemake on the workflow that came with this installation."""
 
-import io
 import logging
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import nerfcore
 from nerfcore.config.folders import StudyFolder
@@ -16,6 +16,13 @@ from nerfcore.study.failures import recorded_failures
 # How a rule starts a stage. exec makes a job Snakemake's own child. -P keeps a clone in the working
 # directory from shadowing the installed package.
 NERFCORE = shlex.join(["exec", sys.executable, "-P", "-m", "nerfcore"])
+# What `run_snakemake` gave Snakemake, whose own command line is then nerfcore's.
+own_options: list[str] = []
+
+
+def is_stage(job: Any) -> bool:
+    """Whether Snakemake's job is of one of our rules, and not of the user's own."""
+    return "nerfcore" in job.rule.params.keys()  # noqa: SIM118 (it is a list, with names)
 
 
 def workflow_folder() -> Path:
@@ -50,18 +57,6 @@ def show_messages() -> None:
         logger.propagate = False
 
 
-def will_run_jobs() -> bool:
-    """Whether the command line asks for a real run. Snakemake tells only after planning."""
-    from snakemake.cli import parse_args
-
-    if "snakemake" not in sys.argv[0]:
-        return False
-    with redirect_stderr(io.StringIO()):
-        given = vars(parse_args(sys.argv[1:])[1])
-    looking = "dryrun", "lint", "dag", "rulegraph", "summary", "list_rules", "report", "touch"
-    return not any(map(given.get, looking))
-
-
 def find_profile(name: str) -> Path | None:
     """The profile's folder: where Snakemake would look, or else among nerfcore's own."""
     from snakemake.cli import get_profile_dir
@@ -82,9 +77,9 @@ def run_snakemake(
     logs = StudyFolder(output).logs
     earlier, code = recorded_failures(logs), 0
     own = [f"--snakefile={workflow_folder() / snakefile}", "--configfile", str(config)]
-    sys.argv = ["snakemake", *_with_profiles_found(options), *own]
+    own_options[:] = _with_profiles_found(options)
     try:
-        main()
+        main([*own_options, *own])
     except SystemExit as stop:
         code = stop.code if isinstance(stop.code, int) else 1
     codes = {failure.exit_code for failure in recorded_failures(logs) if failure not in earlier}

@@ -2,11 +2,13 @@
 
 import fcntl
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 _TAIL_BYTES = 8192
+_STARTED = ".started"
 
 
 def keep_earlier_attempt(log: Path) -> None:
@@ -21,6 +23,22 @@ def mark_in_use(descriptor: int) -> None:
     """Lock a log as being written, until the descriptor is closed or its process dies."""
     with suppress(OSError):
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+@contextmanager
+def marked_as_started(log: Path) -> Iterator[None]:
+    """The mark outlives only a process that is killed."""
+    with suppress(OSError):
+        log.with_suffix(_STARTED).touch()
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            log.with_suffix(_STARTED).unlink()
+
+
+def was_killed(log: Path) -> bool:
+    return log.with_suffix(_STARTED).exists() and not is_in_use(log)
 
 
 def is_in_use(log: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Scenes that are URLs. They are fetched before planning, since their files decide the DAG."""
+"""Scenes that are URLs. Their files decide their part of the DAG, so a checkpoint fetches them."""
 
 from pathlib import Path
 from urllib.parse import unquote, urlparse

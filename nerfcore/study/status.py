@@ -1,17 +1,15 @@
-"""Where each stage of a study stands, by Snakemake's own plan."""
+"""Where each stage of a study stands."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from nerfcore.config.folders import StudyFolder
-from nerfcore.store.records import Record
 from nerfcore.study.failures import Failure
-from nerfcore.study.launch import workflow_folder
-from nerfcore.study.logs import is_in_use, last_progress
+from nerfcore.study.logs import is_in_use, last_progress, was_killed
+from nerfcore.study.plan import Plan
+from nerfcore.study.stages import Stage, Stages
 
 State = Literal["done", "running", "queued", "failed", "stale", "to do"]
 
@@ -31,37 +29,43 @@ class ClusterJob:
     """The job that was last submitted for a stage."""
 
     job_id: str
-    command: str
+    submitted: float
     is_active: bool
     waiting_for: str | None  # if it is still in the queue
     failure: Failure | None
 
 
 def study_status(
-    config: Record, study: StudyFolder, cluster_job: Callable[[Path], ClusterJob | None] | None
+    plan: Plan, cluster_job: Callable[[Path], ClusterJob | None] | None
 ) -> list[StageStatus]:
     """Every stage, by scene and run, in the order in which they run.
 
     `cluster_job` looks a job up by its stage's log. A local study has none.
     """
+    stages = list(Stages(plan).in_order())
+    due = {stage for stage in stages if stage.is_due}
+    for stage in reversed(stages):  # what was deleted is made again for a stage that needs it
+        due |= {need for need in stage.needs if stage in due and not need.outputs[0].exists()}
     found, seen_jobs = [], set()
-    for job, is_due in _planned(config):
-        log = Path(job.log[0])
+    for stage in stages:
+        log = plan.folder.log(stage.name, *stage.subject)
+        if stage.name == "import" and not log.exists():  # rule `map` serves a scene just fetched
+            log = next(log.parent.glob("map.log"), log)
         state: State = "done"
         detail = ""
-        if is_due:
+        if stage in due:
             submitted = cluster_job(log) if cluster_job else None
-            state, detail = _unfinished(job, log, submitted)
+            state, detail = _unfinished(stage, log, submitted)
             if submitted and state in ("running", "failed"):
                 if submitted.job_id in seen_jobs:  # it is at an earlier stage of its group
                     state, detail = "queued" if state == "running" else "to do", ""
                 seen_jobs.add(submitted.job_id)
-        subject = "/".join(log.relative_to(study.logs).parts[:-1])
-        found.append(StageStatus(subject, log.stem, state, detail, log, str(job.output[0])))
+        subject, target = "/".join(stage.subject), str(stage.outputs[0])
+        found.append(StageStatus(subject, stage.name, state, detail, log, target))
     return sorted(found, key=lambda status: (not status.subject, status.subject.split("/")))
 
 
-def _unfinished(job: Any, log: Path, submitted: ClusterJob | None) -> tuple[State, str]:
+def _unfinished(stage: Stage, log: Path, submitted: ClusterJob | None) -> tuple[State, str]:
     progress = last_progress(log)
     if submitted and submitted.is_active:
         parts = [f"job {submitted.job_id}", progress]
@@ -70,38 +74,22 @@ def _unfinished(job: Any, log: Path, submitted: ClusterJob | None) -> tuple[Stat
         return "queued", ", ".join(filter(None, [*parts, f"waiting for {submitted.waiting_for}"]))
     if is_in_use(log):
         return "running", progress or ""
-    if all(Path(output).exists() for output in job.output):
-        return "stale", "its settings or inputs have changed"
-    failure = Failure.read(log)
-    if submitted and submitted.command == job.shellcmd:
-        failure = submitted.failure
+    failure, last_result = Failure.read(log), None
+    with suppress(OSError):
+        last_result = stage.outputs[0].stat().st_mtime
+    if submitted and submitted.submitted > (last_result or 0):
+        failure = submitted.failure or failure
     if failure:
         return "failed", failure.message.splitlines()[-1]
-    with suppress(OSError):
-        if log.stat().st_size and not any(Path(output).exists() for output in job.output):
-            return "failed", "It was killed, or its outputs were removed."
-    return "to do", ""
+    if was_killed(log):
+        return "failed", f"It was killed at {progress}." if progress else "It was killed."
+    if last_result is None and not any(path.exists() for path in stage.outputs):
+        return "to do", ""
+    return "stale", _cause(stage)
 
 
-def _planned(config: Record) -> Iterator[tuple[Any, bool]]:
-    """Each job, inputs first, and whether it has to run."""
-    from snakemake.api import SnakemakeApi
-    from snakemake.settings import types
-    from snakemake.settings.enums import Quietness, RerunTrigger
-
-    with SnakemakeApi(types.OutputSettings(quiet={Quietness.ALL}, dryrun=True)) as api:
-        opened = api.workflow(
-            resource_settings=types.ResourceSettings(cores=1),
-            config_settings=types.ConfigSettings(config=config),
-            snakefile=workflow_folder() / "Snakefile",
-        )
-        opened.dag(types.DAGSettings(rerun_triggers={RerunTrigger.MTIME}, force_incomplete=True))
-        # The API can print a DAG, but does not hand one over.
-        workflow = opened._workflow
-        workflow._prepare_dag(forceall=False, ignore_incomplete=True, lock_warn_only=True)
-        logging.disable(logging.INFO)
-        workflow._build_dag()
-        for level in workflow.dag.toposorted():
-            for job in sorted(level, key=lambda job: str(job.log)):
-                if job.log:
-                    yield job, workflow.dag.needrun(job)
+def _cause(stage: Stage) -> str:
+    earlier = next((need for need in stage.needs if need.is_due), None)
+    if earlier and earlier.subject == stage.subject:
+        return _cause(earlier)
+    return stage.reason or "an earlier stage has to run"

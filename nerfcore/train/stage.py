@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,8 +24,10 @@ from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
 from nerfcore.provenance import hardware, provenance
 from nerfcore.segments.segment import SegmentCache
 from nerfcore.store.atomic import remove, write_text
+from nerfcore.store.digests import Digests
 from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.results import TRAINING
+from nerfcore.train import afresh
 from nerfcore.train.budget import Budget, budget_for, report_budget
 from nerfcore.train.loop import Loop, Watcher
 from nerfcore.train.monitors import GpuLoad, profiler_trace, tensorboard_log
@@ -37,6 +39,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ALONE = Place()
+_MEASURED = (
+    *("seconds", "phases", "ranks", "resumed_from", "threads", "provenance"),
+    *("peak_memory_bytes", "gpu_utilization", "gradient_accumulation"),
+)
 
 
 @explained_gpu_memory()
@@ -63,23 +69,46 @@ def train(
             stack.enter_context(process_group(place, kernels.device))
         ranks = Ranks(Stopwatch(kernels.device), grouped)
         own = folder if segment is None else folder.segment(segment)
-        record = _train(cache, own, run, kernels, ranks, report) | {"threads": threads}
+        made_from = run.made_from(scene)
+        record = _train(cache, own, run, made_from["inputs"], kernels, ranks, report)
         machines = ranks.gather_records(hardware(kernels.description))
         if ranks.leads:
+            record |= made_from | {"threads": threads}
             record["provenance"] = provenance(scene, machines, run.source)
+            record["model_sha256"] = file_digest(run.model_file(own))
             write_text(own.finished, _timed_as(run, kernels))
-            TRAINING.write(
-                own.training, record | {"model_sha256": file_digest(run.model_file(own))}
-            )
+            TRAINING.write(own.training, record | _as_measured(own, record))
+            afresh.finish(own)
             log.info("trained for %d steps in %.1f s", record["steps"], record["seconds"])
 
 
+def _as_measured(folder: RunFolder, record: Record) -> Record:
+    """The figures of the job that trained the model, if this one only wrote it out again."""
+    with suppress(InputError):
+        earlier = TRAINING.read(folder.training)
+        same = "model_sha256", "identity", "cache_digest", "backend"
+        if record["resumed_from"] == record["steps"] and all(earlier[k] == record[k] for k in same):
+            return {key: earlier[key] for key in _MEASURED if key in earlier}
+    return {}
+
+
 def _train(
-    cache: Cache, folder: RunFolder, run: "Method", kernels: Kernels, ranks: Ranks, report: Watcher
+    cache: Cache,
+    folder: RunFolder,
+    run: "Method",
+    files: Digests,
+    kernels: Kernels,
+    ranks: Ranks,
+    report: Watcher,
 ) -> Record:
     settings = run.training_identity()
     part = {"segment": cache.segment} if isinstance(cache, SegmentCache) else {}
     identity: Record = {"run": settings, "cache": cache.digest, **part}
+    if files:
+        identity["files"] = files
+    if ranks.leads:
+        afresh.take_restart(folder, folder.checkpoints, folder.other_checkpoints)
+        afresh.set_aside_others(folder, identity)
     budget = _budget(cache, folder, run, identity, kernels, ranks)
     if budget.numbers:
         identity["budget"] = asdict(budget)
@@ -113,10 +142,10 @@ def _train(
             )
         loop.train(stack.enter_context(stop_requests()), watchers)
         entries = loop.ledger.entries()
+        trainer.export(run.model_file(folder))
         if ranks.leads:
             for other in set(folder.model_files) - {run.model_file(folder)}:
                 remove(other)
-        trainer.export(run.model_file(folder))
 
     return {
         "steps": run.steps,

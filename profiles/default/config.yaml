@@ -6,5 +6,5 @@ keep-going: true
 # which die with their holder.
 rerun-incomplete: true
 nolock: true
-# Settings reach Snakemake as the times of stamp files, which move with the outputs.
+# Each result's own record decides what reruns, so an upgrade that rewords a command reruns nothing.
 rerun-triggers: [mtime]

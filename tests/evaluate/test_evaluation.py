@@ -71,7 +71,10 @@ def test_another_renderer_draws_the_same_from_the_ply_and_sparse(request, tmp_pa
     camera = Camera(64, 48, *image.camera.params, pose[:, :3], pose[:, 3])
     splats = Splats.from_parts(*map(torch.tensor, vars(read_ply(folder.splats)).values()))
     drawn = rendered(
-        replace(splats, parameters=splats.parameters.double()), ReferenceKernels(), camera, (shade,) * 3
+        replace(splats, parameters=splats.parameters.double()),
+        ReferenceKernels(),
+        camera,
+        (shade,) * 3,
     )
     difference = picture(folder.renders / view["file"]) - 255 * drawn.clamp(0, 1).numpy()
     assert np.quantile(abs(difference), 0.999) < 0.51

@@ -1,67 +1,64 @@
 rule cache_part:
     input:
-        scene_stamp("cache"),
-        SCENE.poses,
-        SCENE.sparse,
+        *STUDY.inputs("cache-{part}"),
     output:
         temp(directory(SCENE.part("cache", "{part}"))),
     log:
-        scene_log("cache-{part}"),
+        OUTPUT.log("cache-{part}", "{scene}"),
     threads: THREADS
     resources:
-        mem_mb=lambda wildcards, threads: per_photo(1500 + 600 * threads, 1)(wildcards),
-        runtime=per_photo_of_part(10, 0.05),
+        mem_mb=STUDY.per_photo(1500, 1, per_thread=600),
+        runtime=STUDY.per_photo_of_part(10, 0.05),
     params:
-        capture=capture,
-        scene=scene_folder,
-        flags=scene_flags("cache"),
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("cache"),
     shell:
-        "{NERFCORE} cache {params.capture:q} {params.scene:q} {params.flags}"
+        "{params.nerfcore} cache {params.capture:q} {params.scene:q} {params.flags}"
         " --part={wildcards.part} --log {log:q}"
 
 
 rule cache:
     input:
-        scene_stamp("cache"),
-        SCENE.poses,
-        SCENE.sparse,
-        parts_of("cache"),
+        *STUDY.inputs("cache"),
     output:
         SCENE.manifest,
     log:
-        scene_log("cache"),
+        OUTPUT.log("cache", "{scene}"),
     group:
-        scene_group
+        STUDY.scene_group()
     threads: THREADS
     resources:
-        mem_mb=lambda wildcards, threads: per_photo(1500 + 600 * threads, 1)(wildcards),
-        runtime=per_photo_of_part(10, 0.05),
+        mem_mb=STUDY.per_photo(1500, 1, per_thread=600),
+        runtime=STUDY.per_photo_of_part(10, 0.05),
     params:
-        capture=capture,
-        scene=scene_folder,
-        flags=scene_flags("cache"),
-        gather=gather_flag,
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("cache"),
+        gather=STUDY.gather_flag,
     shell:
-        "{NERFCORE} cache {params.capture:q} {params.scene:q} {params.flags} {params.gather}"
+        "{params.nerfcore} cache {params.capture:q} {params.scene:q} {params.flags} {params.gather}"
         " --log {log:q}"
 
 
-# It leaves the manifest alone, so that finished runs stay finished.
+# A rule of its own, so that finished runs do not follow it.
 rule repair:
     input:
-        lambda wildcards: plan.always_new,
-        SCENE.manifest,
+        *STUDY.inputs("repair"),
     output:
         SCENE.repaired,
     log:
-        scene_log("repair"),
+        OUTPUT.log("repair", "{scene}"),
     threads: THREADS
     resources:
-        mem_mb=lambda wildcards, threads: per_photo(1500 + 600 * threads, 1)(wildcards),
-        runtime=per_photo(10, 0.05),
+        mem_mb=STUDY.per_photo(1500, 1, per_thread=600),
+        runtime=STUDY.per_photo(10, 0.05),
     params:
-        capture=capture,
-        scene=scene_folder,
-        flags=scene_flags("cache"),
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("cache"),
     shell:
-        "{NERFCORE} repair {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
+        "{params.nerfcore} repair {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"

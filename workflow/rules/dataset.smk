@@ -1,19 +1,19 @@
 # The folder appears whole, so its one file stands for it: a rule that needs it asks for that file.
 rule dataset:
     input:
-        the_cache(SCENE.held_out_cameras),
-        SCENE.sparse,
+        *STUDY.inputs("dataset"),
     output:
         SCENE.held_out_cameras,
     log:
-        scene_log("dataset"),
+        OUTPUT.log("dataset", "{scene}"),
     group:
-        scene_group
+        STUDY.scene_group()
     threads: THREADS
     resources:
-        mem_mb=lambda wildcards, threads: per_photo(1500 + 300 * threads, 2)(wildcards),
-        runtime=per_photo(10, 0.05),
+        mem_mb=STUDY.per_photo(1500, 2, per_thread=300),
+        runtime=STUDY.per_photo(10, 0.05),
     params:
-        scene=scene_folder,
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
     shell:
-        "{NERFCORE} dataset {params.scene:q} --log {log:q}"
+        "{params.nerfcore} dataset {params.scene:q} --log {log:q}"

@@ -1,203 +1,233 @@
+from nerfcore.provenance import has_gpu_colmap
+
+# A scene that is yet to be fetched goes by rule `map`, though it may turn out to bring poses.
+POSING = "{params.nerfcore} {params.stage} {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
+
+
+# Local, since a cluster's nodes often cannot reach the internet.
+checkpoint download:
+    input:
+        *STUDY.inputs("download"),
+    output:
+        touch(SCENE.fetched),
+    log:
+        OUTPUT.log("download", "{scene}"),
+    localrule: True
+    threads: 1
+    resources:
+        mem_mb=500,
+        runtime=600,
+    params:
+        nerfcore=STUDY.nerfcore,
+        downloads=STUDY.downloads,
+        flags=STUDY.download_flags,
+    shell:
+        "{params.nerfcore} download {params.downloads:q} {params.flags} --log {log:q}"
+
+
 rule builtin:
     input:
-        scene_stamp("builtin"),
+        *STUDY.inputs("builtin"),
     output:
         directory(SCENE.builtin_capture),
     log:
-        scene_log("builtin"),
+        OUTPUT.log("builtin", "{scene}"),
     group:
-        scene_group
+        STUDY.scene_group()
     threads: THREADS
     resources:
         mem_mb=2000,
         runtime=10,
     params:
-        scene=scene_folder,
-        flags=scene_flags("builtin"),
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("builtin"),
     shell:
-        "{NERFCORE} builtin {params.scene:q} {params.flags} --log {log:q}"
+        "{params.nerfcore} builtin {params.scene:q} {params.flags} --log {log:q}"
 
 
 rule ingest:
     input:
-        scene_stamp("ingest"),
-        literal(lambda wildcards: plan.generated_capture(wildcards.scene)),
+        *STUDY.inputs("ingest"),
     output:
         SCENE.ingest,
     log:
-        scene_log("ingest"),
+        OUTPUT.log("ingest", "{scene}"),
     group:
-        scene_group
+        STUDY.scene_group()
     threads: THREADS
     resources:
         mem_mb=lambda wildcards, threads: 500 + 300 * threads,
-        runtime=per_photo(10, 0.01),
+        runtime=STUDY.per_photo(10, 0.01),
     params:
-        capture=capture,
-        scene=scene_folder,
-        flags=scene_flags("ingest"),
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("ingest"),
+        sources=STUDY.sources,
     shell:
-        "{NERFCORE} ingest {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
+        "{params.nerfcore} ingest {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
 
 
 rule features_part:
     input:
-        scene_stamp("features"),
-        SCENE.ingest,
+        *STUDY.inputs("features-{part}"),
     output:
         temp(SCENE.part("features", "{part}")),
     log:
-        scene_log("features-{part}"),
+        OUTPUT.log("features-{part}", "{scene}"),
     threads: THREADS
     resources:
         mem_mb=lambda wildcards, threads: 1000 + 800 * threads,
-        runtime=per_photo_of_part(10, 0.1),
+        runtime=STUDY.per_photo_of_part(10, 0.1),
         gpus_per_rank=int(has_gpu_colmap()),
     params:
-        capture=capture,
-        scene=scene_folder,
-        flags=scene_flags("features"),
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("features"),
     shell:
-        "{NERFCORE} features {params.capture:q} {params.scene:q} {params.flags}"
+        "{params.nerfcore} features {params.capture:q} {params.scene:q} {params.flags}"
         " --part={wildcards.part} --log {log:q}"
 
 
 rule features:
     input:
-        scene_stamp("features"),
-        SCENE.ingest,
-        parts_of("features"),
+        *STUDY.inputs("features"),
     output:
         SCENE.features,
     log:
-        scene_log("features"),
+        OUTPUT.log("features", "{scene}"),
     group:
-        gather_group("features")
+        STUDY.scene_group("features")
     threads: THREADS
     resources:
         mem_mb=lambda wildcards, threads: 1000 + 800 * threads,
-        runtime=per_photo_of_part(10, 0.1),
+        runtime=STUDY.per_photo_of_part(10, 0.1),
     params:
-        capture=capture,
-        scene=scene_folder,
-        flags=scene_flags("features"),
-        gather=gather_flag,
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("features"),
+        gather=STUDY.gather_flag,
     shell:
-        "{NERFCORE} features {params.capture:q} {params.scene:q} {params.flags} {params.gather}"
+        "{params.nerfcore} features {params.capture:q} {params.scene:q} {params.flags} {params.gather}"
         " --log {log:q}"
 
 
 rule pairs:
     input:
-        scene_stamp("matches"),
-        SCENE.features,
+        *STUDY.inputs("pairs"),
     output:
         SCENE.pairs,
     log:
-        scene_log("pairs"),
+        OUTPUT.log("pairs", "{scene}"),
     group:
-        gather_group("features")
+        STUDY.scene_group("features")
     threads: THREADS
     resources:
-        mem_mb=per_photo(1000, 0.1),
-        runtime=per_photo(10, 0.002),
+        mem_mb=STUDY.per_photo(1000, 0.1),
+        runtime=STUDY.per_photo(10, 0.002),
     params:
-        scene=scene_folder,
-        flags=scene_flags("matches"),
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("matches"),
     shell:
-        "{NERFCORE} pairs {params.scene:q} {params.flags} --log {log:q}"
+        "{params.nerfcore} pairs {params.scene:q} {params.flags} --log {log:q}"
 
 
 rule matches_part:
     input:
-        SCENE.features,
-        SCENE.pairs,
+        *STUDY.inputs("matches-{part}"),
     output:
         temp(SCENE.part("matches", "{part}")),
     log:
-        scene_log("matches-{part}"),
+        OUTPUT.log("matches-{part}", "{scene}"),
     threads: THREADS
     resources:
-        mem_mb=per_photo_of_part(2000, 8),
-        runtime=per_photo_of_part(30, 0.3),
+        mem_mb=STUDY.per_photo_of_part(2000, 8),
+        runtime=STUDY.per_photo_of_part(30, 0.3),
         gpus_per_rank=int(has_gpu_colmap()),
     params:
-        scene=scene_folder,
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
     shell:
-        "{NERFCORE} matches {params.scene:q} --part={wildcards.part} --log {log:q}"
+        "{params.nerfcore} matches {params.scene:q} --part={wildcards.part} --log {log:q}"
 
 
 rule matches:
     input:
-        scene_stamp("matches"),
-        SCENE.features,
-        parts_of("matches"),
+        *STUDY.inputs("matches"),
     output:
         SCENE.matches,
     log:
-        scene_log("matches"),
+        OUTPUT.log("matches", "{scene}"),
     group:
-        gather_group("poses")
+        STUDY.scene_group("poses")
     threads: THREADS
     resources:
-        mem_mb=per_photo_of_part(2000, 2),
-        runtime=per_photo_of_part(30, 0.3),
+        mem_mb=STUDY.per_photo_of_part(2000, 2),
+        runtime=STUDY.per_photo_of_part(30, 0.3),
     params:
-        scene=scene_folder,
-        flags=scene_flags("matches"),
-        gather=gather_flag,
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("matches"),
+        gather=STUDY.gather_flag,
     shell:
-        "{NERFCORE} matches {params.scene:q} {params.flags} {params.gather} --log {log:q}"
+        "{params.nerfcore} matches {params.scene:q} {params.flags} {params.gather} --log {log:q}"
 
 
 rule map:
     input:
-        scene_stamp("map"),
-        SCENE.matches,
+        *STUDY.inputs("poses"),
     output:
         directory(SCENE.sparse),
         SCENE.poses,
         SCENE.frame,
         SCENE.images,
     log:
-        scene_log("map"),
+        OUTPUT.log("map", "{scene}"),
     wildcard_constraints:
-        scene=plan.scenes_matching(posed=False),
+        scene=STUDY.plan.scenes_matching(posed=False),
     group:
-        gather_group("poses")
+        STUDY.scene_group("poses")
     threads: THREADS
     resources:
-        mem_mb=per_photo(2000, 10),
-        runtime=per_photo(30, 0.5),
+        mem_mb=STUDY.per_photo(2000, 10),
+        runtime=STUDY.per_photo(30, 0.5),
     params:
-        capture=capture,
-        scene=scene_folder,
-        flags=scene_flags("map"),
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        stage=STUDY.posing,
+        flags=STUDY.scene_flags("poses"),
     shell:
-        "{NERFCORE} map {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
+        POSING
 
 
 rule import_poses:
     input:
-        SCENE.ingest,
-        lambda wildcards: [SCENE.matches] * plan.needs_points(wildcards.scene),
+        *STUDY.inputs("poses"),
     output:
         directory(SCENE.sparse),
         SCENE.poses,
         SCENE.frame,
         SCENE.images,
     log:
-        scene_log("import"),
+        OUTPUT.log("import", "{scene}"),
     wildcard_constraints:
-        scene=plan.scenes_matching(posed=True),
+        scene=STUDY.plan.scenes_matching(posed=True),
     group:
-        gather_group("poses")
+        STUDY.scene_group("poses")
     threads: THREADS
     resources:
-        mem_mb=per_photo(1500, 5),
-        runtime=per_photo(10, 0.05),
+        mem_mb=STUDY.per_photo(1500, 5),
+        runtime=STUDY.per_photo(10, 0.05),
     params:
-        capture=capture,
-        scene=scene_folder,
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        stage=STUDY.posing,
+        flags=STUDY.scene_flags("poses"),
     shell:
-        "{NERFCORE} import {params.capture:q} {params.scene:q} --log {log:q}"
+        POSING

@@ -1,10 +1,15 @@
-TRAIN = "{NERFCORE} train {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+# A rule's outputs are fixed, so `train`, `train_segment` and `fuse` each come once for every kind
+# of model file, with these suffixes. No method adds to them.
+MODEL_FILES = {"": "splats", "_field": "field", "_supplied": "supplied"}
+
+TRAIN = "{params.nerfcore} train {params.scene:q} {params.run:q} {params.flags} --unless-fresh"
+RENDERING_GPUS = STUDY.by_run(lambda run: int(run.device != "cpu"))
 TRAINING_RESOURCES = {
-    "mem_mb": lambda wildcards: estimate(wildcards).training_mb(),
-    "runtime": lambda wildcards: estimate(wildcards).training_minutes(),
-    "nodes": lambda wildcards: run_settings(wildcards).nodes,
-    "ranks_per_node": lambda wildcards: run_settings(wildcards).ranks_per_node,
-    "gpus_per_rank": lambda wildcards: estimate(wildcards).training_gpus(),
+    "mem_mb": STUDY.estimated(lambda estimate: estimate.training_mb()),
+    "runtime": STUDY.estimated(lambda estimate: estimate.training_minutes()),
+    "nodes": STUDY.by_run(lambda run: run.nodes),
+    "ranks_per_node": STUDY.by_run(lambda run: run.ranks_per_node),
+    "gpus_per_rank": STUDY.estimated(lambda estimate: estimate.training_gpus()),
 }
 
 for suffix, kind in MODEL_FILES.items():
@@ -13,50 +18,71 @@ for suffix, kind in MODEL_FILES.items():
         name:
             f"train{suffix}"
         input:
-            literal(run_stamp),
-            literal(lambda wildcards: plan.training_inputs(wildcards.scene, wildcards.run)),
-            the_cache(RUN.training, run_stamp),
-        # checkpoints/ is left out, because Snakemake deletes the outputs of a job that fails.
+            *STUDY.inputs("train"),
+        # With `update`, the old result stays until the new one replaces it. checkpoints/ is left
+        # out, because Snakemake takes back the outputs of a job that fails.
         output:
-            getattr(RUN, kind),
-            RUN.training,
+            update(getattr(RUN, kind)),
+            update(RUN.training),
         log:
-            plan.folder.log("train", "{scene}", "{run}"),
+            OUTPUT.log("train", "{scene}", "{run}"),
         wildcard_constraints:
-            run=plan.runs_matching(getattr(RUN, kind), segmented=False),
+            run=STUDY.plan.runs_matching(getattr(RUN, kind), segmented=False),
         threads: THREADS
         resources:
             **TRAINING_RESOURCES,
         params:
-            scene=scene_folder,
-            run=run_folder,
-            flags=run_flags,
+            nerfcore=STUDY.nerfcore,
+            scene=STUDY.scene,
+            run=STUDY.run,
+            flags=STUDY.run_flags,
+            sources=STUDY.sources,
         shell:
-            TRAIN
+            TRAIN + " --log {log:q}"
 
 
 rule evaluate:
     input:
-        literal(lambda wildcards: plan.model(wildcards.scene, wildcards.run)),
-        RUN.training,
-        the_cache(RUN.metrics),
-        lambda wildcards: plan.lacks_lpips(wildcards.scene, wildcards.run),
+        *STUDY.inputs("evaluate"),
     output:
         RUN.metrics,
         directory(RUN.renders),
         directory(RUN.truth),
     log:
-        plan.folder.log("evaluate", "{scene}", "{run}"),
+        OUTPUT.log("evaluate", "{scene}", "{run}"),
     group:
-        score_group
+        STUDY.group("score")
     threads: THREADS
     resources:
-        mem_mb=lambda wildcards: estimate(wildcards).evaluation_mb(),
-        runtime=lambda wildcards: estimate(wildcards).evaluation_minutes(),
-        gpus_per_rank=gpus_per_rank,
+        mem_mb=STUDY.estimated(lambda estimate: estimate.evaluation_mb()),
+        runtime=STUDY.estimated(lambda estimate: estimate.evaluation_minutes()),
+        gpus_per_rank=RENDERING_GPUS,
     params:
-        scene=scene_folder,
-        run=run_folder,
-        flags=lambda wildcards: plan.evaluate_flags(wildcards.run),
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
+        run=STUDY.run,
+        flags=STUDY.evaluate_flags,
     shell:
-        "{NERFCORE} evaluate {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+        "{params.nerfcore} evaluate {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+
+
+# In no group, so that its failure is not the scoring's.
+rule fly_through:
+    input:
+        *STUDY.inputs("fly-through"),
+    output:
+        RUN.fly_through,
+    log:
+        OUTPUT.log("fly-through", "{scene}", "{run}"),
+    threads: THREADS
+    resources:
+        mem_mb=STUDY.estimated(lambda estimate: estimate.evaluation_mb()),
+        runtime=STUDY.estimated(lambda estimate: estimate.evaluation_minutes()),
+        gpus_per_rank=RENDERING_GPUS,
+    params:
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
+        run=STUDY.run,
+        flags=STUDY.device_flags,
+    shell:
+        "{params.nerfcore} fly-through {params.scene:q} {params.run:q} {params.flags} --log {log:q}"

@@ -3,24 +3,24 @@ SEGMENT = RUN.segment("{segment}")
 
 rule partition:
     input:
-        literal(lambda wildcards: plan.partition_stamp(wildcards.scene, wildcards.run)),
-        the_cache(RUN.partition),
+        *STUDY.inputs("partition"),
     # The figure is left out, so that it outlives a plan that is refused.
     output:
         RUN.partition,
     log:
-        plan.folder.log("partition", "{scene}", "{run}"),
+        OUTPUT.log("partition", "{scene}", "{run}"),
     localrule: True
     threads: 1
     resources:
         mem_mb=2000,
-        runtime=per_photo(10, 0.002),
+        runtime=STUDY.per_photo(10, 0.002),
     params:
-        scene=scene_folder,
-        run=run_folder,
-        flags=run_flags,
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
+        run=STUDY.run,
+        flags=STUDY.run_flags,
     shell:
-        "{NERFCORE} partition {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+        "{params.nerfcore} partition {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
 
 
 for suffix, kind in MODEL_FILES.items():
@@ -31,50 +31,49 @@ for suffix, kind in MODEL_FILES.items():
         name:
             f"train{suffix}_segment"
         input:
-            literal(run_stamp),
-            literal(lambda wildcards: plan.training_inputs(wildcards.scene, wildcards.run)),
-            RUN.partition,
-            the_cache(SEGMENT.training, run_stamp),
+            *STUDY.inputs("train-{segment}"),
         output:
-            getattr(SEGMENT, kind),
-            SEGMENT.training,
+            update(getattr(SEGMENT, kind)),
+            update(SEGMENT.training),
         log:
-            plan.folder.log("train-{segment}", "{scene}", "{run}"),
+            OUTPUT.log("train-{segment}", "{scene}", "{run}"),
         wildcard_constraints:
-            run=plan.runs_matching(getattr(RUN, kind)),
+            run=STUDY.plan.runs_matching(getattr(RUN, kind)),
             segment=r"\d+",
         threads: THREADS
         resources:
             **TRAINING_RESOURCES,
         params:
-            scene=scene_folder,
-            run=run_folder,
-            flags=lambda wildcards: f"{run_flags(wildcards)} --segment={wildcards.segment}",
+            nerfcore=STUDY.nerfcore,
+            scene=STUDY.scene,
+            run=STUDY.run,
+            flags=STUDY.run_flags,
+            sources=STUDY.sources,
         shell:
-            TRAIN
+            TRAIN + " --segment={wildcards.segment} --log {log:q}"
 
     rule:
         name:
             f"fuse{suffix}"
         input:
-            literal(lambda wildcards: plan.segment_files(wildcards.scene, wildcards.run)),
-            RUN.partition,
+            *STUDY.inputs("fuse"),
         output:
-            getattr(RUN, kind),
-            RUN.training,
+            update(getattr(RUN, kind)),
+            update(RUN.training),
         log:
-            plan.folder.log("fuse", "{scene}", "{run}"),
+            OUTPUT.log("fuse", "{scene}", "{run}"),
         wildcard_constraints:
-            run=plan.runs_matching(getattr(RUN, kind), segmented=True),
+            run=STUDY.plan.runs_matching(getattr(RUN, kind), segmented=True),
         group:
-            score_group
+            STUDY.group("score")
         threads: 1
         resources:
-            mem_mb=lambda wildcards: estimate(wildcards).fusion_mb(),
-            runtime=lambda wildcards: 10 + run_settings(wildcards).segments,
+            mem_mb=STUDY.estimated(lambda estimate: estimate.fusion_mb()),
+            runtime=STUDY.by_run(lambda run: 10 + run.segments),
         params:
-            scene=scene_folder,
-            run=run_folder,
-            flags=run_flags,
+            nerfcore=STUDY.nerfcore,
+            scene=STUDY.scene,
+            run=STUDY.run,
+            flags=STUDY.run_flags,
         shell:
-            "{NERFCORE} fuse {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+            "{params.nerfcore} fuse {params.scene:q} {params.run:q} {params.flags} --log {log:q}"

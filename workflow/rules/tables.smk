@@ -1,48 +1,45 @@
-METRICS = literal(lambda wildcards: [plan.folder.run(*pair).metrics for pair in plan.pairs])
-
-
 rule tables:
     input:
-        lambda wildcards: plan.tables_stamp(),
-        METRICS,
+        *STUDY.inputs("tables"),
     output:
-        plan.folder.table_files["md"],
-        plan.folder.summary_files["md"],
+        OUTPUT.table_files["md"],
+        OUTPUT.summary_files["md"],
         [
             report(str(files[kind]), caption="../report/tables.rst", category="Tables")
-            for files in (plan.folder.table_files, plan.folder.summary_files)
+            for files in (OUTPUT.table_files, OUTPUT.summary_files)
             for kind in ("csv", "tex")
         ],
-        report(str(plan.folder.plot), caption="../report/plot.rst", category="Plots"),
+        report(str(OUTPUT.plot), caption="../report/plot.rst", category="Plots"),
     log:
-        plan.folder.log("tables"),
+        OUTPUT.log("tables"),
     localrule: True
     threads: 1
     resources:
         mem_mb=500,
         runtime=5,
     params:
-        output=lambda wildcards: plan.folder.root,
-        rows=lambda wildcards: plan.rows(),
+        nerfcore=STUDY.nerfcore,
+        output=STUDY.output,
+        rows=STUDY.rows,
     shell:
-        "{NERFCORE} tables --log {log:q} -- {params.output:q} {params.rows:q}"
+        "{params.nerfcore} tables --log {log:q} -- {params.output:q} {params.rows:q}"
 
 
 rule write_report:
     input:
-        lambda wildcards: plan.tables_stamp(),
-        METRICS,
+        *STUDY.inputs("report"),
     output:
-        plan.folder.report,
+        OUTPUT.report,
     log:
-        plan.folder.log("report"),
+        OUTPUT.log("report"),
     localrule: True
     threads: 1
     resources:
         mem_mb=1000,
         runtime=30,
     params:
-        output=lambda wildcards: plan.folder.root,
-        rows=lambda wildcards: plan.rows(),
+        nerfcore=STUDY.nerfcore,
+        output=STUDY.output,
+        rows=STUDY.rows,
     shell:
-        "{NERFCORE} report --log {log:q} -- {params.output:q} {params.rows:q}"
+        "{params.nerfcore} report --log {log:q} -- {params.output:q} {params.rows:q}"

@@ -33,8 +33,9 @@ class Survey:
     pose_files: list[str]
     others: dict[str, Skip]  # and why each is no photo
 
-    def identity(self) -> str:
-        """A digest that changes when a photo, a mask or a pose file is added, removed or edited."""
+    @property
+    def used_files(self) -> list[str]:
+        """The photos, videos, masks and pose files, and whatever else a pose file may name."""
         names = [*self.photos, *self.pose_files, *self.videos, *self.masks.values()]
         if self.kind != NO_POSES and importers()[self.kind].names_any_file:
             named, masks = set(names), (Cause.MASK, Cause.UNMATCHED_MASK)
@@ -43,9 +44,16 @@ class Survey:
                 for name, skip in self.others.items()
                 if name not in named and (skip.cause in masks or name.endswith(".ply"))
             ]
-        stats = [(name, os.stat(f"{self.root}/{name}")) for name in names]  # noqa: PTH116 (faster)
-        missed = [name for name, skip in self.others.items() if may_be_missed(name, skip)]
-        return digest([*((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats), *missed])
+        return names
+
+    @property
+    def missed(self) -> list[str]:
+        return [name for name, skip in self.others.items() if may_be_missed(name, skip)]
+
+    def identity(self) -> str:
+        """A digest of the files' names, sizes and times, for which none is opened."""
+        stats = [(name, os.stat(f"{self.root}/{name}")) for name in self.used_files]  # noqa: PTH116
+        return digest([*((name, s.st_size, s.st_mtime_ns) for name, s in stats), *self.missed])
 
     @property
     def lacks_points(self) -> bool:

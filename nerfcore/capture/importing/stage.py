@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 _ESTIMATE = "or set `poses: estimate` on the scene"
 
 
-def import_poses(capture: Path, scene: SceneFolder, threads: int = 1) -> None:
+def import_poses(
+    capture: Path, scene: SceneFolder, threads: int = 1, is_matched: bool = True
+) -> None:
+    """`is_matched` says that the scene's matches, if it has any, are of these photos."""
     inventory = Inventory.read(scene)
     if inventory.kind == NO_POSES:
         raise InputError(capture, "holds no poses", "Run `nerfcore features`, `matches` and `map`")
@@ -54,9 +57,7 @@ def import_poses(capture: Path, scene: SceneFolder, threads: int = 1) -> None:
         first = resized[0]
         sizes = first.camera.width, photos[first.name].size(first.name in upright)[0]
         log.warning("%s: %d photos posed %d wide are now %d wide", capture, len(resized), *sizes)
-    is_matched = (
-        scene.matches.is_file() and scene.matches.stat().st_mtime >= scene.ingest.stat().st_mtime
-    )
+    is_matched = is_matched and scene.matches.is_file()
     if is_matched and not posed.model.num_points3D() and "times" not in details:
         source = Source(capture, scene.frames)
         details |= triangulate(

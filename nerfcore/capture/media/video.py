@@ -17,11 +17,10 @@ from nerfcore.capture.media.decoding import MOST_PIXELS, to_upright
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.store.atomic import atomic_path
-from nerfcore.store.records import Format, Record, file_digest
+from nerfcore.store.records import Record, file_digest
+from nerfcore.store.results import FRAMES
 
 log = logging.getLogger(__name__)
-
-FRAMES = Format("frames", 1, "ingest")
 
 _FEWEST_FRAMES = 50  # that are kept of a clip that has them
 _SHARPNESS_SIZE = 960  # at full size, noise would count as detail

@@ -18,20 +18,23 @@ from nerfcore.methods.external.supplied import take_renders
 from nerfcore.methods.splat.files import READERS, is_antialiased
 from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import explained_write_errors, remove
+from nerfcore.store.digests import tree_digests
 from nerfcore.store.records import Format, Record, file_digest
 from nerfcore.store.results import TRAINING
+from nerfcore.train import afresh
 
 log = logging.getLogger(__name__)
 
 COMMAND = Format("command", 1, "train")
+_COMMAND_RECORD = ".command.json"
 _SPLATS_AT_ONCE = 1 << 16
 
 
 def obtain(scene: SceneFolder, folder: RunFolder, run: ExternalMethod, threads: int) -> None:
     cache = Cache(scene)
     record: Record = {"seconds": None, "peak_memory_bytes": None, "counts": {}}
-    run.outside_files(scene)  # which refuses what is missing
-    remove(folder.training)
+    made_from = run.made_from(scene)  # which refuses what is missing
+    afresh.take_restart(folder, folder.root / _COMMAND_RECORD)
     if run.train:
         record = _run_commands(scene, folder, run, cache, threads)
     elif run.file:
@@ -49,10 +52,13 @@ def obtain(scene: SceneFolder, folder: RunFolder, run: ExternalMethod, threads: 
         "settings": run.model_dump(mode="json", exclude=unused),
         "cache_digest": cache.digest,
         "nerfcore": nerfcore.__version__,
-        "provenance": provenance(scene, [hardware()]),
+        "provenance": provenance(scene, [hardware()], run.source),
         "model_sha256": file_digest(model),
     }
-    TRAINING.write(folder.training, record | facts)
+    if run.is_scored_by_renders:
+        facts["outputs"] = tree_digests(folder.root, [folder.supplied_renders])
+    TRAINING.write(folder.training, record | facts | made_from)
+    afresh.finish(folder)
 
 
 def _run_commands(
@@ -67,7 +73,7 @@ def _run_commands(
     values |= {"scene": scene.name, "seed": str(run.seed), "threads": str(threads)}
 
     # Training is kept if only `result` or `render` has changed, or if rendering failed.
-    marker, wanted = folder.root / ".command.json", [run.train, run.seed, cache.digest]
+    marker, wanted = folder.root / _COMMAND_RECORD, [run.train, run.seed, cache.digest]
     last = COMMAND.read(marker) if marker.exists() and folder.out.is_dir() else {}
     if last.get("trained") == wanted and (last["keys"] != run.changed() or last["rendering"]):
         log.warning(

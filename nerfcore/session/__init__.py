@@ -1,0 +1,1 @@
+"""All that knows Snakemake's own objects, but for the SLURM executor."""

@@ -1,0 +1,151 @@
+"""One run of Snakemake: its studies' locks and logs, and its cluster if it has one.
+
+`nerfcore.slurm` is imported only once Snakemake asks for its SLURM executor, or for an output
+folder that has been on a cluster and may still have jobs there.
+"""
+
+import atexit
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+
+from nerfcore.config import variables
+from nerfcore.config.folders import StudyFolder
+from nerfcore.config.run import Run
+from nerfcore.errors import InputError
+from nerfcore.session.command_line import snakemake_options
+from nerfcore.store.locks import try_lock
+from nerfcore.study.failures import Failure, recorded_failures
+from nerfcore.study.launch import NERFCORE, is_stage, one_message
+from nerfcore.study.lifeline import also_on_sigterm, terminate_children
+from nerfcore.study.logs import keep_earlier_attempt
+from nerfcore.study.profiles import SITE_FILE, read_site, site_files
+
+if TYPE_CHECKING:
+    from nerfcore.session.rules import StudyRules
+    from nerfcore.slurm.executor import Executor
+
+
+class Session:
+    _latest: ClassVar["Session | None"] = None
+
+    @classmethod
+    def of(cls, workflow: Any) -> "Session":
+        if cls._latest is None or cls._latest.workflow is not workflow:
+            cls._latest = cls(workflow)
+        return cls._latest
+
+    def __init__(self, workflow: Any) -> None:
+        """Made by the Snakefile, which Snakemake reads before it chooses an executor."""
+        self.workflow = workflow
+        # By output folder; a cluster's jobs are named after the first. The doctor's has None.
+        self.studies: dict[Path, StudyRules | None] = {}
+        self._executor: Executor | None = None
+        self._has_started = False
+        self._locks: list[object] = []  # held as long as this process lasts
+        files = site_files(snakemake_options(workflow))
+        self._has_site = bool(files)
+        self.site_source = str(files[-1]) if files else SITE_FILE
+        with one_message():
+            self.site = read_site(files)
+        new_executor = self._new_executor
+
+        class LazyExecutor:  # Snakemake needs a class here, not a function
+            def __new__(cls, workflow: Any, logger: Any) -> Any:
+                return new_executor(workflow, logger)
+
+        # Under the plugin's own name, so that its options and anyone's profile for it still apply.
+        ExecutorPluginRegistry().get_plugin("slurm").executor = LazyExecutor
+
+    def _new_executor(self, workflow: Any, logger: Any) -> "Executor":
+        from nerfcore.slurm.executor import Executor
+
+        with one_message():
+            self._executor = Executor(
+                workflow, logger, self._folders[0], self.site, self.site_source
+            )
+        return self._executor
+
+    def group(self, name: str | None) -> str | None:
+        """The job group `name` on a cluster, and None elsewhere. A dry run goes by the profile."""
+        executor = self.workflow.executor_plugin
+        on_cluster = (
+            self._has_site if self.workflow.dryrun else executor and executor.name == "slurm"
+        )
+        return name if on_cluster else None
+
+    def gives_gpu(self, device: str) -> bool:
+        """Whether a job is sure to get a GPU, which only a cluster can promise."""
+        return self._executor is not None and self.site.gpus and device != "cpu"
+
+    @property
+    def _folders(self) -> list[StudyFolder]:
+        return [StudyFolder(root) for root in self.studies]
+
+    def command(self) -> str:
+        """How a rule starts a stage. Asking starts the session, since hooks may never be called:
+        a module's are not, nor any under --no-hooks. Snakemake asks again before it runs a job."""
+        workflow = self.workflow
+        if workflow.scheduler and workflow.is_main_process and not workflow.dryrun:
+            self.start()
+        return NERFCORE
+
+    def start(self) -> None:
+        """Just before the first job."""
+        if self._has_started:
+            return
+        self._has_started = True
+        with one_message():
+            for folder, rules in zip(self._folders, self.studies.values(), strict=True):
+                self._claim(folder, rules.runs if rules else {})
+            for number, folder in enumerate(self._folders):
+                if self._executor or folder.ended_jobs.is_dir():
+                    from nerfcore.slurm.orphans import adopt_or_cancel
+
+                    adopt_or_cancel(folder, None if number else self._executor)
+            for rules in filter(None, self.studies.values()):
+                rules.start()
+        # Snakemake has left its working directory by the time that the process ends.
+        self._logs = [folder.logs.absolute() for folder in self._folders]
+        atexit.register(self._explain_failures, self._failures())
+        adopted = self._executor.adopted_logs if self._executor else set()
+        for job in filter(is_stage, self.workflow.dag.needrun_jobs()):
+            for log in {Path(name) for name in job.log} - adopted:
+                keep_earlier_attempt(log)
+        os.environ[variables.IN_STUDY] = "1"
+        also_on_sigterm(self._stop_jobs)
+
+    def _claim(self, folder: StudyFolder, runs: Mapping[str, Run]) -> None:
+        if (lock := try_lock(folder.internal / "lock")) is None:
+            raise InputError(
+                folder.root,
+                "another Snakemake is running a study in this folder",
+                "Wait for it, stop it, or choose another `output`",
+            )
+        self._locks.append(lock)
+        for name, run in runs.items():
+            if self._executor and run.device == "cuda" and not self.site.gpus:
+                raise InputError(
+                    self.site_source,
+                    f"this profile asks for no GPUs, and the run `{name}` has `device: cuda`",
+                    "Use `--profile slurm`, or change the run's `device`",
+                )
+
+    def _stop_jobs(self) -> None:
+        terminate_children()
+        if self._executor:
+            self._executor.cancel_study()
+
+    def _failures(self) -> list[Failure]:
+        return [failure for logs in self._logs for failure in recorded_failures(logs)]
+
+    def _explain_failures(self, earlier: list[Failure]) -> None:
+        """Print each new failure's message once, after Snakemake's own long report."""
+        failures = [failure for failure in self._failures() if failure not in earlier]
+        failures += self._executor.unrecorded if self._executor else []
+        for message in dict.fromkeys(failure.message for failure in failures):
+            print(f"error: {message}", file=sys.stderr)
