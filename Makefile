@@ -7,7 +7,7 @@ WORKFLOW := Snakefile workflow/Snakefile $(wildcard workflow/*.smk workflow/rule
 # More workers than cores, since many tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: setup demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-atomics bench-scaling gpu-check
+.PHONY: setup bytecode demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-atomics bench-scaling gpu-check
 
 setup: .venv/.built
 
@@ -27,13 +27,17 @@ demo: setup
 	$(BIN)/snakemake
 	@cat results/tables/results.md
 
-test: setup
+# Most tests start processes, and none would write bytecode under PYTHONDONTWRITEBYTECODE.
+bytecode: setup
+	@$(BIN)/python -m compileall -q nerfcore
+
+test: bytecode
 	$(PYTEST) -m 'not slow'
 
-test-slow: setup
+test-slow: bytecode
 	$(PYTEST) -m slow
 
-drill: setup
+drill: bytecode
 	$(PYTEST) -m drill
 
 docs: setup

@@ -66,6 +66,8 @@ def configure_torch() -> None:
 def main() -> None:
     # Python would spend a second at exit in search of cycles among torch's objects.
     atexit.register(gc.freeze)
+    if sys.argv[1:2] and sys.argv[1] in scene_stages.COMMANDS | run_stages.COMMANDS:
+        gc.disable()  # it would take a sixth of the imports' time. `job` enables it again
     configure_torch()
     show_messages()
     try:

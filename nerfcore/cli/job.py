@@ -1,5 +1,6 @@
 """What surrounds every stage: its log, its lock, its threads, and the record of its failure."""
 
+import gc
 import logging
 import os
 import sys
@@ -31,6 +32,9 @@ class Job:
 @contextmanager
 def job(folder: Path | None, log: Path | None, threads: int | None = 1) -> Iterator[Job]:
     """Run a stage that writes to `folder`. Of a job's many processes, one names it."""
+    if not gc.isenabled():
+        gc.freeze()  # what has been imported stays
+        gc.enable()
     with ExitStack() as stack:
         console = sys.stderr
         if log is not None:

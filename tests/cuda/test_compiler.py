@@ -26,7 +26,9 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 86, 90, 120])
+@pytest.mark.parametrize(
+    "architecture", [90, *(pytest.param(n, marks=pytest.mark.slow) for n in (75, 80, 86, 120))]
+)
 def test_every_kernel_compiles_and_stays_in_registers(architecture):
     local_bytes = {}
     for file in SOURCES.files:

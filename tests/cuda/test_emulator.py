@@ -111,6 +111,7 @@ def test_the_fibres_of_other_processors_work():
 
 
 @pytest.mark.parametrize(("kernel", "kind"), [("stray", "heap"), ("stray_shared", "global")])
+@pytest.mark.slow
 def test_a_stray_access_is_caught_under_the_sanitizer(toys, sanitized, kernel, kind):
     script = f"""if True:
         import pathlib, torch
@@ -159,6 +160,7 @@ def _breakages():
 
 
 @pytest.mark.parametrize(("name", "span", "new", "example"), list(_breakages()))
+@pytest.mark.slow
 def test_a_broken_kernel_is_noticed(tmp_path, monkeypatch, name, span, new, example):
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
     root = shutil.copytree(Sources().root, tmp_path / "cuda_ext")

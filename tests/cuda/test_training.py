@@ -48,6 +48,7 @@ RUNS = {
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_training_follows_the_cpus_losses(tiny_scene, tmp_path, monkeypatch, name):
     use(monkeypatch, launcher())
     if not instruction_sets():
@@ -157,6 +158,7 @@ def test_hiding_the_gpus_from_commands_leaves_them_to_this_process():
     assert bool(torch.cuda.device_count()) == (launcher().name == "cuda")
 
 
+@pytest.mark.slow
 def test_first_contact_checks_once_and_stops_on_a_mismatch(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     emulator = CountingEmulator()

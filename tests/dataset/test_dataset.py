@@ -216,6 +216,7 @@ def test_poses_that_are_not_the_caches_are_refused(scene, tmp_path):
         write_dataset(own, threads=1)
 
 
+@pytest.mark.slow
 def test_snakemake_builds_it_only_when_asked(tmp_path):
     colmap_capture(tmp_path / "capture")
     config = {"output": "out", "scenes": {"s": {"path": "capture"}}, "runs": {"r": {}}}

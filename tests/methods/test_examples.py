@@ -36,7 +36,7 @@ def test_each_trains_resumes_reaches_the_table_and_follows_its_source(tmp_path):
     shutil.copytree(REPOSITORY / "examples", tmp_path / "my methods")
     colmap_capture(tmp_path / "capture")
     study = StudyFolder(tmp_path / "results")
-    snakemake(tmp_path, CONFIG, "--cores=2")
+    snakemake(tmp_path, CONFIG, "tables", "--cores=2")
     rows = list(csv.DictReader(study.table_files["csv"].read_text().splitlines()))
     assert [row["run"] for row in rows] == list(RUNS)
     assert min(float(row["psnr"]) for row in rows) > 17
@@ -51,7 +51,7 @@ def test_each_trains_resumes_reaches_the_table_and_follows_its_source(tmp_path):
         wait_for(lambda folder=folder: any(folder.checkpoints.glob("step-*")), process)
         process.send_signal(signal.SIGUSR1)
         assert process.wait() == 75
-    snakemake(tmp_path, CONFIG, "--cores=2")
+    snakemake(tmp_path, CONFIG, "tables", "--cores=2")
     for name in RUNS:
         folder = study.run("s", name)
         record = json.loads(folder.training.read_text())
@@ -65,6 +65,6 @@ def test_each_trains_resumes_reaches_the_table_and_follows_its_source(tmp_path):
 
     source = tmp_path / CONFIG["plugins"][0]
     source.write_text(source.read_text().replace("len(splats) // 2", "len(splats) // 4"))
-    done = jobs(snakemake(tmp_path, CONFIG, "--cores=2"))
+    done = jobs(snakemake(tmp_path, CONFIG, "tables", "--cores=2"))
     assert done == {("train", "s", "huber_splats"), ("evaluate", "s", "huber_splats"), ("tables",)}
     assert json.loads(study.run("s", "huber_splats").training.read_text())["resumed_from"] is None

@@ -37,6 +37,7 @@ def whole(scene, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_grendel_writes_one_model_and_each_ranks_account(scene, whole, tmp_path):
     facts = record(whole)
     assert (facts["world_size"], [entry["rank"] for entry in facts["ranks"]]) == (2, [0, 1])
@@ -52,6 +53,7 @@ def test_grendel_writes_one_model_and_each_ranks_account(scene, whole, tmp_path)
     assert scored(scene, whole) == pytest.approx(scored(scene, alone), abs=0.5)
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_rank_saves_all_and_changes_no_byte(scene, whole, tmp_path):
     process, ranks = started(command(scene, tmp_path, 2, **GRENDEL), tmp_path)
     ranks[1].send_signal(signal.SIGUSR1)
@@ -61,6 +63,7 @@ def test_a_signal_to_one_rank_saves_all_and_changes_no_byte(scene, whole, tmp_pa
     assert RunFolder(tmp_path).splats.read_bytes() == whole.splats.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_dead_rank_ends_the_job_and_others_resume_it(scene, whole, tmp_path):
     folder = RunFolder(tmp_path)
     process, ranks = started(command(scene, tmp_path, 2, **GRENDEL), tmp_path)
@@ -81,6 +84,7 @@ def test_a_dead_rank_ends_the_job_and_others_resume_it(scene, whole, tmp_path):
     assert scored(scene, folder) == pytest.approx(scored(scene, whole), abs=0.5)
 
 
+@pytest.mark.slow
 def test_ranks_end_with_their_launcher_and_one_rank_resumes_a_field(scene, tmp_path):
     keys = {"model": "hashgrid", "strategy": "ddp", "steps": 200}
     process, ranks = started(command(scene, tmp_path, 2, **keys), tmp_path)
@@ -101,6 +105,7 @@ def test_one_ranks_error_is_the_jobs(scene, tmp_path):
     assert time.monotonic() - start < 60
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_timed_again_on_other_ranks_also_under_torchrun(scene, tmp_path):
     keys = {"strategy": "ddp", "batch_size": 2, "steps": 20}
     assert record(trained(scene, tmp_path, **keys))["world_size"] == 1
@@ -118,6 +123,7 @@ def test_a_wrong_number_of_ranks_is_refused(scene, tmp_path):
 
 
 @pytest.mark.parametrize("strategies", [("single", "grendel"), ("grendel", "ddp")])
+@pytest.mark.slow
 def test_a_run_resumes_under_another_strategy(scene, tmp_path, strategies):
     whole = trained(scene, tmp_path / "whole", steps=100)
     crashed(scene, tmp_path, after=50, steps=100, strategy=strategies[0])

@@ -185,6 +185,7 @@ def test_fusion_refuses_a_missing_or_stale_segment(scene, three, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["splat", "hashgrid"])
+@pytest.mark.slow
 def test_segments_start_from_a_coarse_model(moving_scene, tmp_path, model):
     coarse = trained(moving_scene, tmp_path / "coarse", model=model, steps=200)
     keys = {"model": model, "segments": 2, "steps": 5, "init_from": str(coarse.saved_model())}

@@ -40,6 +40,7 @@ def pixels(subject):
     return np.int16(Image.open(io.BytesIO(subject.screenshot())).convert("RGB"))
 
 
+@pytest.mark.slow
 def test_the_report_works_from_anywhere_on_disk(study, tmp_path):
     folder = shutil.copytree(study.report.parent, tmp_path / "sent to a colleague")
     with opened((folder / "index.html").as_uri(), folder.as_uri()) as page:
@@ -84,6 +85,7 @@ def test_the_viewer_draws_a_model_on_loopback(runs, name):
             viewer.kill()
 
 
+@pytest.mark.slow
 def test_snakemakes_own_report(study, tmp_path):
     options = ["--configfile", "my.yaml", "--report", tmp_path / "report.html"]
     run([*SNAKEMAKE, *options], cwd=study.root.parent)

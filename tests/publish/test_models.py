@@ -113,6 +113,7 @@ def test_other_tools_files_load_and_draw(name):
 
 
 @pytest.mark.parametrize("name", ["splat", "field", "tiled"])
+@pytest.mark.slow
 def test_python_draws_what_was_scored(runs, name, monkeypatch):
     monkeypatch.setattr(renderer, "LARGE_BYTES", 0)  # so that segments are rendered part by part
     model = nerfcore.load(runs(name).root)
@@ -121,6 +122,7 @@ def test_python_draws_what_was_scored(runs, name, monkeypatch):
         assert abs(np.int16(picture.pixels) - scored).max() <= 1
 
 
+@pytest.mark.slow
 def test_a_fields_depth_and_points_lie_on_a_planted_floor(runs, tmp_path):
     model = nerfcore.load(runs("field").root)
     field, camera = model.renderer._field, model.cameras[model.held_out[1]]
@@ -144,6 +146,7 @@ def test_a_fields_depth_and_points_lie_on_a_planted_floor(runs, tmp_path):
     assert np.median(abs(read_point_cloud(tmp_path / "points.ply")[0][:, 2])) < 0.03
 
 
+@pytest.mark.slow
 def test_the_depth_and_points_of_splats_lie_on_the_scene(runs, tmp_path):
     model, surface = nerfcore.load(runs("splat").root), KDTree(surface_points(30_000)[0])
     camera = model.cameras[model.held_out[1]]
@@ -158,6 +161,7 @@ def test_the_depth_and_points_of_splats_lie_on_the_scene(runs, tmp_path):
     assert colors.std() > 10
 
 
+@pytest.mark.slow
 def test_render_writes_films_and_follows_a_given_path(runs, tmp_path):
     command = [*NERFCORE, "render", runs("splat").root, "--depth"]
     run([*command, "-o", "a b.mp4", "--frames=7", "--size=51"], cwd=tmp_path)

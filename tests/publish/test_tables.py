@@ -1,12 +1,13 @@
 import csv
-import os
 import shutil
 
 import pytest
 
 from nerfcore.config.folders import StudyFolder
+from nerfcore.freshness.wanted import WantedRun, WantedStudy
+from nerfcore.methods.registry import parse_run
 from nerfcore.publish.tables import write_tables
-from nerfcore.store.results import METRICS, STAMP, TRAINING
+from nerfcore.store.results import METRICS, TRAINING
 from nerfcore.study.config import parse_study
 from nerfcore.study.failures import Failure
 
@@ -16,7 +17,9 @@ from support.commands import lacking, run
 def tabulated(folder, scores, families=None, protocols=None):
     """`scores` are PSNRs by SCENE/RUN, and None for a run that is not finished."""
     study = StudyFolder(folder)
-    STAMP.write(study.stamp("tables"), {"rows": list(scores), "families": families or {}})
+    keys = (settings := parse_run({}, "")).changed()
+    runs = {row.split("/")[1]: WantedRun.of(settings) for row in scores}
+    WantedStudy({"rows": list(scores), "families": families or {}}, {}, runs, {}, {}).write(study)
     for row, psnr in scores.items():
         scene, name = row.split("/")
         if psnr is not None:
@@ -25,7 +28,7 @@ def tabulated(folder, scores, families=None, protocols=None):
             scored |= {"lpips_vgg": 1 / psnr, "lpips_missing": {"alex": "no weights"}}
             TRAINING.write(
                 study.run(scene, name).training,
-                {"steps": 5, "seconds": 1.5, "counts": {"splats": 7}},
+                {"steps": 5, "seconds": 1.5, "counts": {"splats": 7}, "settings": keys},
             )
             METRICS.write(study.run(scene, name).metrics, scored)
     write_tables(study, [])
@@ -59,8 +62,8 @@ def test_holes_are_marked_and_leave_no_mean(tmp_path):
     Failure(1, "").record(study.log("train", "x", "b"))
     scores = {"x/a": 30, "x/b": None, "x/c": 30, "x/d": 30, "y/a": 20, "y/b": None, "y/d": 20}
     tabulated(tmp_path, scores)
-    STAMP.write(study.stamp("train", "y", "d"), {})
-    os.utime(study.run("y", "d").training, (0, 0))
+    other = study.run("y", "d").training
+    TRAINING.write(other, TRAINING.read(other) | {"method_version": 2})
     write_tables(study, [])
     assert [line[2] for line in cells(study.table_files["md"])[2:]] == [
         *("30.00", "failed", "30.00", "30.00"),

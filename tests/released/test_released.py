@@ -40,11 +40,12 @@ def test_paper_trains_the_same_model_in_every_edition(model):
     assert first.identity() == newest.identity()
 
 
+@pytest.mark.slow
 def test_an_upgrade_retrains_nothing(study, tmp_path):
     output, config = study
     finished = output.run("scene", "quick")
     before = {path: path.read_bytes() for path in (finished.splats, finished.training)}
-    done = jobs(snakemake(tmp_path, config))
+    done = jobs(snakemake(tmp_path, config, "tables"))
     assert {job[-1] for job in done} == {*HALF_TRAINED, "tables"}
     assert before == {path: path.read_bytes() for path in before}
     for name, step in HALF_TRAINED.items():

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import sys
 
 import pytest
 
@@ -11,6 +12,8 @@ from nerfcore.config.folders import StudyFolder
 from support.captures import colmap_capture, save, shots
 from support.cluster import Site
 from support.commands import NERFCORE, the_error
+from support.module import SNAKEFILE
+from support.small_study import CONFIG, with_keys
 from support.training import record, small
 
 pytestmark = pytest.mark.cluster
@@ -19,6 +22,7 @@ ODD = "it's 50%j {in} $HOME"
 ONE = {"scenes": {"s": {"path": "capture"}}, "runs": {"a": small(steps=20, device="auto")}}
 
 
+@pytest.mark.slow
 def test_photos_become_a_table_on_two_nodes(cluster, tmp_path):
     for camera, pixels in shots(20, 192):
         save(pixels, tmp_path / "photos" / camera.name, quality=95)
@@ -47,7 +51,7 @@ def test_photos_become_a_table_on_two_nodes(cluster, tmp_path):
     assert list(scores) == list(runs)
     assert min(scores.values()) > 10
     jobs = {job["JobId"]: job for job in site.jobs()}
-    assert len(jobs) == 1 + 4 + 3  # the scene in one; training; fusing and scoring
+    assert len(jobs) == 1 + 4 + 3 + 3  # the scene in one; training; fusing and scoring; filming
     assert {(job["JobState"], job["Account"]) for job in jobs.values()} == {("COMPLETED", "lab")}
 
     def asked(result):
@@ -70,6 +74,7 @@ def test_photos_become_a_table_on_two_nodes(cluster, tmp_path):
     assert "Nothing to be done" in site.run()
 
 
+@pytest.mark.slow
 def test_an_unusable_gpu_fails_once_while_others_go_on(cluster, tmp_path):
     colmap_capture(tmp_path / "capture")
     site = Site(cluster, tmp_path, ONE | {"runs": ONE["runs"] | {"b": small(steps=20)}})
@@ -102,6 +107,25 @@ def test_what_cannot_run_is_refused_before_any_job(cluster, tmp_path, settings, 
     assert not site.jobs()
 
 
+@pytest.mark.slow
+def test_as_a_module_beside_the_users_own_rules(cluster, tmp_path):
+    colmap_capture(tmp_path / "capture")
+    site = Site(cluster, tmp_path, {"nerf": CONFIG, "greeting": "hello"})
+    (tmp_path / "Snakefile").write_text(SNAKEFILE)
+    command = [sys.executable, "-m", "snakemake", "--profile", "slurm"]
+    command += ["--default-resources", "mem_mb=500", "runtime=5"]
+    cluster.run(command, cwd=tmp_path)
+    assert (tmp_path / "best.txt").read_text().startswith("hello s,a,")
+    assert [len(site.jobs(rule)) for rule in ("nerf_train", "copy_table", "rule_best")] == [1, 1, 1]
+    assert "Nothing to be done" in cluster.run(command, cwd=tmp_path)
+
+    # The old result stays meanwhile, and must not pass for the job's own.
+    site.configure({"nerf": with_keys(steps=30), "greeting": "hello"})
+    cluster.run([*command, "--", "lab/results/runs/s/a/model.ply"], cwd=tmp_path)
+    assert record(StudyFolder(tmp_path / "lab/results").run("s", "a"))["steps"] == 30
+
+
+@pytest.mark.slow
 def test_the_doctor_runs_a_job_on_two_nodes_with_the_installed_profile(cluster, tmp_path):
     output = cluster.run([*NERFCORE, "doctor", "--profile", "slurm-cpu"], cwd=tmp_path)
     assert re.search(r"collective +2 ranks agree, on left, right", output)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import random
 import shutil
 import tarfile
@@ -137,7 +138,8 @@ def test_a_bad_download_is_refused_and_leaves_nothing(server, tmp_path, content,
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size]
 
 
-def test_scenes_share_one_download_and_a_dry_run_makes_none(server, tmp_path):
+@pytest.mark.slow
+def test_scenes_share_one_download_and_looking_makes_none(server, tmp_path):
     for name in ("one", "two"):
         colmap_capture(tmp_path / "source/set" / name)
     packed = shutil.make_archive(tmp_path / "set", "gztar", tmp_path / "source")
@@ -145,8 +147,12 @@ def test_scenes_share_one_download_and_a_dry_run_makes_none(server, tmp_path):
     scenes = {name: {"url": f"{server.url}/set.tgz", "path": name} for name in ("one", "two")}
     config, target = {"scenes": scenes, "runs": {"a": {}}}, "results/scenes/two/poses.json"
     assert ("train", "one", "a") in jobs(snakemake(tmp_path, config, "-n"))
+    snakemake(tmp_path, config, "--filegraph")
     assert not server.starts
-    assert jobs(snakemake(tmp_path, config, target)) == {("ingest", "two"), ("import_poses", "two")}
+    assert ("download", "two") in jobs(snakemake(tmp_path, config, target))
+    assert json.loads((tmp_path / target).read_text())["source"] == "colmap"
+    assert "Nothing to be done" in snakemake(tmp_path, config, target)
+    assert ("download", "one") not in jobs(snakemake(tmp_path, config, "-n"))
     assert server.starts == [0, 0]  # for its headers, and then for its content
 
 

@@ -26,6 +26,7 @@ def orbit(tmp_path_factory):
         {"model": "mlp", "steps": 400},
     ],
 )
+@pytest.mark.slow
 def test_each_field_learns_the_scene(orbit, tmp_path, keys):
     scene = orbit
     untrained = scored(scene, trained(scene, tmp_path, **keys | {"steps": 10}))
@@ -44,6 +45,7 @@ def test_each_field_learns_the_scene(orbit, tmp_path, keys):
         {"model": "dynamic", "canonical": "mlp"},
     ],
 )
+@pytest.mark.slow
 def test_resuming_gives_the_same_bytes_with_either_sampler(moving_scene, tmp_path, keys):
     whole = trained(moving_scene, tmp_path / "whole", **keys)
     for after in (50, 95):

@@ -34,6 +34,7 @@ def saved_step(folder):
     return max((int(path.stem[5:]) for path in folder.checkpoints.glob("step-*")), default=0)
 
 
+@pytest.mark.slow
 def test_sigkill_changes_no_byte(scene, tmp_path, uninterrupted):
     folder = RunFolder(tmp_path)
     for step in (100, 500):
@@ -47,6 +48,7 @@ def test_sigkill_changes_no_byte(scene, tmp_path, uninterrupted):
     assert len(list(folder.checkpoints.iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_exits_75(scene, tmp_path, uninterrupted):
     folder = RunFolder(tmp_path)
     with subprocess.Popen(command(scene, tmp_path), stderr=subprocess.PIPE, text=True) as process:
@@ -59,6 +61,7 @@ def test_sigterm_saves_and_exits_75(scene, tmp_path, uninterrupted):
     assert folder.splats.read_bytes() == uninterrupted
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_loses_nothing(scene, tmp_path, uninterrupted):
     def limit():  # early checkpoints fit, and later ones do not
         resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))

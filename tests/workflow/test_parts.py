@@ -1,5 +1,7 @@
 """A large scene's stages, split among jobs."""
 
+import pytest
+
 from nerfcore.cache.reader import Cache
 from nerfcore.capture.caching import build_cache
 from nerfcore.config.folders import StudyFolder
@@ -11,6 +13,7 @@ from support.formats import transforms
 from support.workflow import jobs, snakemake
 
 
+@pytest.mark.slow
 def test_a_failure_costs_one_part_and_the_parts_make_the_same_cache(tmp_path):
     capture = transforms(tmp_path / "capture", shots(20, 192))
     config = {"scenes": {"s": {"path": "capture", "photos_per_job": 10}}, "runs": {"a": {}}}

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.slow
 
 
 def studied(name, folder, *keys):
-    run([*NERFCORE, "run", real_capture(name), *(f"--set={key}" for key in keys)], cwd=folder)
+    flags = [f"--set={key}" for key in keys]
+    run([*NERFCORE, "run", real_capture(name), *flags, "tables"], cwd=folder)
     return StudyFolder(folder / "results")
 
 
@@ -54,7 +55,7 @@ def test_a_dynamic_field_beats_a_still_one_on_the_moving_scene(tmp_path):
     runs = {model: keys | {"model": model} for model in ("dynamic", "hashgrid")}
     config = {"scenes": {"moving": {"builtin": "moving"}}, "runs": runs}
     (tmp_path / "my.json").write_text(json.dumps(config))
-    run([*NERFCORE, "run", "my.json"], cwd=tmp_path)
+    run([*NERFCORE, "run", "my.json", "tables"], cwd=tmp_path)
     study = StudyFolder(tmp_path / "results")
     assert psnr(study, "moving", "dynamic") >= psnr(study, "moving", "hashgrid") + 3
 

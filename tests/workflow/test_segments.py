@@ -22,11 +22,11 @@ def test_a_failed_segment_reruns_alone(tmp_path):
     obstacle = study.run("s", "field").segment(1).checkpoints
     obstacle.parent.mkdir(parents=True)
     obstacle.touch()
-    assert "cannot be written" in the_error(snakemake(tmp_path, config, expect=1))
+    assert "cannot be written" in the_error(snakemake(tmp_path, config, "tables", expect=1))
     assert [part["world_size"] for part in record(study.run("s", "wide"))["segments"]] == [2, 2]
 
     obstacle.unlink()
-    assert jobs(snakemake(tmp_path, config)) == {
+    assert jobs(snakemake(tmp_path, config, "tables")) == {
         ("train_field_segment", "s", "field, segment=1"),
         ("fuse_field", "s", "field"),
         ("evaluate", "s", "field"),

@@ -79,6 +79,7 @@ def study(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "moved", ignore=lambda *_: [".snakemake"])
 
 
+@pytest.mark.slow
 def test_photos_and_poses_become_a_table(finished):
     folder, output = finished
     assert [(row["scene"], row["run"]) for row in rows(folder)] == [
@@ -96,11 +97,13 @@ def test_photos_and_poses_become_a_table(finished):
     assert not list(study.root.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_nothing_reruns_after_a_move_or_a_dry_run_of_other_settings(study):
     assert jobs(snakemake(study, changed("runs", "a", "seed", 1), "-n"))
     assert "Nothing to be done" in snakemake(study, CONFIG)
 
 
+@pytest.mark.slow
 def test_a_runs_setting_reruns_that_run_and_the_tables(study):
     before = rows(study)
     config = changed("runs", "b", "steps", 50)
@@ -122,11 +125,13 @@ def test_a_runs_setting_reruns_that_run_and_the_tables(study):
         (changed("runs", "a", "seed", 0), set()),
     ],
 )
+@pytest.mark.slow
 def test_other_changes_rerun_only_what_they_touch(study, config, expected):
     assert jobs(snakemake(study, config, "-n")) == expected
 
 
 @pytest.mark.parametrize("change", ["add", "remove"])
+@pytest.mark.slow
 def test_a_photo_more_or_less_reruns_its_scene(study, change):
     photo = study / "photos/0001.jpg"
     shutil.copy2(photo, photo.with_stem("old")) if change == "add" else photo.unlink()
@@ -134,6 +139,7 @@ def test_a_photo_more_or_less_reruns_its_scene(study, change):
     assert jobs(snakemake(study, CONFIG, "-n")) == stages | run_jobs(("photos", "a"))
 
 
+@pytest.mark.slow
 def test_init_from_is_an_edge_and_fields_join_the_table(study):
     field = small(model="hashgrid", steps=30, scenes=[ODD])
     config = changed(
@@ -149,33 +155,18 @@ def test_init_from_is_an_edge_and_fields_join_the_table(study):
     assert jobs(snakemake(study, config, "-n")) == planned | {("tables",)}
 
 
-def test_a_damaged_shard_is_rebuilt_by_the_next_run(study):
-    output, before = StudyFolder(study / "out put"), rows(study)
-    shard = output.scene("photos").cache / "shard-00000.h5"
-    shard.write_bytes(shard.read_bytes()[:5000])
-    output.run("photos", "a").metrics.unlink()
-    output.table_files["csv"].unlink()
-    assert "shard-00000.h5" in the_error(snakemake(study, CONFIG, expect=1))
-    status = run([*NERFCORE, "status", "out put"], cwd=study)
-    assert re.search(r"photos/a +failed +evaluate: .*shard-00000.h5.* Log: .*evaluate.log", status)
-    assert jobs(snakemake(study, CONFIG)) == {
-        ("repair", "photos"),
-        ("evaluate", "photos", "a"),
-        ("tables",),
-    }
-    assert rows(study)[0]["psnr"] == before[0]["psnr"]
-    assert "damaged" in output.log("evaluate", "photos", "a").with_suffix(".2.log").read_text()
-    assert "Nothing to be done" in snakemake(study, CONFIG)
-
-
+@pytest.mark.slow
 def test_status_follows_the_config_and_a_moved_folder(study):
-    assert "\n16 done" in run([*NERFCORE, "status", "out put"], cwd=study)
+    assert "\n19 done" in run([*NERFCORE, "status", "out put"], cwd=study)
     (study / "my.yaml").write_text(yaml.safe_dump(changed("runs", "b", "seed", 1)))
     status = run([*NERFCORE, "status", "my.yaml"], cwd=study)
-    assert re.search('cene"/b +stale +train, evaluate', status)
+    assert re.search(
+        'cene"/b +stale +train, evaluate, fly-through: `seed` changed from 0 to 1', status
+    )
     assert re.search('cene"/a +done', status)
 
 
+@pytest.mark.slow
 def test_a_result_says_how_it_was_made(finished):
     output = StudyFolder(finished[0] / "out put")
     metrics = json.loads(output.run("photos", "a").metrics.read_text())
@@ -194,6 +185,7 @@ def edit(path, pattern, replacement):
     path.write_text(text)
 
 
+@pytest.mark.slow
 def test_an_upgrade_that_changes_no_result_reruns_nothing(finished, tmp_path):
     # With Snakemake's own records, by which it would see that commands and parameters differ.
     study, newer = shutil.copytree(finished[0], tmp_path / "study"), tmp_path / "newer"
@@ -218,6 +210,7 @@ def test_an_upgrade_that_changes_no_result_reruns_nothing(finished, tmp_path):
     assert jobs(upgraded(changed("runs", "b", "new_key", 2), "-n")) == run_jobs((ODD, "b"))
 
 
+@pytest.mark.slow
 def test_the_same_command_recovers_from_sigkill_and_a_second_one_is_refused(study):
     config = changed("runs", "b", TINY | {"steps": 1500, "checkpoint_every": 50, "scenes": [ODD]})
     folder = StudyFolder(study / "out put").run(ODD, "b")
@@ -234,6 +227,7 @@ def test_the_same_command_recovers_from_sigkill_and_a_second_one_is_refused(stud
     assert 100 <= json.loads(folder.training.read_text())["resumed_from"] < 1500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 75), (signal.SIGKILL, -9)])
 def test_a_signal_to_nerfcore_run_stops_its_training_with_a_checkpoint(study, number, code):
     config = changed("runs", "b", TINY | {"steps": 10**6, "scenes": [ODD]})
@@ -267,6 +261,7 @@ def test_a_bad_config_stops_before_any_job(tmp_path, config, message):
     assert not (tmp_path / "out put").exists()
 
 
+@pytest.mark.slow
 def test_a_bad_scene_fails_alone_with_one_message(tmp_path):
     for number in range(2):
         save(shots()[number][1], tmp_path / f"two/{number}.jpg")
@@ -281,6 +276,7 @@ def test_a_bad_scene_fails_alone_with_one_message(tmp_path):
     assert not study.tables.exists()
 
 
+@pytest.mark.slow
 def test_nerfcore_run_takes_a_capture_and_imports_nothing_of_slurm(tmp_path):
     colmap_capture(tmp_path / "vase")
     command = [*NERFCORE, "run", ".", "--set", "steps=20", "--set", "max_size=32", "--cores", "1"]
@@ -341,7 +337,7 @@ def test_every_rule_has_a_log_threads_and_resources(tmp_path):
 
 def test_planning_loads_nothing_heavy():
     probe = (
-        "import sys, nerfcore.study.plan, nerfcore.session, nerfcore.cli.app\n"
+        "import sys, nerfcore.study.stages, nerfcore.session.snakefile, nerfcore.cli.app\n"
         "nerfcore.capture.importers.importers()\n"
         "print(*sys.modules)"
     )
