@@ -1,39 +1,69 @@
-"""How long Snakemake takes to plan a large study for a cluster, beside the smallest one."""
+"""How long a large, finished study takes to say "Nothing to be done", beside planning it from nothing."""
 
+import argparse
 import json
+import os
+import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 from runs import NERFCORE
 
+from nerfcore.synthetic import write_moving_capture
+
 PHOTOS = 200
+_FEW = {"preset": "quick", "steps": 4, "device": "cpu"}
+_SPLATS = _FEW | {"max_gaussians": 100, "random_points": 100}
+_FIELD = _FEW | {"target_samples": 1024, "grid_resolution": 8, "march_steps": 32}
 RUNS = {
-    "splat": {},
-    "wide": {"strategy": "grendel", "nodes": 2, "ranks_per_node": 4, "batch_size": 8},
-    "field": {"model": "hashgrid", "strategy": "ddp", "ranks_per_node": 4},
-    "voxels": {"model": "voxels"},
-    "tiled": {"strategy": "segments", "segments": 4},
+    "splat": _SPLATS,
+    "mcmc": _SPLATS | {"densify": "mcmc"},
+    "field": _FIELD | {"model": "hashgrid", "hash_levels": 2, "hash_log2_size": 8},
+    "voxels": _FIELD | {"model": "voxels", "voxel_resolution": 16},
+    "tiled": _SPLATS | {"strategy": "segments", "segments": 4},
 }
 
 
-def seconds_to_plan(folder: Path, scenes: int) -> float:
-    """Planning reads no photo, so empty files serve."""
-    for scene in range(scenes):
-        (folder / str(scene)).mkdir(exist_ok=True)
-        for photo in range(PHOTOS):
-            (folder / f"{scene}/{photo}.jpg").touch()
-    config = {"scenes": {f"scene-{n}": {"path": str(n)} for n in range(scenes)}, "runs": RUNS}
+def seconds(folder: Path, scenes: int, *options: str, program: list[str] = NERFCORE) -> tuple[float, str]:
+    config = {"scenes": {str(n): {"path": str(n)} for n in range(scenes)}, "runs": RUNS, "lpips": []}
     (folder / "study.json").write_text(json.dumps(config))
-    command = [*NERFCORE, "run", "study.json", "--profile", "slurm", "--dry-run"]
-    start = time.perf_counter()
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - start
+    command, start = [*program, "run", "study.json", *options], time.perf_counter()
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return time.perf_counter() - start, result.stdout + result.stderr
+
+
+def finish(folder: Path, scenes: int) -> None:
+    """One scene is really made, and the others are links to its files."""
+    (folder / "0").mkdir()
+    write_moving_capture(folder / "0", views=PHOTOS, width=32, threads=2)
+    seconds(folder, 1)
+    for parent in (folder, folder / "results/scenes", folder / "results/runs"):
+        for scene in range(1, scenes):
+            shutil.copytree(parent / "0", parent / str(scene), copy_function=os.link)
+    seconds(folder, scenes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", default=sys.executable, help="that plans the baseline")
+    parser.add_argument("--scenes", type=int, default=200)
+    parser.add_argument("--keep", type=Path, help="a folder whose finished study is not redone")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, other = given.keep or Path(scratch), [given.python, "-P", "-m", "nerfcore"]
+        if not (folder / "results").exists():
+            finish(folder, given.scenes)
+        baseline, _ = seconds(folder, given.scenes, "--out=new", "--profile=slurm", "-n", program=other)
+        finished, output = seconds(folder, given.scenes, "--profile=slurm", "-n")
+    assert "Nothing to be done" in output
+    print(f"{len(RUNS)} runs on {given.scenes} scenes of {PHOTOS} photos:")
+    print(f"  from nothing {baseline:.1f} s, finished {finished:.1f} s ({finished / baseline:.2f} times)")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        one, many = (seconds_to_plan(Path(scratch), scenes) for scenes in (1, 200))
-    print(f"A dry run of {len(RUNS)} runs on scenes of {PHOTOS} photos:")
-    print(f"  1 scene {one:.1f} s, 200 scenes {many:.1f} s ({many / one:.1f} times as long)")
+    main()

@@ -65,8 +65,6 @@ def train(
     if place.rank:
         logging.getLogger("nerfcore").setLevel(logging.ERROR)  # the first rank speaks for all
 
-    import torch  # noqa: F401 (before `job`, which ends the pause in collecting garbage)
-
     from nerfcore.cli.progress import progress_display
 
     own = run if segment is None else folder.segment(segment).root
