@@ -27,8 +27,14 @@ RUNS = {
 }
 
 
-def seconds(folder: Path, scenes: int, *options: str, program: list[str] = NERFCORE) -> tuple[float, str]:
-    config = {"scenes": {str(n): {"path": str(n)} for n in range(scenes)}, "runs": RUNS, "lpips": []}
+def seconds(
+    folder: Path, scenes: int, *options: str, program: list[str] = NERFCORE
+) -> tuple[float, str]:
+    config = {
+        "scenes": {str(n): {"path": str(n)} for n in range(scenes)},
+        "runs": RUNS,
+        "lpips": [],
+    }
     (folder / "study.json").write_text(json.dumps(config))
     command, start = [*program, "run", "study.json", *options], time.perf_counter()
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
@@ -58,11 +64,15 @@ def main() -> None:
         folder, other = given.keep or Path(scratch), [given.python, "-P", "-m", "nerfcore"]
         if not (folder / "results").exists():
             finish(folder, given.scenes)
-        baseline, _ = seconds(folder, given.scenes, "--out=new", "--profile=slurm", "-n", program=other)
+        baseline, _ = seconds(
+            folder, given.scenes, "--out=new", "--profile=slurm", "-n", program=other
+        )
         finished, output = seconds(folder, given.scenes, "--profile=slurm", "-n")
     assert "Nothing to be done" in output
     print(f"{len(RUNS)} runs on {given.scenes} scenes of {PHOTOS} photos:")
-    print(f"  from nothing {baseline:.1f} s, finished {finished:.1f} s ({finished / baseline:.2f} times)")
+    print(
+        f"  from nothing {baseline:.1f} s, finished {finished:.1f} s ({finished / baseline:.2f} times)"
+    )
 
 
 if __name__ == "__main__":

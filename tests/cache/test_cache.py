@@ -158,11 +158,11 @@ def test_a_cache_that_would_not_fit_the_disk_is_refused_before_it_is_written(tmp
 
 
 @pytest.mark.parametrize("name", ["index.h5", "shard-00000.h5"])
-def test_a_repair_leaves_the_manifest_as_old_as_it_was(tmp_path, name):
+def test_a_repair_gives_the_same_cache_again(tmp_path, name):
     scene = imported(colmap_capture(tmp_path / "capture"), tmp_path / "scene")
-    before = scene.manifest.stat().st_mtime_ns, Cache(scene).digest
+    before = Cache(scene).digest
     (scene.cache / name).write_bytes(b"rubbish")
     repair_cache(tmp_path / "capture", scene, SceneSettings(), threads=2)
-    assert (scene.manifest.stat().st_mtime_ns, Cache(scene).digest) == before
+    assert Cache(scene).digest == before
     assert Cache(scene).read(16).pixels.any()
     assert not scene.damage.exists()

@@ -1,6 +1,8 @@
-"""A study's folder as commit 5d43eb2 left it, with one run finished and three half trained."""
+"""What commit 5d43eb2 stored, and what was written against it. make.py makes the files."""
 
 import json
+import shutil
+import sys
 import tarfile
 from pathlib import Path
 
@@ -9,13 +11,19 @@ import yaml
 
 import nerfcore
 from nerfcore.config.folders import StudyFolder
+from nerfcore.config.publishing import Publishing
+from nerfcore.config.scene import Scene
 from nerfcore.errors import InputError
-from nerfcore.methods.registry import parse_run
+from nerfcore.methods.registry import known_methods, parse_run
+from nerfcore.publish.tables import write_tables
 from nerfcore.study.config import parse_study
+from nerfcore.study.plan import Plan
+from nerfcore.study.stages import Stages
 
 from support.commands import NERFCORE, run
+from support.small_study import copy_without_times, zero_a_block
 from support.training import record
-from support.workflow import jobs, snakemake
+from support.workflow import NOTHING, jobs, snakemake
 
 HERE = Path(__file__).parent
 HALF_TRAINED = {"half-quick": 20, "half-full": 20, "half-field": 10}
@@ -23,13 +31,69 @@ HALF_TRAINED = {"half-quick": 20, "half-full": 20, "half-field": 10}
 
 @pytest.fixture
 def study(tmp_path):
-    with tarfile.open(HERE / "5d43eb2.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return StudyFolder(tmp_path / "results"), yaml.safe_load((tmp_path / "my.yaml").read_text())
+    """With one run finished and three half trained."""
+    return unpacked("5d43eb2", tmp_path)
+
+
+@pytest.fixture
+def finished(tmp_path):
+    """Of imported and estimated poses, both families, a fused model and a warm start."""
+    return unpacked("5d43eb2-finished", tmp_path)
+
+
+def unpacked(name, folder):
+    with tarfile.open(HERE / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return StudyFolder(folder / "results"), yaml.safe_load((folder / "my.yaml").read_text())
+
+
+def test_no_released_default_has_changed():
+    """A record that lacks a key means its default, and so does a checkpoint."""
+    kinds = {"scene": Scene, "publishing": Publishing, **known_methods()}
+    for file in HERE.glob("*-defaults.json"):
+        for name, released in json.loads(file.read_text()).items():
+            now = kinds[name].model_construct().model_dump(mode="json")
+            assert {key: now[key] for key in released} == released, name
+
+
+def test_a_finished_study_is_not_redone_even_without_its_times(finished, tmp_path):
+    output, config = finished
+    copy_without_times(output.root)
+    copy_without_times(tmp_path / "photos")
+    assert NOTHING in snakemake(tmp_path, config)
+
+
+def test_its_records_still_show_what_is_stale(finished, tmp_path, monkeypatch):
+    def due():
+        stages = Stages(Plan(parse_study(config, ""))).in_order()
+        return {(stage.name, *stage.subject) for stage in stages if stage.is_due and stage.reason}
+
+    output, config = finished
+    monkeypatch.chdir(tmp_path)
+    assert not due()
+    config["runs"]["tiled"]["seed"] = 1
+    zero_a_block(tmp_path / "photos/0001.jpg")
+    zero_a_block(output.scene("scene").cache / "index.h5")
+    zero_a_block(output.run("scene", "field").field)
+    shutil.rmtree(output.run("scene", "later").truth)
+    assert due() == {
+        *((name, "scene", "tiled") for name in ("train-0", "train-1", "fuse")),
+        *[("ingest", "photos"), ("repair", "scene")],
+        *[("train", "scene", "field"), ("evaluate", "scene", "later")],
+    }
+    write_tables(output, [])
+    assert output.table_files["csv"].read_text().count(",done") == 4
+
+
+@pytest.mark.slow
+def test_a_program_written_against_it_works(finished, tmp_path):
+    run([sys.executable, HERE / "program.py"], cwd=tmp_path)
+    assert (tmp_path / "tiled.spz").is_file()
+    assert jobs(snakemake(tmp_path, finished[1], "-n")) == {("tables",)}
 
 
 def test_the_first_editions_presets_are_the_releases():
-    for name, keys in json.loads((HERE / "5d43eb2.json").read_text()).items():
+    for name, keys in json.loads((HERE / "5d43eb2-presets.json").read_text()).items():
         preset, model = name.split()
         assert parse_run({"preset": preset, "model": model}, "", edition=1).changed() == keys
 
@@ -43,14 +107,14 @@ def test_paper_trains_the_same_model_in_every_edition(model):
 @pytest.mark.slow
 def test_an_upgrade_retrains_nothing(study, tmp_path):
     output, config = study
-    finished = output.run("scene", "quick")
-    before = {path: path.read_bytes() for path in (finished.splats, finished.training)}
+    whole = output.run("scene", "quick")
+    before = {path: path.read_bytes() for path in (whole.splats, whole.training)}
     done = jobs(snakemake(tmp_path, config, "tables"))
     assert {job[-1] for job in done} == {*HALF_TRAINED, "tables"}
     assert before == {path: path.read_bytes() for path in before}
     for name, step in HALF_TRAINED.items():
         assert record(output.run("scene", name))["resumed_from"] == step
-    assert nerfcore.load(finished.root)
+    assert nerfcore.load(whole.root)
 
     # A run that is added later has the same recipe as its neighbours in the table.
     config["runs"]["later"] = {"preset": "quick"}
