@@ -1,4 +1,4 @@
-"""How long a large, finished study takes to say "Nothing to be done", beside planning it from nothing."""
+"""The time of a large study's dry run when it is finished, and when nothing is done yet."""
 
 import argparse
 import json
@@ -70,9 +70,7 @@ def main() -> None:
         finished, output = seconds(folder, given.scenes, "--profile=slurm", "-n")
     assert "Nothing to be done" in output
     print(f"{len(RUNS)} runs on {given.scenes} scenes of {PHOTOS} photos:")
-    print(
-        f"  from nothing {baseline:.1f} s, finished {finished:.1f} s ({finished / baseline:.2f} times)"
-    )
+    print(f"  from nothing {baseline:.1f} s, finished {finished:.1f} s: {finished / baseline:.2f}x")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def test_its_keys_reach_a_stage_as_they_were_given(tmp_path):
         "place": "b/c",
     }
     given = study(tmp_path, **keys)
-    *flags, edition, plugin = shlex.split(Plan(given, {}).run_flags("s", "a"))
+    *flags, edition, plugin = shlex.split(Plan(given).run_flags("s", "a"))
     assert (edition, plugin) == ("--set=edition=2", f"--plugin={tmp_path / 'mine.py'}")
     again = parse_run(parse_assignments([flag.removeprefix("--set=") for flag in flags]), "")
     assert again.model_dump() == given.runs["a"].model_dump()

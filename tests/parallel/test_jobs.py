@@ -13,7 +13,7 @@ from nerfcore.config.folders import RunFolder
 from nerfcore.formats.ply import read_ply
 
 from support.commands import NERFCORE, run, the_error, wait_for
-from support.training import crashed, record, scored, small, trained
+from support.training import crashed, record, retrains, scored, small, trained
 
 GRENDEL = {"strategy": "grendel", "batch_size": 2, "steps": 400, "balance_pixels": False}
 
@@ -135,5 +135,6 @@ def test_a_run_resumes_under_another_strategy(scene, tmp_path, strategies):
 def test_an_ablation_of_a_finished_run_is_really_timed(scene, tmp_path):
     keys = {"strategy": "grendel", "steps": 20}
     trained(scene, tmp_path, **keys)
-    assert record(trained(scene, tmp_path, checkpoint_every=7, **keys))["resumed_from"] == 20
-    assert record(trained(scene, tmp_path, balance_pixels=False, **keys))["resumed_from"] is None
+    assert not retrains(scene, tmp_path, checkpoint_every=7, **keys)
+    assert retrains(scene, tmp_path, balance_pixels=False, **keys)
+    assert record(RunFolder(tmp_path))["resumed_from"] is None

@@ -52,7 +52,9 @@ for samples in (marched, proposed):
     result = volume.render(samples, rgb_sigma_fn, background=torch.zeros(1, 3))
     assert isinstance(samples, volume.Samples)
     assert isinstance(result, volume.Rendering)
-    assert abs(result.color[0, 0] - (1 - np.exp(-1))) < 0.06
+    length = float((samples.t_ends - samples.t_starts).sum())
+    assert 1.5 < length < 2.1
+    assert abs(result.color[0, 0] - (1 - np.exp(-0.5 * length))) < 1e-3
 assert isinstance(histograms[0], volume.Histogram)
 assert volume.proposal_loss(histograms, proposed, result.weights) >= 0
 assert torch.allclose(volume.contract(torch.zeros(1, 3)), torch.tensor(0.5))

@@ -37,6 +37,13 @@ def trained(scene, folder, threads=2, report=lambda _: None, **keys):
     return folder
 
 
+def retrains(scene, folder, **keys):
+    """Whether running the stage again takes any step."""
+    steps = []
+    trained(scene, folder, report=steps.append, **keys)
+    return bool(steps)
+
+
 def segmented(scene, folder, **keys):
     run, folder = parse_run(small(strategy="segments", **keys), "test"), RunFolder(folder)
     partition(scene, folder, run)

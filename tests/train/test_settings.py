@@ -18,7 +18,7 @@ from nerfcore.train.monitors import GpuLoad
 
 from support.drawing import rendered
 from support.splats import random_splats
-from support.training import crashed, record, scored, trained
+from support.training import crashed, record, retrains, scored, trained
 
 
 @pytest.mark.parametrize("model", ["splat", "hashgrid", "voxels"])
@@ -28,9 +28,9 @@ def test_init_from_gives_a_head_start_and_follows_its_file(moving_scene, tmp_pat
     fresh = trained(scene, tmp_path / "fresh", model=model, steps=10)
     keys = {"model": model, "steps": 10, "init_from": str(source)}
     assert scored(scene, trained(scene, tmp_path / "run", **keys)) > scored(scene, fresh) + 2
-    assert record(trained(scene, tmp_path / "run", **keys))["resumed_from"] == 10
+    assert not retrains(scene, tmp_path / "run", **keys)
     source.write_bytes(fresh.saved_model().read_bytes())
-    assert record(trained(scene, tmp_path / "run", **keys))["resumed_from"] is None
+    assert retrains(scene, tmp_path / "run", **keys)
 
 
 def test_adopted_splats_take_the_runs_degree_and_cap(scene, tmp_path):
@@ -97,7 +97,7 @@ def test_watching_a_run_changes_nothing(scene, tmp_path, model, kernel):
 def test_asking_a_finished_run_for_a_trace_gets_one(scene, tmp_path):
     trained(scene, tmp_path, steps=20)
     assert trained(scene, tmp_path, steps=20, profile=True).trace.is_file()
-    assert record(trained(scene, tmp_path, steps=20, profile=True))["resumed_from"] == 20
+    assert not retrains(scene, tmp_path, steps=20, profile=True)
 
 
 def test_a_gpus_load_is_averaged(monkeypatch):

@@ -9,7 +9,7 @@ from nerfcore.formats.ply import read_ply
 from nerfcore.methods.splat.step import SplatStep
 
 from support.captures import colmap_capture, imported
-from support.training import crashed, record, scored, trained
+from support.training import crashed, record, retrains, scored, trained
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_damaged_checkpoint_costs_one_interval(scene, tmp_path):
 
 def test_other_settings_or_data_start_afresh(scene, tmp_path):
     model = trained(scene, tmp_path / "run").splats.read_bytes()
-    assert record(trained(scene, tmp_path / "run"))["resumed_from"] == 200
+    assert not retrains(scene, tmp_path / "run")
     shutil.copytree(tmp_path / "run", tmp_path / "copy")
     reseeded = trained(scene, tmp_path / "run", seed=1)
     assert record(reseeded)["resumed_from"] is None
