@@ -17,7 +17,7 @@ from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.store.records import Format, Record, file_digest
 
-PROVENANCE = Format("provenance", 1, "run")
+PROVENANCE = Format("provenance", 1, "run", has_checksum=True)
 PACKAGES = (
     "torch",
     "numpy",

@@ -18,6 +18,7 @@ from nerfcore.cli.options import (
     run_settings,
 )
 from nerfcore.cli.train import train
+from nerfcore.cli.unless_fresh import UnlessFresh, keep_if_fresh
 from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
 from nerfcore.config.publishing import Publishing
@@ -49,10 +50,17 @@ def partition(
 
 
 def fuse(
-    scene: SceneDir, run: RunDir, keys: Assignments = None, plugins: Plugins = None, log: Log = None
+    scene: SceneDir,
+    run: RunDir,
+    keys: Assignments = None,
+    plugins: Plugins = None,
+    unless_fresh: UnlessFresh = False,
+    log: Log = None,
 ) -> None:
     """Join a run's trained segments into one model. Give it the keys that they trained with."""
     settings, _ = run_settings(RunFolder(run), {"strategy": "segments"} | parse_assignments(keys))
+    if unless_fresh and keep_if_fresh(SceneFolder(scene), RunFolder(run), settings, log):
+        return
     from nerfcore.segments.fuse import fuse
 
     with job(run, log):

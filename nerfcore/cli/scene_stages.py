@@ -32,6 +32,7 @@ def _stage(
     log: Path | None,
     part: Part | None = None,
     capture: Path | None = None,
+    ignored: str | None = None,
 ) -> Iterator[tuple[SceneFolder, SceneSettings, int]]:
     """Run a stage and record it. The first stage's inputs are the files of `capture`."""
     folder, settings = SceneFolder(scene), SceneSettings.parse(parse_assignments(keys), "--set")
@@ -42,6 +43,7 @@ def _stage(
         inputs = (
             capture_digests(survey_capture(capture, settings)) if capture else records.inputs(name)
         )
+        inputs.pop(ignored or "", None)
         yield folder, settings, this.threads
         if name == "repair":
             records.note_repair()
@@ -152,12 +154,20 @@ def map_(
         map_poses(capture, *given)
 
 
-def import_(capture: Capture, scene: SceneDir, threads: Threads = None, log: Log = None) -> None:
+def import_(
+    capture: Capture,
+    scene: SceneDir,
+    matches: Annotated[bool, typer.Option(help="Whether to use them.")] = True,
+    threads: Threads = None,
+    log: Log = None,
+) -> None:
     """Take the capture's own poses. If they bring no points, matches that are there give some."""
     from nerfcore.capture.importing.stage import import_poses
 
-    with _stage("import", scene, None, threads, log) as (folder, _, allotted):
-        import_poses(capture, folder, allotted, "matches" in SceneRecords(folder).before("import"))
+    ignored = None if matches else "matches"
+    with _stage("import", scene, None, threads, log, ignored=ignored) as (folder, _, allotted):
+        is_matched = matches and "matches" in SceneRecords(folder).before("import")
+        import_poses(capture, folder, allotted, is_matched)
 
 
 def cache(

@@ -104,7 +104,9 @@ def _study_in(folder: Path, out: Path | None) -> _Study:
     # It may have moved, with its config and its captures.
     for directory in (began, Path.cwd(), *folder.parents):
         config = _config_now(last, directory)
-        if _output(config, directory) == folder:
+        files = [directory / name for name in _moved(last, directory).command.config_files]
+        is_home = directory == began or not began.is_dir() or all(map(Path.exists, files))
+        if is_home and _output(config, directory) == folder:
             return directory, config, last if directory == began else _moved(last, directory)
     directory = began if began.is_dir() else Path.cwd()
     command = last.command.into(folder)

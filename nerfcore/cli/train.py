@@ -21,20 +21,14 @@ from nerfcore.cli.options import (
     parse_assignments,
     run_settings,
 )
+from nerfcore.cli.unless_fresh import UnlessFresh, keep_if_fresh
 from nerfcore.config import variables
 from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder
-from nerfcore.freshness.runs import RunRecords
-from nerfcore.freshness.scenes import SceneRecords
-from nerfcore.freshness.wanted import RunFiles, WantedRun
-from nerfcore.methods.interface import Method
 from nerfcore.parallel.launch import find_place, reported_to_launcher, run_ranks
 from nerfcore.study.lifeline import stop_with_parent
 
 Segment = Annotated[int | None, typer.Option(help="With `strategy: segments`: which, from 0.")]
-UnlessFresh = Annotated[
-    bool, typer.Option("--unless-fresh", help="Leave a model that was made from the same inputs.")
-]
 
 
 def train(
@@ -50,9 +44,7 @@ def train(
     """Train a model on a scene's cache, going on from its last checkpoint."""
     folder, implied = RunFolder(run), {} if segment is None else {"strategy": "segments"}
     settings, edition = run_settings(folder, implied | parse_assignments(keys))
-    if unless_fresh and _is_fresh(SceneFolder(scene), folder, settings, segment):
-        with job(None, log):
-            logging.getLogger(__name__).info("the model is fresh, and stays as it is")
+    if unless_fresh and keep_if_fresh(SceneFolder(scene), folder, settings, log, segment):
         return
     place = find_place(settings.world_size)
     if place is None:
@@ -77,16 +69,6 @@ def train(
         if not place.rank and segment is None:  # a segment's was recorded with its partition
             record_run(folder, edition)
         settings.make_model_file(SceneFolder(scene), folder, this.threads, show, place, segment)
-
-
-def _is_fresh(scene: SceneFolder, folder: RunFolder, run: Method, segment: int | None) -> bool:
-    """As after an earlier stage has run again, and given what it gave before."""
-    manifest = SceneRecords(scene).manifest
-    own, partition = folder, None
-    if segment is not None:
-        own, partition = folder.segment(segment), RunRecords(folder, manifest).partition
-    why = RunRecords(own, manifest).why_train(WantedRun.of(run), RunFiles.of(run, scene), partition)
-    return manifest is not None and why is None
 
 
 def _start_ranks(size: int, threads: int | None, log: Path | None) -> None:

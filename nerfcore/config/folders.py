@@ -1,7 +1,12 @@
 """Where each output lies. The Snakefile builds its patterns from these too."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+
+from nerfcore.errors import InputError
+from nerfcore.store.records import file_digest
+from nerfcore.store.results import TRAINING
 
 
 class SceneFolder:
@@ -75,8 +80,13 @@ class RunFolder:
         return [self.field, self.supplied, self.splats]
 
     def saved_model(self) -> Path:
-        """The one that is there."""
-        return next((path for path in self.model_files if path.exists()), self.splats)
+        """The one that is there. Of several, the one that training wrote."""
+        found = [path for path in self.model_files if path.exists()]
+        if len(found) > 1:
+            with suppress(InputError):
+                written = TRAINING.read(self.training).get("model_sha256")
+                found.sort(key=lambda path: file_digest(path) != written)
+        return found[0] if found else self.splats
 
 
 class StudyFolder:
@@ -88,6 +98,7 @@ class StudyFolder:
         self.table_files = {kind: self.tables / f"results.{kind}" for kind in ("csv", "md", "tex")}
         self.summary_files = {kind: self.tables / f"summary.{kind}" for kind in self.table_files}
         self.plot = self.tables / "plot.png"
+        self.plot_pdf = self.tables / "plot.pdf"
         self.report = root / "report" / "index.html"
         # Also tells a survey of a capture that this folder's images are not photos.
         self.internal = root / ".nerfcore"

@@ -24,6 +24,8 @@ class Run(Settings):
     OPERATIONAL: ClassVar = frozenset(
         {"scenes", "device", "checkpoint_every", "cache_memory_mb", "tensorboard", "profile"}
     )
+    # A change of these reruns nothing. The start is compared by its digest, wherever it lies.
+    UNCOMPARED: ClassVar = frozenset({"scenes", "checkpoint_every", "init_from"})
 
     model: str = Field(
         "splat",

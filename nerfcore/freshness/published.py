@@ -1,10 +1,11 @@
 """The chain of records behind a row of the tables, and the records of the tables and the report."""
 
+import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from nerfcore.capture.discovery.survey import survey_capture
 from nerfcore.config.folders import StudyFolder
@@ -18,7 +19,9 @@ from nerfcore.freshness.wanted import PLAN, RunFiles, WantedStudy
 from nerfcore.store.digests import file_digests, tree_digests
 from nerfcore.store.records import Format, Record, digest
 
-PUBLISHED = Format("published", 1, "tables")
+log = logging.getLogger(__name__)
+
+PUBLISHED = Format("published", 1, "tables", has_checksum=True)
 Publication = Literal["tables", "report"]
 
 
@@ -46,12 +49,15 @@ class Chains:
     @contextmanager
     def publishing(self, name: Publication, rows: Iterable[str]) -> Iterator[None]:
         """Record what is written meanwhile. `rows` are those that are no holes, as SCENE/RUN."""
-        record: Record = {"plan": self.wanted and self.wanted.digest}
-        record["inputs"] = _shown_results(self.study, name, rows)
+        inputs = _shown_results(self.study, name, rows)
         yield
         if self.study.internal.is_dir():  # that folder marks a study, and stages by hand are none
-            record["outputs"] = tree_digests(self.study.root, published_files(self.study, name))
-            PUBLISHED.write(self.study.published(name), record)
+            self.record(name, inputs)
+
+    def record(self, name: Publication, inputs: dict[str, str]) -> None:
+        outputs = tree_digests(self.study.root, published_files(self.study, name))
+        record = {"plan": self.wanted and self.wanted.digest, "inputs": inputs, "outputs": outputs}
+        PUBLISHED.write(self.study.published(name), record)
 
     def _why_model(self, scene: str, run: str) -> str | None:
         records, row = self.records(scene, run), f"{scene}/{run}"
@@ -73,22 +79,32 @@ class Chains:
     def _why_stale_scene(self, scene: str) -> str | None:
         records = self._scene(scene)
         settings = self.wanted.scenes.get(scene) if self.wanted else None
-        if not records.read("cache"):
+        if not self.study.scene(scene).provenance.is_dir():
             return None
         if reason := records.why_broken("cache", settings):
             return reason
         if self.wanted and settings is not None and scene in self.wanted.captures:
             keys = {key: value for key, value in settings.items() if key != "builtin"}
-            with suppress(InputError):
+            try:
                 survey = survey_capture(self.wanted.captures[scene], SceneSettings(**keys))
                 return records.why_other_capture(survey)
+            except InputError as error:
+                log.warning("The photos of %s are not checked. %s", scene, error)
         return None
 
 
 def published_files(study: StudyFolder, name: Publication) -> list[Path]:
     if name == "report":
         return [study.report, study.report.parent]
-    return [*study.table_files.values(), *study.summary_files.values(), study.plot]
+    return [*study.table_files.values(), *study.summary_files.values(), study.plot, study.plot_pdf]
+
+
+def write_plan(study: StudyFolder, wanted: WantedStudy) -> None:
+    """The first release's tables and report get records here, if they are kept."""
+    is_kept = not study.plan.exists() and first_release.has_published(study, wanted.tables)
+    wanted.write(study)
+    for name in get_args(Publication) if is_kept else ():
+        Chains(study).record(name, _shown_results(study, name, wanted.tables["rows"]))
 
 
 def _shown_results(study: StudyFolder, name: Publication, rows: Iterable[str]) -> dict[str, str]:

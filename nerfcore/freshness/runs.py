@@ -21,7 +21,7 @@ from nerfcore.store.digests import file_digests, outside_digests, tree_digests
 from nerfcore.store.records import Format, Record, digest
 from nerfcore.store.results import METRICS, PARTITION, TRAINING
 
-FLY_THROUGH = Format("fly-through", 1, "fly-through")
+FLY_THROUGH = Format("fly-through", 1, "fly-through", has_checksum=True)
 _AFRESH = ", so it starts afresh"
 _OTHER_CACHE = "the scene's photos or poses have changed"
 

@@ -121,6 +121,8 @@ class SceneRecords:
                 return reason
         if name == "dataset" and record["inputs"] != self.inputs(name):
             return "the cache has changed"
+        if name == "import" and "matches" in record.get("inputs", ()) and "matches" not in before:
+            return "it was given matches that the config does not ask for"
         for earlier in before:
             if "inputs" in record:
                 holds = record["inputs"].get(earlier, "") == self._link(earlier)

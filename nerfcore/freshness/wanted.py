@@ -12,9 +12,7 @@ from nerfcore.store.records import Format, Record, digest
 if TYPE_CHECKING:
     from nerfcore.methods.interface import Method
 
-PLAN = Format("plan", 1, "run")
-# No result depends on the first two. The start is compared by its digest, wherever it lies.
-_UNCOMPARED = {"scenes", "checkpoint_every", "init_from"}
+PLAN = Format("plan", 1, "run", has_checksum=True)
 
 
 @dataclass(frozen=True)
@@ -29,9 +27,9 @@ class WantedRun:
     @classmethod
     def of(cls, run: "Method") -> Self:
         keys = type(run).model_fields
-        optional = {key for key, info in keys.items() if not info.is_required()} - _UNCOMPARED
+        optional = {key for key, info in keys.items() if not info.is_required()} - run.UNCOMPARED
         return cls(
-            run.changed(keys.keys() - _UNCOMPARED),
+            run.changed(keys.keys() - run.UNCOMPARED),
             type(run).model_construct().model_dump(mode="json", include=optional),
             sorted(run.OPERATIONAL | run.TIMED | {"preset", "strategy"}),
             run.model_file(RunFolder(Path())).name,

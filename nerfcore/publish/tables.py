@@ -28,7 +28,7 @@ def _write(study: StudyFolder, results: Results) -> None:
         write_text(files["csv"], as_csv(rows))
         write_text(files["md"], as_markdown(grids))
         write_text(files["tex"], as_latex(grids))
-    save(study_plot(results), study.plot, study.plot.with_suffix(".pdf"))
+    save(study_plot(results), study.plot, study.plot_pdf)
 
 
 def _result_rows(results: Results) -> list[Record]:

@@ -57,7 +57,7 @@ def fuse(scene: SceneFolder, folder: RunFolder, run: "Method") -> None:
     }
     shared = "backend", "world_size", "threads", "cache_digest", "nerfcore"
     TRAINING.write(folder.training, {key: records[0][key] for key in shared} | summary)
-    for mark in (folder.restart, folder.restarted):  # from when the run was not in segments
+    for mark in (folder.restart, folder.restarted):
         remove(mark)
     log.info("fused %d segments: %s", len(parts), counts)
 

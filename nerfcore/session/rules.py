@@ -12,6 +12,7 @@ from snakemake.io import ancient, local
 from nerfcore.config.editions import begin_study
 from nerfcore.config.folders import RunFolder
 from nerfcore.errors import InputError
+from nerfcore.freshness.published import write_plan
 from nerfcore.freshness.reasons import NOT_RUN
 from nerfcore.methods.estimate import Estimate
 from nerfcore.methods.interface import Method
@@ -23,6 +24,7 @@ from nerfcore.store.records import Record, digest
 from nerfcore.store.weights import OFFLINE_VARIABLE, fetch_weights
 from nerfcore.study.braces import Braces
 from nerfcore.study.launch import one_message
+from nerfcore.study.logs import keep_earlier_attempt
 from nerfcore.study.plan import Plan
 from nerfcore.study.stages import Stage, Stages
 
@@ -76,6 +78,8 @@ class StudyRules:
                 with one_message():
                     plan.note_fetched(scene)
                 self._stages.forget(scene)
+                if self._is_running:
+                    write_plan(plan.folder, plan.wanted)
             return []
 
         def planned(wildcards: Wildcards) -> list[str]:
@@ -91,14 +95,24 @@ class StudyRules:
             return []
         is_new = self._asked.get(str(stage.outputs[0])) is not stage
         self._asked |= dict.fromkeys(map(str, stage.outputs), stage)
-        reason = stage.reason if stage.is_due and not stage.is_forced else None
+        is_judged = stage.is_due and not (stage.is_forced or self._awaits_download(stage))
+        reason = stage.reason if is_judged else None
         if is_new and reason not in (None, NOT_RUN):
             log.info(
                 "%s is due: %s.", " ".join([stage.name, "/".join(stage.subject)]).strip(), reason
             )
         if is_new and self._is_running:
             self._prepare(stage)
+            if stage.is_due and stage.subject:  # its scene has just been fetched
+                keep_earlier_attempt(self.plan.folder.log(stage.name, *stage.subject))
         return self._inputs.of(stage, wildcards, reason if self._workflow.dryrun else None)
+
+    def _awaits_download(self, stage: Stage) -> bool:
+        return stage.name != "download" and not self.plan.unfetched.isdisjoint(stage.subject[:1])
+
+    def may_be_dropped(self, job: Any) -> bool:
+        """Whether it is planned only until its scene's files are known."""
+        return any(self._awaits_download(self._asked[n]) for n in job.output if n in self._asked)
 
     def behind_alias(self, wildcards: Wildcards) -> str:
         name, pattern = self._braces.behind_alias(wildcards)
@@ -106,10 +120,19 @@ class StudyRules:
         flagged: str = ancient(local(pattern)) if is_fresh else local(pattern)
         return flagged
 
-    def _is_forced(self, outputs: list[Path]) -> bool:
+    def _is_forced(self, key: tuple[str, ...], outputs: list[Path]) -> bool:
         rules, files = self._forced
         names = list(map(str, outputs))
+        if key[0].startswith("train") and any(self._is_train(rule, *key[1:]) for rule in rules):
+            return True
         return not files.isdisjoint(names) or any(rule.is_producer(names[0]) for rule in rules)
+
+    def _is_train(self, rule: Any, scene: str, run: str) -> bool:
+        """Rule `train` stands for all of its kinds. In a module it may have any name."""
+        folder, wildcards = self.plan.folder, {"scene": scene, "run": run}
+        return set(rule.wildcard_names) == set(wildcards) and [
+            str(file.apply_wildcards(wildcards)) for file in [*rule.output[:1], *rule.log]
+        ] == [str(folder.run(scene, run).splats), str(folder.log("train", scene, run))]
 
     @cached_property
     def _forced(self) -> tuple[list[Any], set[str]]:
@@ -185,7 +208,7 @@ class StudyRules:
         """Called once, when the output folder is ours and before the first job."""
         folder, study = self.plan.folder, self.plan.study
         begin_study(folder, study.edition)
-        self.plan.wanted.write(folder)
+        write_plan(folder, self.plan.wanted)
         invocation_of(self._workflow, self._config, self._is_embedded).write(folder)
         self._inputs.start()
         self._is_running, will_score = True, False
@@ -202,5 +225,11 @@ class StudyRules:
             log.warning("LPIPS is left out. %s", error)
 
     def _prepare(self, stage: Stage) -> None:
-        if stage.is_forced and stage.name.startswith("train") and not self._workflow.touch:
-            write_text(RunFolder(stage.outputs[0].parent).restart, "")
+        if (
+            stage.is_forced
+            and stage.name.startswith(("train", "fuse"))
+            and not self._workflow.touch
+        ):
+            # A segment's run is marked too, so that it is fused again.
+            for root in {stage.outputs[0].parent, self.plan.folder.run(*stage.subject).root}:
+                write_text(RunFolder(root).restart, "")

@@ -114,6 +114,8 @@ class Session:
         atexit.register(self._explain_failures, self._failures())
         adopted = self._executor.adopted_logs if self._executor else set()
         for job in filter(is_stage, self.workflow.dag.needrun_jobs()):
+            if any(rules.may_be_dropped(job) for rules in self.studies.values() if rules):
+                continue
             for log in {Path(name) for name in job.log} - adopted:
                 keep_earlier_attempt(log)
         os.environ[variables.IN_STUDY] = "1"

@@ -10,6 +10,7 @@ from nerfcore.errors import InputError, NewerFormat
 from nerfcore.store.atomic import write_text
 
 Record = dict[str, Any]
+_CHECKSUM = "checksum"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Format:
     name: str
     version: int
     stage: str  # that writes it
+    has_checksum: bool = False  # where no other record holds its digest
 
     def tagged(self, content: Record) -> Record:
         return {"format": f"nerfcore.{self.name}", "version": self.version, **content}
@@ -32,7 +34,10 @@ class Format:
             )
 
     def write(self, path: Path, content: Record) -> None:
-        write_text(path, json.dumps(self.tagged(content), indent=1, allow_nan=False) + "\n")
+        record = self.tagged(content)
+        if self.has_checksum:
+            record[_CHECKSUM] = digest(json.loads(json.dumps(record)))  # as it will be read
+        write_text(path, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
     def read(self, path: Path) -> Record:
         try:
@@ -47,6 +52,9 @@ class Format:
         if name != f"nerfcore.{self.name}":
             raise self.damaged(path, f"it holds {name}")
         self.check_version(path, version)
+        # The first release wrote none.
+        if self.has_checksum and _CHECKSUM in record and record.pop(_CHECKSUM) != digest(record):
+            raise self.damaged(path, "it has changed since it was written")
         return record
 
     def missing(self, path: Path) -> InputError:

@@ -3,8 +3,8 @@
 from nerfcore.store.records import Format
 
 CACHE = Format("cache", 1, "cache")
-TRAINING = Format("training", 1, "train")
-METRICS = Format("metrics", 1, "evaluate")
+TRAINING = Format("training", 1, "train", has_checksum=True)
+METRICS = Format("metrics", 1, "evaluate", has_checksum=True)
 FRAME = Format("frame", 1, "map")
 INGEST = Format("ingest", 1, "ingest")
 FRAMES = Format("frames", 1, "ingest")

@@ -41,6 +41,7 @@ class Plan:
     def note_fetched(self, scene: str) -> None:
         self.unfetched.remove(scene)
         self.surveys[scene] = self._survey(scene)
+        self.wanted.captures[scene] = self.capture(scene)
 
     def _survey(self, scene: str) -> Survey | None:
         settings = self.study.scenes[scene]
@@ -140,7 +141,7 @@ class Plan:
             {key: value for key, value in tables.items() if value != {}},
             {name: study.scenes[name].changed(keys) for name in self.surveys},
             {name: WantedRun.of(run) for name, run in study.runs.items()},
-            {name: self.capture(name) for name in self.surveys if not study.scenes[name].url},
+            {name: self.capture(name) for name in self.surveys if name not in self.unfetched},
             {"/".join(pair): self.run_files(*pair) for pair in self.pairs},
         )
 
@@ -162,6 +163,8 @@ class Plan:
         return [f"{scene}/{run}" for scene, run in self.pairs]
 
     def scene_flags(self, stage: str, scene: str) -> str:
+        if stage == "import":  # which has no keys
+            return "" if self.needs_points(scene) else "--no-matches"
         return _flags(self.study.scenes[scene].changed(STAGE_KEYS[stage]))
 
     def run_flags(self, scene: str, run: str) -> str:

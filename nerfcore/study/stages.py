@@ -51,10 +51,12 @@ class Stage:
 
 
 class Stages:
-    """Each is judged once, when first asked for. `is_forced` is given a stage's outputs."""
+    """Each is judged once, when first asked for. `is_forced` takes its key and outputs."""
 
     def __init__(
-        self, plan: Plan, is_forced: Callable[[list[Path]], bool] = lambda _: False
+        self,
+        plan: Plan,
+        is_forced: Callable[[tuple[str, ...], list[Path]], bool] = lambda *_: False,
     ) -> None:
         self._plan, self._folder, self._is_forced = plan, plan.folder, is_forced
         self._stages: dict[tuple[str, ...], Stage] = {}
@@ -91,7 +93,7 @@ class Stages:
     def _stage(
         self, key: tuple[str, ...], outputs: list[Path], needs: list[Stage], check: Check
     ) -> Stage:
-        return Stage(key[1:], key[0], outputs, needs, check, self._is_forced(outputs))
+        return Stage(key[1:], key[0], outputs, needs, check, self._is_forced(key, outputs))
 
     def _of_study(self, name: Publication) -> Stage:
         plan = self._plan

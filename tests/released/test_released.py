@@ -63,6 +63,14 @@ def test_a_finished_study_is_not_redone_even_without_its_times(finished, tmp_pat
     assert NOTHING in snakemake(tmp_path, config)
 
 
+@pytest.mark.slow
+def test_its_tables_outlive_a_repair(finished, tmp_path):
+    output, config = finished
+    zero_a_block(output.scene("scene").cache / "index.h5")
+    assert jobs(snakemake(tmp_path, config)) == {("repair", "scene")}
+    assert NOTHING in snakemake(tmp_path, config)
+
+
 def test_its_records_still_show_what_is_stale(finished, tmp_path, monkeypatch):
     def due():
         stages = Stages(Plan(parse_study(config, ""))).in_order()

@@ -13,8 +13,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from nerfcore.config.folders import StudyFolder
 from nerfcore.config.scene import Scene
 from nerfcore.errors import InputError
+from nerfcore.freshness.wanted import WantedStudy
 from nerfcore.store import download, weights
 from nerfcore.study.remote import RemoteScene
 
@@ -154,6 +156,11 @@ def test_scenes_share_one_download_and_looking_makes_none(server, tmp_path):
     assert "Nothing to be done" in snakemake(tmp_path, config, target)
     assert ("download", "one") not in jobs(snakemake(tmp_path, config, "-n"))
     assert server.starts == [0, 0]  # for its headers, and then for its content
+    assert "two" in WantedStudy.read(StudyFolder(tmp_path / "results")).captures
+
+    shutil.rmtree(tmp_path / "downloads")
+    assert "is due" not in snakemake(tmp_path, config, target)
+    assert not list(tmp_path.glob("results/logs/two/[im]*.1.log"))
 
 
 def test_weights_are_fetched_once_and_checked(server, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from nerfcore.publish.tables import write_tables
 from nerfcore.store.records import file_digest
 
 from support.commands import the_error, wait_for
@@ -200,3 +201,46 @@ def test_status_reports_on_the_folder_that_is_named(done):
     assert "nerfcore run my.yaml '--out=a copy'" in done.nerfcore(
         "status", "my.yaml", "--out", "a copy"
     )
+    shutil.copytree(done.output.root, done.folder / "archive/results")
+    assert "To finish" not in done.nerfcore("status", "archive/results")
+
+
+@slow
+def test_an_edited_record_is_never_tabled(done):
+    before, record = done.row, done.own.metrics
+    record.write_text(record.read_text().replace('"psnr": 1', '"psnr": 3', 1))
+    assert "metrics.json is damaged" in done.nerfcore("tables", "results")
+    assert jobs(done.run(TABLE)) == RESCORED
+    assert done.row == before
+
+    record = done.own.training
+    record.write_text(record.read_text().replace('"seconds": ', '"seconds": 9', 1))
+    assert "train.json is damaged" in done.run(TABLE)
+    assert done.row["psnr"] == before["psnr"]
+    assert float(done.row["train_seconds"]) < 90
+
+
+@slow
+def test_matches_that_were_imported_by_hand_are_left_out_again(done):
+    before, scene = done.row, done.scene.root
+    done.nerfcore("features", "capture", scene)
+    done.nerfcore("matches", scene)
+    done.nerfcore("import", "capture", scene)
+    config = CONFIG | {"scenes": {"s": {"path": "capture", "max_features": 4000}}}
+    assert "matches that the config does not ask for" in done.run(TABLE, config=config)
+    assert done.row == before
+    assert NOTHING in done.run(TABLE, config=config)
+
+
+def test_the_tables_see_through_strays_and_broken_chains(done, caplog):
+    def status():
+        write_tables(done.output, [])
+        return done.row["status"]
+
+    done.own.field.write_bytes(b"of an earlier run")
+    assert status() == "done"
+    done.photo.parents[1].rename(done.folder / "moved")
+    assert status() == "done"
+    assert "The photos of s are not checked" in caplog.text
+    os.truncate(done.scene.record("cache"), 10)
+    assert status() == "stale"

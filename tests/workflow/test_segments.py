@@ -1,6 +1,7 @@
 """Segments as jobs of the DAG."""
 
 import csv
+import shutil
 
 import pytest
 
@@ -9,7 +10,7 @@ from nerfcore.config.folders import StudyFolder
 from support.captures import colmap_capture
 from support.commands import the_error
 from support.training import record, small
-from support.workflow import jobs, snakemake
+from support.workflow import NOTHING, jobs, snakemake
 
 
 @pytest.mark.slow
@@ -37,3 +38,28 @@ def test_a_failed_segment_reruns_alone(tmp_path):
     runs["wide"]["steps"] = 30
     planned = {job[0] for job in jobs(snakemake(tmp_path, config, "-n"))}
     assert planned == {"train_segment", "fuse", "evaluate", "tables"}
+
+
+@pytest.mark.slow
+def test_a_fused_model_outlives_its_segments_until_training_is_forced(tmp_path):
+    colmap_capture(tmp_path / "capture")
+    runs = {
+        "tiled": small(strategy="segments", segments=2, steps=20),
+        "field": small(model="voxels", steps=4),
+    }
+    config = {"scenes": {"s": {"path": "capture"}}, "runs": runs, "lpips": []}
+    study = StudyFolder(tmp_path / "results")
+    folders = [study.run("s", name) for name in runs]
+    snakemake(tmp_path, config, "tables")
+    before = list(map(record, folders))
+    shutil.rmtree(folders[0].root / "segments")
+    study.scene("s").manifest.unlink()
+    assert ("cache", "s") in jobs(snakemake(tmp_path, config, "tables"))
+    assert list(map(record, folders)) == before
+    assert NOTHING in snakemake(tmp_path, config, "tables")
+
+    snakemake(tmp_path, config, "tables", "--forcerun", "train")
+    for old, new in zip(before, map(record, folders), strict=True):
+        assert new["seconds"] != old["seconds"]
+        assert new["model_sha256"] == old["model_sha256"]
+    assert NOTHING in snakemake(tmp_path, config, "tables")

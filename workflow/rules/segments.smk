@@ -76,4 +76,5 @@ for suffix, kind in MODEL_FILES.items():
             run=STUDY.run,
             flags=STUDY.run_flags,
         shell:
-            "{params.nerfcore} fuse {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+            "{params.nerfcore} fuse {params.scene:q} {params.run:q} {params.flags} --unless-fresh"
+            " --log {log:q}"

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -39,6 +39,7 @@ _PLACEHOLDERS = {
 @register("external")
 class ExternalMethod(Method):
     has_presets = False
+    UNCOMPARED: ClassVar = Method.UNCOMPARED | {"memory_mb", "minutes"}
 
     train: str | None = Field(
         None, min_length=1, description="A bash command that trains on `{dataset}` into `{out}`"

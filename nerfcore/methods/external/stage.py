@@ -2,6 +2,7 @@
 
 import glob
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 import nerfcore
@@ -25,7 +26,7 @@ from nerfcore.train import afresh
 
 log = logging.getLogger(__name__)
 
-COMMAND = Format("command", 1, "train")
+COMMAND = Format("command", 1, "train", has_checksum=True)
 _COMMAND_RECORD = ".command.json"
 _SPLATS_AT_ONCE = 1 << 16
 
@@ -74,7 +75,9 @@ def _run_commands(
 
     # Training is kept if only `result` or `render` has changed, or if rendering failed.
     marker, wanted = folder.root / _COMMAND_RECORD, [run.train, run.seed, cache.digest]
-    last = COMMAND.read(marker) if marker.exists() and folder.out.is_dir() else {}
+    last: Record = {}
+    with suppress(InputError):
+        last = COMMAND.read(marker) if folder.out.is_dir() else {}
     if last.get("trained") == wanted and (last["keys"] != run.changed() or last["rendering"]):
         log.warning(
             "%s is kept from the same `train` command: delete it to train again", folder.out
