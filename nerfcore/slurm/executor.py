@@ -1,6 +1,7 @@
 """Snakemake's SLURM executor, with requests fitted to the site and retries by failure cause."""
 
 import asyncio
+import os
 import shlex
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -193,6 +194,12 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             if isinstance(job, _Submission)
             else str(super().format_job_exec(job))
         )
+
+    def additional_general_args(self) -> str:
+        """For the user's own rules. The plugin's job step drops SLURM_CONF, and srun then fails."""
+        if "SLURM_CONF" in os.environ and not self.workflow.executor_settings.array_jobs:
+            return ""
+        return str(super().additional_general_args())
 
     def get_account_arg(self, job: Job) -> Iterator[str]:
         """The site's account, unchecked: the plugin's own check needs an accounting database."""

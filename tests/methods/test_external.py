@@ -29,6 +29,7 @@ from nerfcore.study.config import parse_study
 
 from support.captures import colmap_capture
 from support.commands import NERFCORE, wait_for
+from support.small_study import replace_unseen
 from support.training import record, scored, trained
 from support.workflow import jobs, snakemake
 
@@ -242,6 +243,9 @@ def test_a_study_puts_them_in_one_table_and_follows_their_files(tmp_path):
     assert len({(row["psnr"], row["ssim"]) for row in rows[:4]}) == 1
     assert "renders" in study.report.read_text()
     assert not jobs(snakemake(tmp_path, config, "-n"))
-    os.utime(min((tmp_path / "theirs/a b").rglob("*.png")), (1, 1))
+    os.utime(render := min((tmp_path / "theirs/a b").rglob("*.png")), (1, 1))
+    config["runs"]["command"]["minutes"] = 600
+    assert not jobs(snakemake(tmp_path, config, "-n"))
+    replace_unseen(render)
     expected = {("train_supplied", "a b", "renders"), ("evaluate", "a b", "renders"), ("tables",)}
     assert jobs(snakemake(tmp_path, config, "-n")) == expected

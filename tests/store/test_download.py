@@ -158,7 +158,7 @@ def test_scenes_share_one_download_and_looking_makes_none(server, tmp_path):
     assert server.starts == [0, 0]  # for its headers, and then for its content
     assert "two" in WantedStudy.read(StudyFolder(tmp_path / "results")).captures
 
-    shutil.rmtree(tmp_path / "downloads")
+    shutil.rmtree(tmp_path / "results/downloads")
     assert "is due" not in snakemake(tmp_path, config, target)
     assert not list(tmp_path.glob("results/logs/two/[im]*.1.log"))
 
