@@ -12,7 +12,7 @@ from nerfcore.segments.partition import partition
 from nerfcore.train.stage import train
 
 _EVERY_MODEL = {"preset": "quick", "checkpoint_every": 45, "device": "cpu"}
-_HASH = {"hash_levels": 6, "hash_log2_size": 13, "hash_resolution": 128}
+_HASH = {"hash_levels": 6, "hash_log2_size": 13, "hash_resolution": 128, "sh_degree": 3}
 _FIELD = {"steps": 100, "target_samples": 4096, "grid_resolution": 16, "march_steps": 96}
 _SMALL = {
     "splat": {"steps": 200, "max_gaussians": 1500},

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -117,11 +118,19 @@ def test_a_finished_run_that_is_trained_again_is_sized_again(scene, tmp_path, mo
 
 
 def test_a_field_takes_its_shape_from_its_source(scene, tmp_path):
-    source = trained(scene, tmp_path / "source", model="hashgrid", steps=1).field
+    source = trained(scene, tmp_path / "source", model="hashgrid", steps=1, sh_degree=2).field
     keys = {"model": "hashgrid", "preset": "paper", "steps": 1, "init_from": str(source)}
     keys |= {"hash_levels": 6, "grid_resolution": 16, "batch_size": 16}
     train(scene, folder := RunFolder(tmp_path / "run"), parse_run(keys, ""), 2)
     assert record(folder)["settings"]["hash_log2_size"] == 13
+    assert record(folder)["settings"]["sh_degree"] == 2
+
+
+@pytest.mark.parametrize(("spacing", "degree"), [(0, 3), (0.5, 1)])
+def test_colour_varies_less_with_direction_where_few_views_share_a_surface(spacing, degree):
+    keys = {"model": "hashgrid", "hash_log2_size": 8}
+    run = parse_run(keys | parse_run(keys, "").budget(over_flat_ground(spacing)), "")
+    assert len(run.make_field().encode_directions(torch.eye(3))) == (degree + 1) ** 2
 
 
 def test_points_are_thinned_only_by_a_given_cap_and_never_silently(scene, tmp_path, caplog):

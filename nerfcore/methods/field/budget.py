@@ -7,6 +7,7 @@ from nerfcore.config.budget import Coverage, rounded
 
 _QUICK_STEPS = 3000
 _SMALL_DETAIL = 8e6  # up to which a field takes the fewest steps
+_HARMONICS = 16  # up to degree 3
 
 
 @dataclass(frozen=True)
@@ -29,4 +30,6 @@ def field_budget(quick: bool, published_steps: int, coverage: Coverage) -> dict[
         # Contraction leaves half of the cells to the main cube, where one should match a pixel.
         "hash_resolution": min(max(effort.fewest_cells, 2 ** round(math.log2(2.5 * side))), 32_768),
         "march_steps": max(effort.fewest_march_steps, min(side // 2 // 128 * 128, 4096)),
+        # With fewer views of a surface than harmonics, each photo could get a colour of its own.
+        "sh_degree": 3 if coverage.pixels >= _HARMONICS * coverage.distinct_pixels else 1,
     }

@@ -8,7 +8,7 @@ from nerfcore.methods.field.base import Field, Group, density_from
 from nerfcore.methods.field.layers import HashEncoding, SmallMlp
 from nerfcore.methods.field.settings import HashGridKeys
 
-_WIDTH, _FEATURES, _DIRECTION_DEGREE = 64, 16, 3
+_WIDTH, _FEATURES = 64, 16
 
 
 class HashGridField(Field):
@@ -16,13 +16,14 @@ class HashGridField(Field):
         super().__init__()
         self.encoding = HashEncoding(keys.hash_levels, keys.hash_log2_size, keys.hash_resolution)
         self.geometry = SmallMlp([self.encoding.width, _WIDTH, _FEATURES])
-        self.color = SmallMlp([_FEATURES + (_DIRECTION_DEGREE + 1) ** 2, _WIDTH, _WIDTH, 3])
+        self._degree = keys.sh_degree
+        self.color = SmallMlp([_FEATURES + (self._degree + 1) ** 2, _WIDTH, _WIDTH, 3])
 
     def density(self, points: Tensor, times: Tensor) -> Tensor:
         return density_from(self.geometry(self.encoding(points))[0] - 1)
 
     def encode_directions(self, directions: Tensor) -> Tensor:
-        return harmonic_basis(directions, _DIRECTION_DEGREE)
+        return harmonic_basis(directions, self._degree)
 
     def forward(self, points: Tensor, times: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
         features = self.geometry(self.encoding(points))

@@ -90,7 +90,7 @@ class FieldMethod(FieldRun, Method):
         keys = super().defaults(given, edition)
         if given.get("init_from") and edition > 1 and issubclass(cls, HashGridKeys):
             # They then take the source's numbers, which may have been `auto` too.
-            keys |= {"hash_log2_size": "auto", "hash_resolution": "auto"}
+            keys |= dict.fromkeys(("hash_log2_size", "hash_resolution", "sh_degree"), "auto")
         return keys
 
 

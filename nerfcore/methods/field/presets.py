@@ -28,7 +28,11 @@ def _editions(paper: Keys, quick: Keys, sized: Keys) -> dict[int, Presets]:
 
 
 ANY_FIELD = _editions({}, {}, _SIZED_FIELD)
-HASHGRID = _editions({}, _QUICK_HASH | {"progressive_resolution": 2}, _SIZED_FIELD | _SIZED_HASH)
+HASHGRID = _editions(
+    {},
+    _QUICK_HASH | {"progressive_resolution": 2},
+    _SIZED_FIELD | _SIZED_HASH | {"sh_degree": "auto"},
+)
 VOXELS = _editions(
     {"lr": 0.1, "progressive_resolution": 2},
     {"lr": 0.2, "voxel_resolution": 256, "progressive_resolution": 2},

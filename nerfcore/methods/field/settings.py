@@ -84,6 +84,9 @@ class HashGridKeys(Settings):
     hash_resolution: Annotated[int, OrAuto(16, 65536)] = Field(
         4096, description="Of the finest level"
     )
+    sh_degree: Annotated[int, OrAuto(0, 3)] = Field(
+        3, description="Highest degree of the harmonics that encode the view's direction"
+    )
 
 
 class MlpKeys(Settings):
