@@ -38,9 +38,9 @@ def test_forcing_trains_from_the_start_and_an_interrupted_one_resumes(done):
 
     longer, model = with_keys(steps=400), "results/runs/s/a/model.ply"
     done.run(model, config=longer)
-    whole, last = done.own.splats.read_bytes(), done.own.checkpoints / "step-000000400.safetensors"
+    whole, earlier = done.own.splats.read_bytes(), set(done.own.checkpoints.glob("step-*"))
     with killed_afterwards(done.folder, longer, model, "-F") as process:
-        wait_for(lambda: not last.exists() and any(done.own.checkpoints.glob("step-*")), process)
+        wait_for(lambda: set(done.own.checkpoints.glob("step-*")) - earlier, process)
     status = done.nerfcore("status")
     assert re.search(r"s/a +failed +train: It was killed", status)
     assert status.endswith("Snakefile --configfile my.yaml\n")
