@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from nerfcore.kernels.layout import coefficients
 from nerfcore.kernels.torch_maths import harmonic_basis
 from nerfcore.methods.field.base import Field, Group, density_from
 from nerfcore.methods.field.layers import HashEncoding, SmallMlp
@@ -17,7 +18,7 @@ class HashGridField(Field):
         self.encoding = HashEncoding(keys.hash_levels, keys.hash_log2_size, keys.hash_resolution)
         self.geometry = SmallMlp([self.encoding.width, _WIDTH, _FEATURES])
         self._degree = keys.sh_degree
-        self.color = SmallMlp([_FEATURES + (self._degree + 1) ** 2, _WIDTH, _WIDTH, 3])
+        self.color = SmallMlp([_FEATURES + coefficients(self._degree), _WIDTH, _WIDTH, 3])
 
     def density(self, points: Tensor, times: Tensor) -> Tensor:
         return density_from(self.geometry(self.encoding(points))[0] - 1)
