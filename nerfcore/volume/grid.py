@@ -1,17 +1,14 @@
 """Skipping empty and hidden space with a cached occupancy grid."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain, repeat
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nerfcore.kernels.backends import kernels_for
-from nerfcore.kernels.fields import MarchGrid, MarchRays, Samples
-from nerfcore.volume.packing import packed, within
-from nerfcore.volume.rendering import SigmaFn, checked_densities
-from nerfcore.volume.space import intersect_box
+from nerfcore.kernels.fields import Samples
+from nerfcore.volume.marching import MarchRules, march
+from nerfcore.volume.rendering import SigmaFn
 
 _EXCLUDED = -1.0
 _OCCUPIED_THICKNESS = 0.01
@@ -125,43 +122,8 @@ class OccupancyGrid(nn.Module):
         are from its start up to its end, and the `light` (R,) that the parts before it have left.
         That is lowered in place.
         """
-        origins, directions = origins.float(), directions.float()
-        kernels, count = kernels_for(origins), len(origins)
-        enter, leave = intersect_box(origins, directions, self.outer_box, near)
-        jitter = torch.zeros_like(enter) if jitter is None else jitter.float()
-        cursor = enter.new_zeros(count, dtype=torch.int32)
-        leave = leave if span is None else leave.minimum(span[1])
-        rays = MarchRays(origins, directions, enter, leave.clamp(max=far), jitter, cursor)
-        grid = MarchGrid(self.occupied, self.box, step_size, cone_angle)
-        faintest = (self.mean_thickness / 4).clamp(max=alpha_threshold)  # spares a young field
-        thinnest = -torch.log1p(-faintest)
-
-        waves: list[tuple[Tensor, ...]] = []
-        light = torch.ones_like(enter) if light is None else light
-        for limit in chain(kernels.waves, repeat(kernels.waves[-1])):
-            marched = kernels.march(rays, grid, limit)
-            wave = marched if span is None else within(marched, span)
-            parts = wave.t_starts, wave.t_ends, wave.ray_indices
-            dropped = torch.zeros_like(wave.t_starts, dtype=torch.bool)
-            if sigma_fn is not None and len(wave):
-                sigma = checked_densities(wave, sigma_fn(*parts))
-                seen = kernels.composite(wave, sigma, None).transmittance * light[wave.ray_indices]
-                # From thicknesses, so that where a wave or a span ends decides nothing.
-                thickness = sigma * (wave.t_ends - wave.t_starts)
-                dropped = (seen < early_stop) | (thickness < thinnest)
-                light *= (
-                    torch.zeros_like(light).scatter_add_(0, wave.ray_indices, thickness).neg().exp()
-                )
-                cursor.masked_fill_(light < early_stop, -1)
-            waves.append((*parts, dropped))
-            if len(marched) < limit:  # so no ray was cut short, and a GPU need not be asked
-                break
-
-        starts, ends, indices, dropped = (torch.cat(parts) for parts in zip(*waves, strict=True))
-        kept = (~dropped).nonzero()[:, 0]
-        indices, order = indices.index_select(0, kept).sort(stable=True)
-        order = kept.index_select(0, order)
-        return packed(starts.index_select(0, order), ends.index_select(0, order), indices, count)
+        rules = MarchRules(step_size, cone_angle, near, far, early_stop, alpha_threshold)
+        return march(self, origins, directions, sigma_fn, rules, jitter, span, light)
 
     def _points_in(self, cells: Tensor, within: Tensor) -> tuple[Tensor, Tensor]:
         """Points at `within` cell widths from the cells' low corners, and their levels' growth."""

@@ -10,13 +10,13 @@ from nerfcore.kernels.timing import Stopwatch
 from nerfcore.methods.field.model import FieldModel
 from nerfcore.methods.field.optimizer import FieldOptimizer
 from nerfcore.methods.field.precision import Precision
+from nerfcore.methods.field.refresh import refresh_grid
 from nerfcore.methods.field.settings import FieldRun
 from nerfcore.methods.hooks import seeded
-from nerfcore.schedule import Draw, generator, halvings
+from nerfcore.schedule import halvings
 
 _GRID_PERIOD = 16
 _WELL_OUTSIDE = 0.3  # as the log of a ratio of distances
-_PUBLISHED_STEPS = 20_000  # the length of the run for which the schedules' constants are given
 _QUERIES_PER_SAMPLE = 4  # a density without gradient costs about this much less than a sample
 
 
@@ -59,7 +59,7 @@ class FieldStep:
         batch = block.first(self._batch.rays)
         with self._precision.autocast():
             if run.sampler == "grid" and step % _GRID_PERIOD == 0:
-                self._update_grid(step)
+                refresh_grid(model, step, self._own, self._all_reduce_sum)
             lap("grid")
             training_proposals = self._proposals_learn_at(step)
             with torch.set_grad_enabled(training_proposals):
@@ -103,24 +103,6 @@ class FieldStep:
     def _proposals_learn_at(self, step: int) -> bool:
         """At every step at first, and at every sixth once they have settled."""
         return step % (1 + min(5, 40 * step // self._run.steps)) == 0
-
-    def _update_grid(self, step: int) -> None:
-        model, random = self.model, generator(self._run.seed, Draw.GRID, step)
-
-        def density(points: Tensor) -> Tensor:
-            times = points.new_tensor(random.random(len(points)))
-            own, found = self._own, torch.zeros_like(times)
-            found[own] = model.field.density(model.to_unit_cube(points[own]), times[own])
-            return self._all_reduce_sum(found)
-
-        model.grid.update(
-            density,
-            model.step_size,
-            seed=int(random.integers(2**63)),
-            everywhere=step < max(1, min(256, self._run.steps // 20)),
-            # A short run cannot wait as long for what has gone to fade.
-            decay=max(0.8, 0.95 ** max(1, _PUBLISHED_STEPS / self._run.steps)),
-        )
 
     def faults(self) -> list[str]:
         named = [*self.model.named_parameters(), *self._optimizer.state().items()]
