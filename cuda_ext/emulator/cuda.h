@@ -6,6 +6,9 @@
 
 #include <utility>
 
+#ifndef __CUDA_ARCH__
+#define __CUDA_ARCH__ 900
+#endif
 #define __device__
 #define __global__
 #define __forceinline__ inline __attribute__((always_inline))
@@ -60,6 +63,14 @@ inline unsigned lanes_with(unsigned wanted, unsigned mask, unsigned value, int l
   unsigned lanes = 0;
   for (int i = 0; i < 32; ++i) lanes |= unsigned(all[i] == wanted) << i;
   return lanes & mask;
+}
+
+// A GPU faults on a vector whose address is not a multiple of its size.
+template <class Vector>
+float* aligned(Vector* address, int line) {
+  volatile size_t bits = reinterpret_cast<size_t>(address);  // or the compiler assumes that it is
+  if (bits % sizeof(Vector)) fail("a vector atomic is misaligned", line);
+  return reinterpret_cast<float*>(address);
 }
 
 // A kernel that takes its arguments as the driver does.
@@ -127,8 +138,44 @@ inline unsigned __match_any_sync(unsigned mask, unsigned value, NC_HERE) {
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+
+inline void __threadfence() {}  // one thread runs at a time
+
+// `emulator::atomics` counts the floats that are added, singly or in vectors, and no integers.
 inline float atomicAdd(float* address, float value) {
   ++emulator::atomics;
   return std::exchange(*address, *address + value);
+}
+
+inline float2 atomicAdd(float2* address, float2 value, NC_HERE) {
+  float* to = emulator::aligned(address, line);
+  return {atomicAdd(to, value.x), atomicAdd(to + 1, value.y)};
+}
+
+inline float4 atomicAdd(float4* address, float4 value, NC_HERE) {
+  float* to = emulator::aligned(address, line);
+  return {atomicAdd(to, value.x), atomicAdd(to + 1, value.y), atomicAdd(to + 2, value.z),
+          atomicAdd(to + 3, value.w)};
+}
+
+inline unsigned atomicAdd(unsigned* address, unsigned value) {
+  return std::exchange(*address, *address + value);
+}
+
+inline int atomicAdd(int* address, int value) {
+  return std::exchange(*address, int(unsigned(*address) + unsigned(value)));  // wraps, as on a GPU
+}
+
+inline unsigned long long atomicAdd(unsigned long long* address, unsigned long long value) {
+  return std::exchange(*address, *address + value);
+}
+
+inline int atomicMax(int* address, int value) {
+  return std::exchange(*address, *address > value ? *address : value);
 }

@@ -77,6 +77,23 @@ NC_INLINE void add_to_row(const float* from, float4* row) {
   }
 }
 
+// Adds 2 or 4 floats to global memory, each of them atomically: in one instruction from sm_90 on.
+// The address must be a multiple of their size, 8 or 16 bytes.
+template <int N>
+NC_INLINE void add_vector(float* address, const float* values) {
+  static_assert(N == 2 || N == 4, "the sizes of CUDA's vector atomics");
+#if __CUDA_ARCH__ >= 900
+  if constexpr (N == 2)
+    atomicAdd(reinterpret_cast<float2*>(address), float2{values[0], values[1]});
+  else
+    atomicAdd(reinterpret_cast<float4*>(address),
+              float4{values[0], values[1], values[2], values[3]});
+#else
+#pragma unroll
+  for (int i = 0; i < N; ++i) atomicAdd(address + i, values[i]);
+#endif
+}
+
 // One point's column of a (Rows, count) array.
 template <int Rows>
 NC_INLINE void load_column(const float* from, i64 count, i64 point, float (&to)[Rows]) {

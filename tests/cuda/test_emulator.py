@@ -38,6 +38,16 @@ NC_KERNEL(64) stray_shared(float* out, int to) {
   __syncthreads();
   out[0] = row.of[threadIdx.x];
 }
+NC_KERNEL(64) vectors(float* out, int pair, int four) {
+  const float values[] = {1, 2, 3, 4};
+  add_vector<2>(out + pair, values);
+  add_vector<4>(out + four, values);
+}
+NC_KERNEL(64) integers(int* out) {
+  atomicAdd(out, -2);
+  atomicAdd(reinterpret_cast<unsigned*>(out + 1), threadIdx.x);
+  atomicMax(out + 2, int(threadIdx.x) - 70);
+}
 }
 """
 
@@ -83,6 +93,25 @@ def test_the_seed_decides_races_and_atomics_are_counted(toys):
 
     assert winner(3) == winner(3)
     assert len({winner(seed) for seed in range(8)}) > 3
+
+
+@pytest.mark.parametrize("architecture", [860, 900])
+def test_vectors_are_added_with_and_without_vector_atomics(toys, architecture):
+    emulator = Emulator(sources=toys, flags=(f"-D__CUDA_ARCH__={architecture}",))
+    emulator("vectors", 64, out := torch.zeros(8), 2, 4)
+    assert (out / 64).tolist() == [0, 0, 1, 2, 1, 2, 3, 4]
+    assert emulator.atomics["vectors"] == 6 * 64
+
+
+@pytest.mark.parametrize("places", [(1, 4), (0, 2)])
+def test_a_misaligned_vector_atomic_is_an_error(toys, places):
+    with pytest.raises(KernelError, match="misaligned"):
+        Emulator(sources=toys)("vectors", 64, torch.zeros(8), *places)
+
+
+def test_integer_atomics(toys):
+    Emulator(sources=toys)("integers", 64, out := torch.tensor([0, 0, -99], dtype=torch.int32))
+    assert out.tolist() == [-128, sum(range(64)), -7]
 
 
 def test_shared_memory_starts_as_nan(toys):
