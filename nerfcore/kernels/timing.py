@@ -8,23 +8,33 @@ from typing import Any
 
 import torch
 
+from nerfcore.kernels.streams import CurrentStream
+
 
 class Timeline:
     """Moments in a device's work. A GPU runs behind the host, so its moments are stream events."""
 
     def __init__(self, device: torch.device | None = None) -> None:
-        self._gpu = device if device is not None and device.type == "cuda" else None
+        self._stream: CurrentStream[torch.cuda.Stream] | None = None
+        if device is not None and device.type == "cuda":
+            self._stream = CurrentStream(device, lambda stream: stream)
+        self._spare: list[torch.cuda.Event] = []
 
     def mark(self) -> Any:
-        if self._gpu is None:
+        if self._stream is None:
             return time.perf_counter()
-        event = torch.cuda.Event(enable_timing=True)
-        event.record(torch.cuda.current_stream(self._gpu))
+        event = self._spare.pop() if self._spare else torch.cuda.Event(enable_timing=True)
+        event.record(self._stream())
         return event
+
+    def release(self, mark: Any) -> None:
+        """Hand back a mark that will not be read again, which spares creating a later event."""
+        if self._stream is not None:
+            self._spare.append(mark)
 
     def seconds(self, earlier: Any, later: Any) -> float:
         """The time between two marks. Waits until the device has reached both."""
-        if self._gpu is None:
+        if self._stream is None:
             return float(later - earlier)
         later.synchronize()
         return float(earlier.elapsed_time(later)) / 1000
@@ -71,7 +81,9 @@ class Stopwatch:
 
     def _catch_up(self) -> None:
         for phase, is_aside, mark in self._laps:
-            seconds, self._last = self._timeline.seconds(self._last, mark), mark
+            seconds = self._timeline.seconds(self._last, mark)
+            self._timeline.release(self._last)
+            self._last = mark
             if phase is None:
                 self._unclaimed += seconds
             elif is_aside:

@@ -100,4 +100,5 @@ def test_launches_reach_a_stand_in_driver_whole(tmp_path):
     output = run([sys.executable, here / "through_driver.py"], env=os.environ | variables)
     assert "Stand-in, sm_86, driver for CUDA 13.0" in output
     assert f"{len(SOURCES.signatures)} kernels agree" in output
+    assert "context: (1, 1)\nin its own: (0, 2)\non a new thread: (1, 0)" in output
     assert "cuLaunchKernel failed on cpu with CUDA_ERROR_LAUNCH_FAILED" in output

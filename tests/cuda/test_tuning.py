@@ -133,11 +133,12 @@ def test_tuning_leaves_no_trace_in_the_gradients():
 
 
 def test_on_a_gpu_laps_are_events_that_are_read_only_when_asked(monkeypatch):
-    moments, waited = iter([0, 5, 25, 26]), []
+    moments, waited, made = iter([0, 5, 25, 26, 30, 40]), [], []
 
     class Event:
         def __init__(self, enable_timing):
             assert enable_timing
+            made.append(self)
 
         def record(self, stream):
             self.milliseconds = next(moments)
@@ -150,11 +151,16 @@ def test_on_a_gpu_laps_are_events_that_are_read_only_when_asked(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: None)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
     clock = Stopwatch(torch.device("cuda"))
     for phase in ("input", "rasterize", "input"):
         clock.lap(phase)
     assert not waited
     assert clock.phases == pytest.approx({"input": 0.006, "rasterize": 0.020})
+    clock.lap("rasterize")
+    clock.lap("input")
+    assert clock.phases == pytest.approx({"input": 0.016, "rasterize": 0.024})
+    assert len(made) == 4  # those that have been read are used again
 
 
 def test_grendel_tunes_when_any_rank_asks_and_the_balancer_does_not_learn_from_it(tiny_scene):

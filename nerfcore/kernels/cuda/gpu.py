@@ -1,7 +1,5 @@
 """Launching on a real GPU: through the driver, in torch's context and on torch's current stream."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ from nerfcore.kernels.cuda.compiler import cached_image, nvrtc_version
 from nerfcore.kernels.cuda.launcher import Launcher
 from nerfcore.kernels.cuda.signatures import Arguments, Signature
 from nerfcore.kernels.cuda.sources import Sources
+from nerfcore.kernels.streams import CurrentStream
 
 
 class GpuLauncher(Launcher):
@@ -28,6 +27,7 @@ class GpuLauncher(Launcher):
         self._call("cuInit", 0)
         handle = self._call("cuDeviceGet", device.index or 0)
         self._context = self._call("cuDevicePrimaryCtxRetain", handle)
+        self._context_address = int(self._context)
         version = self._call("cuDriverGetVersion")
         self.description = (
             f"{torch.cuda.get_device_name(device)}, sm_{self._architecture}, "
@@ -35,6 +35,7 @@ class GpuLauncher(Launcher):
         )
         self._modules: dict[Path, Any] = {}
         self._functions: dict[str, Any] = {}
+        self._stream = CurrentStream(device, lambda stream: driver.CUstream(stream.cuda_stream))
 
     def memory_pressure(self) -> float:
         free, total = torch.cuda.mem_get_info(self.device)
@@ -46,37 +47,36 @@ class GpuLauncher(Launcher):
         torch.cuda.reset_peak_memory_stats(self.device)
 
     def _launch(self, signature: Signature, grid: tuple[int, int], arguments: Arguments) -> None:
-        stream = self._driver.CUstream(torch.cuda.current_stream(self.device).cuda_stream)
-        with self._in_context():
-            function, block = self._function(signature), (signature.block, 1, 1)
-            self._call(
-                "cuLaunchKernel", function, *grid, 1, *block, 0, stream, arguments.address, 0
-            )
-
-    def _function(self, signature: Signature) -> Any:
-        name, file = signature.name, signature.file
-        if name not in self._functions:
-            if file not in self._modules:
-                image = cached_image(self.sources, file, self._architecture)
-                self._modules[file] = self._call("cuModuleLoadData", image)
-            module = self._modules[file]
-            self._functions[name] = self._call("cuModuleGetFunction", module, name.encode())
-        return self._functions[name]
-
-    @contextmanager
-    def _in_context(self) -> Iterator[None]:
-        """Makes this GPU's context current: a thread may have none yet, or another GPU's."""
-        self._call("cuCtxPushCurrent", self._context)
+        driver, stream = self._driver, self._stream()
+        # A thread may have no context yet, as autograd's, or another GPU's.
+        if foreign := int(driver.cuCtxGetCurrent()[1] or 0) != self._context_address:
+            self._call("cuCtxPushCurrent", self._context)
         try:
-            yield
+            if (function := self._functions.get(signature.name)) is None:
+                function = self._functions[signature.name] = self._load(signature)
+            (status,) = driver.cuLaunchKernel(
+                function, *grid, 1, signature.block, 1, 1, 0, stream, arguments.address, 0
+            )
         finally:
-            self._driver.cuCtxPopCurrent()
+            if foreign:
+                driver.cuCtxPopCurrent()
+        if status:
+            raise self._failure("cuLaunchKernel", status)
+
+    def _load(self, signature: Signature) -> Any:
+        if (file := signature.file) not in self._modules:
+            image = cached_image(self.sources, file, self._architecture)
+            self._modules[file] = self._call("cuModuleLoadData", image)
+        return self._call("cuModuleGetFunction", self._modules[file], signature.name.encode())
 
     def _call(self, function: str, *arguments: Any) -> Any:
         status, *results = getattr(self._driver, function)(*arguments)
-        if int(status):
-            raise KernelError(
-                f"The CUDA driver's {function} failed on {self.device} with {status.name}. "
-                "Run `nerfcore doctor` on that machine."
-            )
+        if status:
+            raise self._failure(function, status)
         return results[0] if results else None
+
+    def _failure(self, function: str, status: Any) -> KernelError:
+        return KernelError(
+            f"The CUDA driver's {function} failed on {self.device} with {status.name}. "
+            "Run `nerfcore doctor` on that machine."
+        )

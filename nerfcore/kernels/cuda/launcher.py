@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ _MOST_BLOCKS = 2**31 - 1, 65535
 class Launcher(ABC):
     name: str  # of the back end
     description: str  # of the kind of GPU, with all that decides what the kernels become on it
+    _address_of: Callable[[Tensor], int] = staticmethod(Tensor.data_ptr)
 
     def __init__(self, device: torch.device, sources: Sources) -> None:
         self.device, self.sources = device, sources
@@ -26,16 +28,17 @@ class Launcher(ABC):
 
     def __call__(self, kernel: str, threads: int, *given: Any, rows: int = 1) -> None:
         """Launch at least so many threads, `rows` times over. With none, do nothing."""
-        signature = self.sources.signatures[kernel]
+        if (arguments := self._arguments.get(kernel)) is None:
+            arguments = Arguments(self.sources.signatures[kernel], self.device)
+            self._arguments[kernel] = arguments
+        signature = arguments.signature
         grid = -(-threads // signature.block), rows
         if grid[0] > _MOST_BLOCKS[0] or rows > _MOST_BLOCKS[1]:
             raise OverflowError(f"{kernel} would need a grid of {grid}, more than a GPU has")
         with self._lock:
-            if kernel not in self._arguments:
-                self._arguments[kernel] = Arguments(signature, self.device)
-            self._arguments[kernel].fill(given, self._address_of)
+            arguments.fill(given, self._address_of)
             if threads and rows:
-                self._launch(signature, grid, self._arguments[kernel])
+                self._launch(signature, grid, arguments)
 
     def memory_pressure(self) -> float:
         """The peak of the memory allocated, as a fraction of what this process can get."""
@@ -43,9 +46,6 @@ class Launcher(ABC):
 
     def forget_peak(self) -> None:  # noqa: B027
         """Reset that peak, after freeing memory that will not be needed again."""
-
-    def _address_of(self, tensor: Tensor) -> int:
-        return tensor.data_ptr()
 
     @abstractmethod
     def _launch(

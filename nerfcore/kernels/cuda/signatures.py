@@ -30,6 +30,7 @@ _POINTEES = {  # the tensor's type, and its alignment in bytes
     "short": (torch.int16, 2),
     "int": (torch.int32, 4),
     "i64": (torch.int64, 8),
+    "u64": (torch.int64, 8),
 }
 _NUMBERS = {"float": "f", "int": "i", "unsigned": "I", "i64": "q"}
 
@@ -85,7 +86,8 @@ class Arguments:
     """One kernel's arguments in memory, as the driver takes them: an array of their addresses."""
 
     def __init__(self, signature: Signature, device: torch.device) -> None:
-        self._signature, self._device = signature, device
+        self.signature, self._device = signature, device
+        self._expected = [_expected(parameter) for parameter in signature.parameters]
         formats = [f"{parameter.format}0q" for parameter in signature.parameters]
         self._layout = struct.Struct("".join(formats))
         self._values = ctypes.create_string_buffer(self._layout.size)
@@ -96,25 +98,34 @@ class Arguments:
         self.sizes = [struct.calcsize(parameter.format) for parameter in signature.parameters]
 
     def fill(self, given: Sequence[Any], address_of: Callable[[Tensor], int]) -> None:
+        """Runs for every launch, so it is one flat loop."""
         numbers: list[Any] = []
-        for parameter, value in zip(self._signature.parameters, given, strict=True):
-            if parameter.is_pointer:
-                numbers.append(0 if value is None else self._pointer(parameter, value, address_of))
-            elif parameter.type in _NUMBERS:
+        device = self._device
+        for (dtype, alignment, is_struct, name), value in zip(self._expected, given, strict=True):
+            if is_struct:
+                numbers += value  # given as a flat sequence of its numbers
+            elif dtype is None:
                 numbers.append(value)
+            elif value is None:
+                numbers.append(0)
+            elif (
+                value.dtype is dtype
+                and value.device == device
+                and value.is_contiguous()
+                and not (address := address_of(value)) % alignment
+            ):
+                numbers.append(address)
             else:
-                numbers += value  # a struct is given as a flat sequence of its numbers
+                raise TypeError(
+                    f"`{name}` of the kernel {self.signature.name} must be {dtype} on "
+                    f"{device}, contiguous and aligned to {alignment} bytes; it is "
+                    f"{value.dtype} on {value.device}, with the strides {value.stride()}"
+                )
         self._layout.pack_into(self._values, 0, *numbers)  # refuses an integer that overflows
 
-    def _pointer(
-        self, parameter: Parameter, tensor: Tensor, address_of: Callable[[Tensor], int]
-    ) -> int:
-        dtype, alignment = _POINTEES[parameter.type]
-        fits = tensor.dtype == dtype and tensor.device == self._device and tensor.is_contiguous()
-        if not fits or (address := address_of(tensor)) % alignment:
-            raise TypeError(
-                f"`{parameter.name}` of the kernel {self._signature.name} must be {dtype} on "
-                f"{self._device}, contiguous and aligned to {alignment} bytes; it is "
-                f"{tensor.dtype} on {tensor.device}, with the strides {tensor.stride()}"
-            )
-        return address
+
+def _expected(parameter: Parameter) -> tuple[torch.dtype | None, int, bool, str]:
+    """A tensor's type, or None for a value; its alignment; whether it is a struct; its name."""
+    if parameter.is_pointer:
+        return *_POINTEES[parameter.type], False, parameter.name
+    return None, 0, parameter.type not in _NUMBERS, parameter.name
