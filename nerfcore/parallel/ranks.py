@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -42,10 +42,21 @@ class Ranks:
         return range(count * rank // self.size, count * (rank + 1) // self.size)
 
     def sum_(self, tensor: Tensor) -> Tensor:
-        if self._grouped:
-            with self._collective(2 * tensor.nbytes * (self.size - 1) // self.size):  # as a ring
-                dist.all_reduce(tensor)
+        self.start_sum(tensor)()
         return tensor
+
+    def start_sum(self, tensor: Tensor) -> Callable[[], None]:
+        """Sum in place while other work goes on. Call the result before touching the tensor."""
+        if not self._grouped:
+            return lambda: None
+        with _diagnosed():
+            work = dist.all_reduce(tensor, async_op=True)
+
+        def wait() -> None:
+            with self._collective(2 * tensor.nbytes * (self.size - 1) // self.size):  # as a ring
+                work.wait()
+
+        return wait
 
     def gather(self, values: Sequence[float] | Float64) -> Float64:
         """(ranks, values). They stay on the host, so a GPU is not waited for."""

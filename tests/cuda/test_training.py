@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -117,7 +118,8 @@ def test_nor_is_one_when_the_work_is_spread(
     tiny_scene, tmp_path, fake_device, monkeypatch, name, strategy
 ):
     """On one rank, whose collectives hand back what they are given."""
-    monkeypatch.setattr(torch.distributed, "all_reduce", lambda _: None)
+    done = SimpleNamespace(wait=lambda: None)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda _, async_op: done)
     monkeypatch.setattr(torch.distributed, "all_to_all_single", lambda to, rows, *_: to.copy_(rows))
     name = "mcmc" if (name, strategy) == ("hashgrid", "grendel") else name
     keys = RUNS[name] | FIXED | {"device": "cuda", "steps": 6}

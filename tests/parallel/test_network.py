@@ -84,7 +84,7 @@ NCCL = "NCCL error in: NCCLUtils.cpp:93, {}, NCCL version 2.28.9\n{}: some text.
     ],
 )
 def test_a_failed_collective_is_given_its_own_cause(monkeypatch, text, kind, words):
-    def fail(_):
+    def fail(*_, **__):
         raise RuntimeError(text)
 
     monkeypatch.setattr(torch.distributed, "all_reduce", fail)
