@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 BUILT_FROM := $(wildcard cpu_ext/* cuda_ext/math/*)
-NATIVE := $(wildcard cpu_ext/* cuda_ext/*/* tests/cuda/*.cpp)
+NATIVE := $(wildcard cpu_ext/* cuda_ext/*/* tests/cuda/*.cpp benchmarks/host/native/*)
 WORKFLOW := Snakefile workflow/Snakefile $(wildcard workflow/*.smk workflow/rules/*.smk)
 # More workers than cores, since many tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: setup bytecode demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-atomics bench-scaling gpu-check
+.PHONY: setup bytecode demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-atomics bench-scaling bench-host gpu-check
 
 setup: .venv/.built
 
@@ -87,6 +87,9 @@ bench-atomics: setup
 bench-scaling: setup
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/segments.py
+
+bench-host: setup
+	$(BIN)/python -m benchmarks.host --report build/host-costs.json
 
 # With the set-up's Python if there is one, and else with PYTHON as it is: nothing gets installed.
 gpu-check:
