@@ -49,6 +49,7 @@ def enlarged(splats: Splats, view: View, count: int, factor: int) -> tuple[Splat
     """A trained scene at a GPU's scale: each splat becomes several smaller ones."""
     copies = -(-count // len(splats))
     many = Splats(splats.parameters.repeat(copies, 1)[:count].clone(), splats.degree)
+    torch.manual_seed(0)  # gsplat is timed in another process, on the same splats
     many.means.add_(torch.randn_like(many.means) * many.log_scales.median(1, True).values.exp())
     many.log_scales.sub_(math.log(copies) / 2)
     lengths = {
@@ -61,10 +62,9 @@ def enlarged(splats: Splats, view: View, count: int, factor: int) -> tuple[Splat
     )
 
 
-def time_splats(bench: Bench, splats: Splats, view: View) -> Callable[[], None]:
-    """Returns what times gsplat on the same work."""
+def time_splats(bench: Bench, splats: Splats, view: View) -> None:
     camera, table, kernels, degree = view.camera, splats.parameters, bench.kernels, splats.degree
-    rows, size = range(camera.height), f"{len(splats):,} splats, {camera.width}x{camera.height}"
+    rows, size = range(camera.height), _size(splats, view)
     timed, target = partial(bench, size), Target(view.pixels, None, BLACK)
     screen = timed("project", kernels.project, table, camera, degree)
     raster = timed("bin and blend", kernels.rasterize, screen, camera.width, rows, BLACK)
@@ -86,13 +86,19 @@ def time_splats(bench: Bench, splats: Splats, view: View) -> Callable[[], None]:
     for way in candidates():
         timed(str(way), both_ways, CudaKernels(bench.launcher, *way))
 
-    def time_peer() -> None:
-        image = timed("gsplat", _gsplat(splats, view, d_image))
-        print(
-            f"  {size}: the pictures differ by {(image - raster.image).abs().mean():.0e} on average"
-        )
 
-    return time_peer
+def time_gsplat(bench: Bench, splats: Splats, view: View) -> None:
+    """On the same work as the last group of `time_splats`."""
+    camera, kernels, size = view.camera, bench.kernels, _size(splats, view)
+    projected = kernels.project(splats.parameters, camera, splats.degree)
+    ours = kernels.rasterize(projected, camera.width, range(camera.height), BLACK).image
+    both_ways = _gsplat(splats, view, torch.randn_like(ours) / ours.numel())
+    image = bench(f"{size}: render and backward", "gsplat", both_ways)
+    print(f"  {size}: the renders differ by {(image - ours).abs().mean():.0e} on average")
+
+
+def _size(splats: Splats, view: View) -> str:
+    return f"{len(splats):,} splats, {view.camera.width}x{view.camera.height}"
 
 
 def _gsplat(splats: Splats, view: View, d_image: torch.Tensor) -> Callable[[], torch.Tensor]:
