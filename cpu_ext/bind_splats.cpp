@@ -3,6 +3,7 @@
 
 #include "binding.h"
 #include "kernels.h"
+#include "threads.h"
 
 namespace nc {
 namespace {
@@ -132,6 +133,84 @@ void bind_projection(nb::module_& module) {
         project_update(splats.data(), selection, degree, unpack(camera), d_projected.data(),
                        adam_state(splats, first, second, rates, step, sparse),
                        spheres ? spheres_of(*spheres, splats.shape(0)) : Spheres{});
+      });
+}
+
+// The table, its number of views, the masks, and their sizes or ends.
+using ListingArrays = std::tuple<List<const float>, int, Matrix<int>, Matrix<int64_t>>;
+
+PieceTable table_of(const ListingArrays& arrays, const Selection& all) {
+  const auto& [table, views, masks, ends] = arrays;
+  const size_t pieces = masks.shape(0);
+  require(views > 0 && table.nbytes() == views * sizeof(BatchView) + pieces * sizeof(PieceRows) &&
+              int64_t(masks.shape(1)) == divide_up(all.count, kMaskBits) && same_size(masks, ends),
+          "the masks must match the splats and the pieces");
+  const PieceTable batch(table.data(), views);
+  for (const BatchView* view = batch.views; view < batch.views + views; ++view)
+    require(view->first_piece >= 0 && view->end_piece <= pieces, "a view has no such piece");
+  return batch;
+}
+
+PieceLists lists_of(const ListingArrays& arrays, size_t rows) {
+  const auto& [table, views, masks, ends] = arrays;
+  require(int64_t(rows) == (ends.size() ? ends.data()[ends.size() - 1] : 0),
+          "one row is needed for each splat that a piece lists");
+  return {masks.data(), ends.data(), int64_t(masks.shape(1))};
+}
+
+using TallyArrays =
+    std::optional<std::tuple<List<float>, List<float>, List<float>, int, float, float>>;
+
+PieceGradients gradients_of(const ListingArrays& arrays, const Selection& all,
+                            const Projected<const float>& d_projected, const TallyArrays& sums) {
+  BatchTally tally{};
+  if (sums) {
+    const auto& [gradient, views, weight, column, gradient_factor, weight_factor] = *sums;
+    for (size_t size : {gradient.shape(0), views.shape(0), weight.shape(0)})
+      require(int64_t(size) == all.count, "the sums must match the splats");
+    require(column >= 0 && column + 1 < projected::kColumns, "no such pair of columns");
+    tally = {gradient.data(), views.data(), weight.data(), column, gradient_factor, weight_factor};
+  }
+  return {table_of(arrays, all), lists_of(arrays, d_projected.shape(0)), d_projected.data(), tally};
+}
+
+void bind_pieces(nb::module_& module) {
+  define(
+      module, "mark_pieces", +[](Matrix<const float> splats, ListingArrays arrays) {
+        const Selection all = all_splats(splats);
+        nb::gil_scoped_release unlocked;
+        mark_pieces(splats.data(), all, table_of(arrays, all), std::get<2>(arrays).data(),
+                    std::get<3>(arrays).data());
+      });
+  define(
+      module, "project_pieces",
+      +[](Matrix<const float> splats, int degree, ListingArrays arrays, Projected<float> out) {
+        const Selection all = all_splats(splats, degree);
+        nb::gil_scoped_release unlocked;
+        project_pieces(splats.data(), all, degree, table_of(arrays, all),
+                       lists_of(arrays, out.shape(0)), out.data());
+      });
+  define(
+      module, "project_pieces_backward",
+      +[](Matrix<const float> splats, int degree, ListingArrays arrays,
+          Projected<const float> d_projected, TallyArrays sums, Matrix<float> d_splats) {
+        const Selection all = all_splats(splats, degree);
+        require(same_size(splats, d_splats), "the gradients must match the splats");
+        nb::gil_scoped_release unlocked;
+        project_pieces_backward(splats.data(), all, degree,
+                                gradients_of(arrays, all, d_projected, sums), d_splats.data());
+      });
+  define(
+      module, "project_pieces_update",
+      +[](Matrix<float> splats, int degree, ListingArrays arrays,
+          Projected<const float> d_projected, TallyArrays sums, Matrix<float> first,
+          Matrix<float> second, std::vector<float> rates, PackedStep step, bool sparse) {
+        const Selection all = all_splats(splats, degree);
+        require(int(rates.size()) == splat::padded_columns(degree), "rates must match the degree");
+        nb::gil_scoped_release unlocked;
+        project_pieces_update(splats.data(), all, degree,
+                              gradients_of(arrays, all, d_projected, sums),
+                              adam_state(splats, first, second, rates, step, sparse));
       });
 }
 
@@ -304,6 +383,7 @@ void bind_optimizer(nb::module_& module) {
 void bind_splats(nb::module_& module) {
   bind_visibility(module);
   bind_projection(module);
+  bind_pieces(module);
   bind_gaussians(module);
   bind_blend(module);
   bind_loss(module);

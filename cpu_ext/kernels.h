@@ -54,6 +54,24 @@ void project_backward(const float* splats, Selection selection, int degree, cons
 void project_update(float* splats, Selection selection, int degree, const Camera& camera,
                     const float* d_projected, const AdamState& state, Spheres spheres);
 
+using PieceLists = PieceListsOf<int64_t>;
+
+struct PieceGradients {
+  PieceTable batch;
+  PieceLists lists;
+  const float* d_projected;
+  BatchTally tally;
+};
+
+void mark_pieces(const float* splats, Selection all, const PieceTable& batch, int* masks,
+                 int64_t* sizes);
+void project_pieces(const float* splats, Selection all, int degree, const PieceTable& batch,
+                    const PieceLists& lists, float* projected);
+void project_pieces_backward(const float* splats, Selection all, int degree,
+                             const PieceGradients& given, float* d_splats);
+void project_pieces_update(float* splats, Selection all, int degree, const PieceGradients& given,
+                           const AdamState& state);
+
 // Activated parameters, an array each. `colors` is null, or has `color_stride` floats a splat.
 template <class Float>
 struct Gaussians {

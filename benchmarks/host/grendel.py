@@ -60,7 +60,5 @@ def _grendel(card: Card, size: int) -> Step:
     ]
     sent = [shard // SENT_ONE_IN] * len(division.pieces)
     card.reply(PAIRS)
-    card.reply(sent)
-    card.reply(sum(sent), dtype=np.int32)
-    card.fill(1.0, np.float32)  # each band's share of a piece's time
+    card.reply(np.cumsum(sent).tolist())
     return lambda: step.update(range(LATE_STEP, LATE_STEP + BATCH), (division, views))

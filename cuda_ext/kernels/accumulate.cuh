@@ -8,14 +8,20 @@
 
 namespace nc {
 
-template <int N, class Address>
+template <int Vector, int N, class Address>
 NC_INLINE void add_each(unsigned key, const float (&values)[N], const Address& address) {
+  static_assert(N % Vector == 0, "the values are whole vectors");
 #pragma unroll
-  for (int i = 0; i < N; ++i) atomicAdd(address(key, i), values[i]);
+  for (int i = 0; i < N; i += Vector) {
+    if constexpr (Vector == 1)
+      atomicAdd(address(key, i), values[i]);
+    else
+      add_vector<Vector>(address(key, i), values + i);
+  }
 }
 
 // The group's lowest lane pulls in each other's values in turn. Only the group calls this.
-template <int N, class Address>
+template <int Vector, int N, class Address>
 NC_INLINE void add_serialized(unsigned group, unsigned key, float (&values)[N],
                               const Address& address) {
   const bool leads = lane_number() == lowest_lane(group);
@@ -26,7 +32,7 @@ NC_INLINE void add_serialized(unsigned group, unsigned key, float (&values)[N],
       if (leads) values[i] += theirs;
     }
   }
-  if (leads) add_each(key, values, address);
+  if (leads) add_each<Vector>(key, values, address);
 }
 
 // At each stage a lane keeps half of its values and trades the other half, so 12 sums cost 13
@@ -60,20 +66,22 @@ NC_INLINE void add_butterfly(unsigned group, unsigned key, const float (&values)
 
 // Adds values[i] to *address(key, i) for the lanes in `adding`. The whole warp calls this.
 // `OneKey` promises that all lanes have the same key. The values may be overwritten.
-template <int Variant, bool OneKey, int N, class Address>
+// `Vector` promises that the addresses come in aligned vectors of that size. A butterfly has no use
+// for them: its lanes add all the sums in one instruction as it is.
+template <int Variant, bool OneKey, int Vector = 1, int N, class Address>
 NC_INLINE void accumulate(unsigned adding, unsigned key, float (&values)[N], int threshold,
                           const Address& address) {
   const bool adds = adding >> lane_number() & 1;
   if constexpr (Variant == kAtomic) {
-    if (adds) add_each(key, values, address);
+    if (adds) add_each<Vector>(key, values, address);
   } else {
     unsigned group = adding;
     if (!OneKey && adds) group = __match_any_sync(adding, key);
     const bool reduces = __popc(group) >= threshold;
-    if (adds && !reduces) add_each(key, values, address);
+    if (adds && !reduces) add_each<Vector>(key, values, address);
 
     if constexpr (Variant == kSerialized) {
-      if (adds && reduces) add_serialized(group, key, values, address);
+      if (adds && reduces) add_serialized<Vector>(group, key, values, address);
     } else if constexpr (OneKey) {
       if (adding && reduces) add_butterfly(group, key, values, address);
     } else {

@@ -18,18 +18,18 @@ struct Rings {
 };
 
 NC_KERNEL(128)
-blend_backward_bucketed(const float4* projected, const int* starts, const int* splats, Strip strip,
+blend_backward_bucketed(const float4* projected, const Span* lists, const int* splats, Strip strip,
                         const float* image, const float* d_image, const float4* snapshots,
-                        const int* bucket_tiles, i64 buckets, float* sums) {
+                        const int* bucket_tiles, i64 buckets, float4* sums) {
   NC_SHARED(Rings, rings);
   Ring& ring = rings.of_warp[warp_number()];
   const i64 bucket = thread_number() / kWarp;
   const int tile = bucket < buckets ? bucket_tiles[bucket] : -1, lane = lane_number();
   if (tile < 0) return;  // a gap, or hidden
 
-  const int at = starts[tile] + int(bucket - first_bucket(starts, tile)) * kWarp + lane;
-  const bool present = at < starts[tile + 1];
-  const int number = splats[present ? at : starts[tile]];
+  const int at = lists[tile].begin + int(bucket - first_bucket(lists, tile)) * kWarp + lane;
+  const bool present = at < lists[tile].end;
+  const int number = splats[present ? at : lists[tile].begin];
   const ProjectedSplat row(projected, number);
   const auto splat = BlendSplat<float>::from_row(row.column);
   const unsigned patches = present ? covered_patches(row, strip, tile) : 0;
@@ -77,8 +77,9 @@ blend_backward_bucketed(const float4* projected, const int* starts, const int* s
     }
   }
   if (own.sum[projected::kWeight] > 0.0f)
-    for (int i = 0; i < projected::kColumns; ++i)
-      atomicAdd(sums + i64(number) * projected::kColumns + i, own.sum[i]);
+    for (int i = 0; i < projected::kColumns; i += 4)
+      add_vector<4>(reinterpret_cast<float*>(sums) + i64(number) * projected::kColumns + i,
+                    own.sum + i);
 }
 
 }  // namespace nc

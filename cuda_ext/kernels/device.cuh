@@ -8,6 +8,8 @@
 #define NC_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 // Asks for only two blocks a multiprocessor, where the compiler would otherwise spill to fit more.
 #define NC_LARGE_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 2)
+// The same with three, for a kernel that mostly waits for memory.
+#define NC_MEDIUM_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 3)
 #ifndef NC_SHARED  // the emulator's fills it with NaNs
 #define NC_SHARED(type, name) __shared__ type name
 #endif
@@ -15,6 +17,7 @@
 namespace nc {
 
 using i64 = long long;
+using u64 = unsigned long long;
 using u8 = unsigned char;
 
 NC_INLINE float select(bool condition, float yes, float no) { return condition ? yes : no; }
@@ -110,15 +113,15 @@ NC_INLINE float warp_sum(float value) {
 
 // Folds the values of the lanes before this one into `carry`, and returns that. `carry` moves on
 // past the whole warp.
-template <class Fold>
-NC_INLINE float warp_scan(float value, float& carry, Fold fold) {
+template <class T, class Fold>
+NC_INLINE T warp_scan(T value, T& carry, Fold fold) {
 #pragma unroll
   for (int offset = 1; offset < kWarp; offset *= 2) {
-    const float before = __shfl_up_sync(kAllLanes, value, offset);
+    const T before = __shfl_up_sync(kAllLanes, value, offset);
     if (lane_number() >= offset) value = fold(before, value);
   }
-  const float before = __shfl_up_sync(kAllLanes, value, 1);
-  const float result = lane_number() == 0 ? carry : fold(carry, before);
+  const T before = __shfl_up_sync(kAllLanes, value, 1);
+  const T result = lane_number() == 0 ? carry : fold(carry, before);
   carry = fold(carry, __shfl_sync(kAllLanes, value, kWarp - 1));
   return result;
 }

@@ -85,30 +85,30 @@ NC_INLINE void retrace_group(const TileList& list, const Strip& strip, const flo
 
 // A kernel for each width, so that each gets the registers that it needs.
 NC_KERNEL(256)
-blend_features_narrow(const float4* projected, const int* starts, const int* splats, Strip strip,
+blend_features_narrow(const float4* projected, const Span* lists, const int* splats, Strip strip,
                       const float* features, int channels, float* image) {
-  blend_group<kNarrowGroup>({projected, starts, splats}, strip, features, channels, image);
+  blend_group<kNarrowGroup>({projected, lists, splats}, strip, features, channels, image);
 }
 
 NC_KERNEL(256)
-blend_features_narrow_backward(const float4* projected, const int* starts, const int* splats,
+blend_features_narrow_backward(const float4* projected, const Span* lists, const int* splats,
                                Strip strip, const float* features, int channels, const float* image,
                                const float* d_image, float* sums, float* d_features) {
-  retrace_group<kNarrowGroup>({projected, starts, splats}, strip, features, channels, image,
-                              d_image, sums, d_features);
+  retrace_group<kNarrowGroup>({projected, lists, splats}, strip, features, channels, image, d_image,
+                              sums, d_features);
 }
 
 NC_KERNEL(256)
-blend_features_wide(const float4* projected, const int* starts, const int* splats, Strip strip,
+blend_features_wide(const float4* projected, const Span* lists, const int* splats, Strip strip,
                     const float* features, int channels, float* image) {
-  blend_group<kFeatureGroup>({projected, starts, splats}, strip, features, channels, image);
+  blend_group<kFeatureGroup>({projected, lists, splats}, strip, features, channels, image);
 }
 
 NC_LARGE_KERNEL(256)
-blend_features_wide_backward(const float4* projected, const int* starts, const int* splats,
+blend_features_wide_backward(const float4* projected, const Span* lists, const int* splats,
                              Strip strip, const float* features, int channels, const float* image,
                              const float* d_image, float* sums, float* d_features) {
-  retrace_group<kFeatureGroup>({projected, starts, splats}, strip, features, channels, image,
+  retrace_group<kFeatureGroup>({projected, lists, splats}, strip, features, channels, image,
                                d_image, sums, d_features);
 }
 

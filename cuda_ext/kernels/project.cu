@@ -1,41 +1,19 @@
-// Projection with harmonics, a splat a thread. Rows are whole cache lines, and a splat outside the
-// view reads only its first. `stride` is a row's length in float4s.
+// Projection with harmonics, a splat a thread. `stride` is a row's length in float4s.
 #include "adam.cuh"
+#include "project.cuh"
 
 namespace nc {
 
-constexpr int kProjectedStride = projected::kColumns / 4;
-
-template <int Degree>
-constexpr int kActive = (splat::columns(Degree) + 3) / 4 * 4;
-
 template <int Degree>
 NC_INLINE void project_one(const float4* source, const Camera& camera, float4* target) {
-  float row[kActive<Degree>], out[projected::kColumns];
-  load_row<splat::kGeometry>(source, row);
-  if (Projection<float>(row, camera).write(camera, out)) {
-    load_row<kActive<Degree>, splat::kGeometry>(source, row);
-    const ViewColor<Degree, float> view(row, camera);
-    for (int c = 0; c < 3; ++c) out[projected::kColor + c] = view.color[c];
-  } else {
-    for (float& column : out) column = 0.0f;
-  }
+  float out[projected::kColumns];
+  project_row<Degree>(source, camera, out);
   store_row<projected::kColumns>(out, target);
 }
 
 NC_INLINE bool load_gradient(const float4* d_projected, i64 i, float* d_out) {
   load_row<projected::kColumns>(d_projected + i * kProjectedStride, d_out);
   return has_gradient(d_out);
-}
-
-template <int Degree>
-NC_INLINE void gradient_of(const float4* source, const Camera& camera, const float* d_out,
-                           float* d_row) {
-  float row[kActive<Degree>];
-  load_row<splat::kGeometry>(source, row);
-  Projection<float>(row, camera).backward(camera, d_out, d_row);
-  load_row<kActive<Degree>, splat::kGeometry>(source, row);
-  ViewColor<Degree, float>(row, camera).backward(row, d_out + projected::kColor, d_row);
 }
 
 template <int Degree>
@@ -93,7 +71,7 @@ project_update(float4* splats, const i64* indices, i64 count, int stride, int de
   const bool moves = load_gradient(d_projected, i, d_out);
   if (sparse && !moves) return;
   const i64 row = indices ? indices[i] : i;
-  const i64 moment = row * (step.shared_mean != 0.0f ? kSharedMomentColumns / 4 : stride);
+  const i64 moment = row * moment_stride(step, stride);
   float4 *values = splats + row * stride, *m = first + moment, *v = second + moment;
   if (degree == 0) update_one<0>(values, camera, d_out, moves, m, v, rates, step, sparse);
   if (degree == 1) update_one<1>(values, camera, d_out, moves, m, v, rates, step, sparse);

@@ -17,6 +17,11 @@ struct Strip {
   NC_INLINE int top(int tile) const { return first_row + tile / across * kTile; }
 };
 
+// Where a tile's list lies among the pairs. A gap may follow it.
+struct alignas(8) Span {
+  int begin, end;
+};
+
 struct ProjectedSplat {
   float column[projected::kColumns];
 
@@ -61,6 +66,6 @@ NC_INLINE unsigned covered_patches(const ProjectedSplat& row, const Strip& strip
 }
 
 // A bucket is 32 consecutive splats of a tile. Leaving a gap for each tile spares a scan.
-NC_INLINE int first_bucket(const int* starts, int tile) { return starts[tile] / kWarp + tile; }
+NC_INLINE int first_bucket(const Span* lists, int tile) { return lists[tile].begin / kWarp + tile; }
 
 }  // namespace nc

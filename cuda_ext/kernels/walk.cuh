@@ -18,7 +18,7 @@ struct Batch {
 
 struct TileList {
   const float4* projected;
-  const int* starts;  // of each tile's pairs, and the end of the last
+  const Span* lists;  // of each tile
   const int* splats;  // of each pair
 };
 
@@ -28,7 +28,7 @@ template <class Enter, class Visit>
 NC_INLINE void walk_tile(const TileList& list, const Strip& strip, const float& transmittance,
                          const Enter& enter, const Visit& visit) {
   NC_SHARED(Batch, batch);
-  const int tile = blockIdx.x, begin = list.starts[tile], end = list.starts[tile + 1];
+  const int tile = blockIdx.x, begin = list.lists[tile].begin, end = list.lists[tile].end;
   for (int at = begin; at < end; at += kTilePixels) {
     // Also keeps the batch until every warp is through with it.
     if (!__syncthreads_or(transmittance > 0.0f)) break;

@@ -9,6 +9,7 @@
 #include "footprint.h"
 #include "projection.h"
 #include "frustum.h"
+#include "pieces.h"
 #include "blend.h"
 #include "ssim.h"
 #include "adam.h"

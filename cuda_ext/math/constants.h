@@ -58,6 +58,8 @@ constexpr float kLog2MaxAlpha = -0.01449956970f;
 constexpr float kMinTransmittance = 1e-4f;
 constexpr int kFeatureGroup = 16;  // the most feature channels that one pass blends
 
+constexpr int kMaskBits = 32;  // splats in a word of the masks of pieces
+
 constexpr int kSsimRadius = 5;
 constexpr int kVoxelColumns = 32;
 constexpr int kVoxelDegree = 2;

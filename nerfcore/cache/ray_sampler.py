@@ -16,7 +16,7 @@ from nerfcore.geometry.rays import Indices, RayBlock, RayCaster
 from nerfcore.geometry.space import Space
 from nerfcore.schedule import Draw, generator
 
-_BLOCKS_AHEAD = 4
+BLOCKS_AHEAD = 4
 _MOST_TRIES = 32  # a pool that is nearly all masked gives a short block, and not an endless search
 
 
@@ -35,8 +35,8 @@ class RaySampler:
     ) -> None:
         """`own` is this rank's slice of each block. The whole block is the same for any ranks."""
         self.pool = PixelPool(cache, seed, rays, budget_bytes)
-        self._caster, self._seed, self._rays = RayCaster(cache.cameras, space), seed, rays
-        self._own, self._depths, self._log_radius = own, depths, math.log(space.radius)
+        self.caster, self.seed, self.rays = RayCaster(cache.cameras, space), seed, rays
+        self._own, self.depths, self.log_radius = own, depths, math.log(space.radius)
 
     def blocks(
         self, steps: Iterable[int], device: torch.device, pipelined: bool
@@ -47,12 +47,12 @@ class RaySampler:
             block = self.block(step)
             return transfer.send(block.table), block.share
 
-        with closing(prefetch(send, steps, _BLOCKS_AHEAD if pipelined else 0)) as sent:
+        with closing(prefetch(send, steps, BLOCKS_AHEAD if pipelined else 0)) as sent:
             for pending, share in sent:
                 yield RayBlock(transfer.receive(pending), share)
 
     def block(self, step: int) -> RayBlock:
-        pool, random = self.pool, generator(self._seed, Draw.RAYS, step)
+        pool, random = self.pool, generator(self.seed, Draw.RAYS, step)
         pool.move_to(step)
         all_places = self._valid_places(random)
         places, noise = (
@@ -65,18 +65,21 @@ class RaySampler:
         for alpha in rgb_and_alpha[3:]:
             colors = colors * alpha + noise[:3] * (1 - alpha)
         located = pool.locate(places)
-        columns = [self._caster.columns(*located), colors, noise]
-        if self._depths:
-            columns.append(self._depths.at(*located) - self._log_radius)
-        share = range(self._own.start or 0, len(all_places), self._own.step or 1)
-        return RayBlock(torch.from_numpy(np.concatenate(columns)).T, share)
+        columns = [self.caster.columns(*located), colors, noise]
+        if self.depths:
+            columns.append(self.depths.at(*located) - self.log_radius)
+        return RayBlock(torch.from_numpy(np.concatenate(columns)).T, self.share_of(len(all_places)))
+
+    def share_of(self, whole: int) -> range:
+        """This rank's places in a block of so many rays."""
+        return range(self._own.start or 0, whole, self._own.step or 1)
 
     def _valid_places(self, random: np.random.Generator) -> Indices:
         valid = self.pool.pixels.reshape(-1, self.pool.pixels.shape[3])[:, -1]
         places = np.empty(0, np.int64)
         for _ in range(_MOST_TRIES):
-            sampled = random.integers(len(valid), size=self._rays)
+            sampled = random.integers(len(valid), size=self.rays)
             places = np.concatenate([places, sampled[valid[sampled] > 0]])
-            if len(places) >= self._rays:
+            if len(places) >= self.rays:
                 break
-        return places[: self._rays]
+        return places[: self.rays]

@@ -1,6 +1,6 @@
 """Which view each step trains on, and keeping it ready within a budget of memory."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 
 from nerfcore.cache.prefetch import prefetch
@@ -38,11 +38,11 @@ class ViewSampler:
         epoch = self._cache.epoch
         return epoch[shuffled(self._seed, len(epoch), step)]
 
-    def batches(self, schedule: Iterable[range]) -> Generator[list[View], None, None]:
-        """The views of each range of steps. The next batch loads while this one is used."""
+    def batches(self, schedule: Iterable[Sequence[int]]) -> Generator[list[View], None, None]:
+        """The views of each batch of steps. The next batch loads while this one is used."""
         schedule = iter(schedule)
 
-        def until_all_are_resident() -> Iterable[range]:
+        def until_all_are_resident() -> Iterable[Sequence[int]]:
             for steps in schedule:
                 yield steps
                 if len(self._resident) == len(self._cache.training):
@@ -59,7 +59,7 @@ class ViewSampler:
             return self._view(number).sampled(stride, phase).cropped(rows)
         return self._cache.read(number, rows)
 
-    def _batch(self, steps: range) -> list[View]:
+    def _batch(self, steps: Sequence[int]) -> list[View]:
         return [self._view(self.view_at(step)) for step in steps]
 
     def _view(self, number: int) -> View:

@@ -1,6 +1,6 @@
 """How far off a view's surfaces are, roughly, from the scene's points."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,6 +73,10 @@ class DepthRanges:
         slots = self._slots[views]
         across, down = ((np.stack([x, y]) + 0.5) / self._sizes[:, slots] * self._side).astype(int)
         return np.asarray(self._ranges[:, slots, down, across])
+
+    def of_views(self, views: Sequence[int]) -> NDArray[np.float32]:
+        """(views, side, side, 2): the grids that `at` reads."""
+        return np.ascontiguousarray(np.moveaxis(self._ranges[:, self._slots[list(views)]], 0, -1))
 
     def may_be_occupied(self, centers: Float64, radii: Float64) -> NDArray[np.bool_]:
         """Which balls some view puts a surface in, unless far more views see through them."""

@@ -107,6 +107,11 @@ class RayCaster:
             np.float32,
         ).T.copy()
 
+    def table(self, views: Sequence[int]) -> NDArray[np.float32]:
+        """A row for each view: what its rays are cast from, and then its width and height."""
+        sizes = [(self._cameras[view].width, self._cameras[view].height) for view in views]
+        return np.ascontiguousarray(np.hstack([self._table.T[list(views)], sizes]), np.float32)
+
     def columns(self, views: Indices, x: Indices, y: Indices) -> NDArray[np.float32]:
         """The transposed table of `Rays`, for these pixels."""
         table = self._table.take(views, axis=1)

@@ -16,15 +16,18 @@ from nerfcore.kernels.cpu_fields import CpuFieldKernels
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.kernels.interface import (
     AdamStep,
+    BatchTally,
     Bins,
     Color,
     Gaussians,
+    Listing,
     Raster,
     Tally,
     Target,
     packed_camera,
 )
 from nerfcore.kernels.layout import PROJECTED_COLUMNS
+from nerfcore.kernels.pieces import PieceMasks, tally_arguments
 
 ISA_VARIABLE = "NERFCORE_CPU_ISA"
 
@@ -45,8 +48,15 @@ def _optional(tensor: Tensor | None) -> Any:
     return None if tensor is None else tensor.numpy()
 
 
-def _arrays(gaussians: Gaussians) -> tuple[Any, ...]:
-    return tuple(part.numpy() for part in gaussians)
+def _arrays(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(part.numpy() if isinstance(part, Tensor) else part for part in parts)
+
+
+def _piece_gradients(
+    splats: Tensor, listing: Listing, d_projected: Tensor, wanted: BatchTally | None
+) -> tuple[Any, ...]:
+    tally = _arrays(tally_arguments(wanted)) if wanted else None
+    return splats.numpy(), listing.degree, _arrays(listing.saved), d_projected.numpy(), tally
 
 
 class CpuKernels(CpuFieldKernels):
@@ -91,7 +101,7 @@ class CpuKernels(CpuFieldKernels):
         self._native.bounding_spheres(splats.numpy(), _optional(indices), spheres.numpy())
 
     def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
-        planes = np.array(list(map(frustum_planes, cameras)), np.float32).reshape(-1, 5, 5)
+        planes = frustum_planes(cameras).astype(np.float32)
         visible = torch.empty(spheres.shape[1], dtype=torch.int64)
         return visible[: self._native.cull(spheres.numpy(), planes, visible.numpy())]
 
@@ -147,6 +157,45 @@ class CpuKernels(CpuFieldKernels):
         view = _optional(indices), degree, packed_camera(camera, antialiased), d_projected.numpy()
         adam = moments[0].numpy(), moments[1].numpy(), step.rates, step.constants, step.sparse
         self._native.project_update(splats.numpy(), *view, *adam, _optional(spheres))
+
+    def project_pieces(
+        self,
+        splats: Tensor,
+        cameras: Sequence[Camera],
+        pieces: Sequence[tuple[int, range]],
+        degree: int,
+        antialiased: bool = False,
+    ) -> tuple[Tensor, Listing]:
+        marks = PieceMasks.blank(splats, cameras, pieces, antialiased)
+        self._native.mark_pieces(splats.numpy(), _arrays(marks))
+        counts = marks.sum_up()
+        projected = splats.new_empty(sum(counts), PROJECTED_COLUMNS)
+        self._native.project_pieces(splats.numpy(), degree, _arrays(marks), projected.numpy())
+        return projected, Listing(counts, degree, marks)
+
+    def project_pieces_backward(
+        self,
+        splats: Tensor,
+        listing: Listing,
+        d_projected: Tensor,
+        d_splats: Tensor,
+        tally: BatchTally | None = None,
+    ) -> None:
+        given = _piece_gradients(splats, listing, d_projected, tally)
+        self._native.project_pieces_backward(*given, d_splats.numpy())
+
+    def project_pieces_update(
+        self,
+        splats: Tensor,
+        listing: Listing,
+        d_projected: Tensor,
+        moments: tuple[Tensor, Tensor],
+        step: AdamStep,
+        tally: BatchTally | None = None,
+    ) -> None:
+        given = _piece_gradients(splats, listing, d_projected, tally)
+        adam = *_arrays(moments), step.rates, step.constants, step.sparse
+        self._native.project_pieces_update(*given, *adam)
 
     def project_gaussians(
         self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize, pad
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.fields import HashLevel, MarchGrid, MarchRays, Samples
-from nerfcore.kernels.interface import AdamStep, Gaussians, Kernels, Tally, Target
+from nerfcore.kernels.interface import AdamStep, BatchTally, Gaussians, Kernels, Tally, Target
 from nerfcore.kernels.reference import ReferenceKernels
 
 Results = dict[str, Tensor]
@@ -85,6 +85,23 @@ def blending(kernels: Kernels) -> Results:
     raster = kernels.rasterize(projected, _CAMERA.width, range(3, _CAMERA.height), _BACKGROUND)
     d_projected = kernels.rasterize_backward(raster, random(*raster.image.shape, low=-0.5))
     return {"image": raster.image.flatten(0, 1), "gradient": d_projected}
+
+
+def long_lists(kernels: Kernels) -> Results:
+    """Tiles with ever more splats, each of them over one pixel, whose colour shows their order."""
+    random = _Random(kernels)
+    sizes = 500, 1500, 3000, 8000
+    projected = random(sum(sizes), layout.PROJECTED_COLUMNS).cpu()
+    lefts = 16 * torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    projected[:, layout.CENTER] = (
+        projected[:, layout.CENTER] * torch.tensor([16, 4])
+    ).floor() + 0.5
+    projected[:, 0] += lefts
+    projected[:, layout.CONIC], projected[:, layout.OPACITY] = torch.tensor([9.0, 0, 9]), 0.03
+    projected[:, layout.DEPTH] = (1 + 200 * projected[:, layout.DEPTH]).floor()  # with ties
+    projected[:, layout.RADII] = 0.7
+    raster = kernels.rasterize(projected.to(kernels.device), 16 * len(sizes), range(4), _BACKGROUND)
+    return {"image": raster.image.flatten(0, 1)}
 
 
 def activated_projection(kernels: Kernels) -> Results:
@@ -165,6 +182,24 @@ def fused_update(kernels: Kernels) -> Results:
         kernels.project_update(splats, *view, (moments[0], moments[1]), step, indices, spheres)
         kernels.adam(splats, random.signed(300, 64), moments[0], moments[1], step)
         results[f"degree {degree}, {shared} shared"] = torch.cat([splats, *moments, spheres.T], 1)
+    return results
+
+
+def pieces(kernels: Kernels) -> Results:
+    random, results = _Random(kernels), {}
+    cameras = [_CAMERA, replace(_CAMERA, cx=0)]
+    cut = [(0, range(30)), (0, range(20, 53)), (1, range(53))]
+    for degree, shared in ((1, 0), (3, 45)):
+        splats, sums = random.splats(150), random(3, 150)
+        splats[:, layout.columns(3) :], moments = 0, random(2, 150, 16 if shared else 64)
+        projected, listing = kernels.project_pieces(splats, cameras, cut, degree)
+        d_projected, d_splats = random.signed(*projected.shape), torch.zeros_like(splats)
+        tally = BatchTally(Tally(*sums), layout.ABSGRAD if shared else layout.CENTER, 0.5, 4)
+        kernels.project_pieces_backward(splats, listing, d_projected, d_splats, tally)
+        step = AdamStep(3, [0.1] * layout.padded_columns(degree), sparse=True, shared=shared)
+        kernels.project_pieces_update(splats, listing, d_projected, (moments[0], moments[1]), step)
+        results[f"projected, degree {degree}"] = projected
+        results[f"update, degree {degree}"] = torch.cat([d_splats, splats, *moments, sums.T], 1)
     return results
 
 
@@ -267,10 +302,12 @@ EXAMPLES: list[Callable[[Kernels], Results]] = [
         projection,
         activated_projection,
         blending,
+        long_lists,
         features,
         loss,
         adam,
         fused_update,
+        pieces,
         visibility,
         mcmc,
     ),

@@ -89,6 +89,29 @@ class Tally:
     weight: Tensor  # the splat's blending weights
 
 
+@dataclass(frozen=True)
+class BatchTally:
+    """What to add to a tally from each view of a batch."""
+
+    tally: Tally
+    columns: slice  # of the gradient: layout.CENTER or layout.ABSGRAD
+    gradient_factor: float  # and the view's width for the first column, its height for the second
+    weight_factor: float
+
+    def factors(self, camera: Camera) -> tuple[float, float, float]:
+        x, y = (self.gradient_factor * side for side in (camera.width, camera.height))
+        return x, y, self.weight_factor
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Which splats `project_pieces` has listed."""
+
+    counts: list[int]  # for each piece
+    degree: int
+    saved: Any  # the back end's own, for its backward pass
+
+
 def dilation(camera: Camera) -> float:
     """The variance added to every splat: 0.3 square pixels of the whole photo, as in 3DGS."""
     return 0.3 / camera.stride**2
@@ -173,6 +196,40 @@ class Kernels(FieldKernels, Protocol):
         antialiased: bool = False,
     ) -> None:
         """`project_backward`, `adam` and `bounding_spheres` in one pass, storing no gradient."""
+
+    def project_pieces(
+        self,
+        splats: Tensor,
+        cameras: Sequence[Camera],
+        pieces: Sequence[tuple[int, range]],
+        degree: int,
+        antialiased: bool = False,
+    ) -> tuple[Tensor, Listing]:
+        """For each piece in turn, the projected splats that overlap it, in their own order.
+
+        A piece is the number of a camera, and rows of its image. They are in the cameras' order.
+        """
+
+    def project_pieces_backward(
+        self,
+        splats: Tensor,
+        listing: Listing,
+        d_projected: Tensor,
+        d_splats: Tensor,
+        tally: BatchTally | None = None,
+    ) -> None:
+        """Add to `d_splats` and the tally. A view's gradient is the sum of its pieces'."""
+
+    def project_pieces_update(
+        self,
+        splats: Tensor,
+        listing: Listing,
+        d_projected: Tensor,
+        moments: tuple[Tensor, Tensor],
+        step: AdamStep,
+        tally: BatchTally | None = None,
+    ) -> None:
+        """`project_pieces_backward` and `adam` in one pass, storing no gradient."""
 
     def project_gaussians(
         self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False

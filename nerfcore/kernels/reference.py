@@ -16,9 +16,11 @@ from nerfcore.kernels.constants import real
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.kernels.interface import (
     AdamStep,
+    BatchTally,
     Bins,
     Color,
     Gaussians,
+    Listing,
     Raster,
     Tally,
     Target,
@@ -59,8 +61,8 @@ class ReferenceKernels(ReferenceFieldKernels):
     def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
         terms = torch.cat([spheres[:3], spheres[3:].exp(), torch.ones_like(spheres[3:])]).double()
         seen = torch.zeros(spheres.shape[1], dtype=torch.bool)
-        for camera in cameras:
-            seen |= ~(torch.from_numpy(frustum_planes(camera)) @ terms < 0).any(0)
+        for planes in frustum_planes(cameras):
+            seen |= ~(torch.from_numpy(planes) @ terms < 0).any(0)
         return seen.nonzero()[:, 0]
 
     def project(
@@ -81,6 +83,55 @@ class ReferenceKernels(ReferenceFieldKernels):
         return self.project_gaussians(
             Gaussians(*parts, opacities, colors), camera, degree, antialiased
         )
+
+    def project_pieces(
+        self,
+        splats: Tensor,
+        cameras: Sequence[Camera],
+        pieces: Sequence[tuple[int, range]],
+        degree: int,
+        antialiased: bool = False,
+    ) -> tuple[Tensor, Listing]:
+        views = [self.project(splats, camera, degree, None, antialiased) for camera in cameras]
+        lists = []
+        for slot, rows in pieces:
+            y, radius = (views[slot][:, pair][:, 1] for pair in (layout.CENTER, layout.RADII))
+            overlaps = (radius > 0) & (y + radius > rows.start) & (y - radius < rows.stop)
+            lists.append((slot, overlaps.nonzero()[:, 0]))
+        counts = [len(indices) for _, indices in lists]
+        projected = torch.cat([views[slot][indices] for slot, indices in lists])
+        return projected, Listing(counts, degree, (cameras, antialiased, views, lists))
+
+    def project_pieces_backward(
+        self,
+        splats: Tensor,
+        listing: Listing,
+        d_projected: Tensor,
+        d_splats: Tensor,
+        tally: BatchTally | None = None,
+    ) -> None:
+        cameras, antialiased, views, lists = listing.saved
+        d_views = [torch.zeros_like(view) for view in views]
+        for (slot, indices), part in zip(lists, d_projected.split(listing.counts), strict=True):
+            d_views[slot][indices] += part
+        for camera, view, d_view in zip(cameras, views, d_views, strict=True):
+            given = camera, listing.degree, d_view, d_splats
+            self.project_backward(splats, *given, None, antialiased)
+            if tally:
+                self.tally_view(tally.tally, view, d_view, tally.columns, tally.factors(camera))
+
+    def project_pieces_update(
+        self,
+        splats: Tensor,
+        listing: Listing,
+        d_projected: Tensor,
+        moments: tuple[Tensor, Tensor],
+        step: AdamStep,
+        tally: BatchTally | None = None,
+    ) -> None:
+        gradient = torch.zeros_like(splats)
+        self.project_pieces_backward(splats, listing, d_projected, gradient, tally)
+        self.adam(splats, gradient, *moments, step)
 
     def project_gaussians(
         self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False

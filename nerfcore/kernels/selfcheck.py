@@ -15,6 +15,8 @@ from nerfcore.kernels.cuda.accumulation import VARIANTS
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.cuda.launcher import Launcher
 from nerfcore.kernels.cuda.sources import keep, recall
+from nerfcore.kernels.draw_examples import DRAW_EXAMPLES
+from nerfcore.kernels.field_examples import FIELD_EXAMPLES, fused_marching
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.reference import ReferenceKernels
 
@@ -28,12 +30,14 @@ _LOOSER_TOLERANCES: dict[Example, float] = {
     examples.blending: 2e-3,
     examples.features: 2e-3,
     examples.marching: 1e-2,
+    fused_marching: 1e-2,
 }
 _TF32_TOLERANCE = 0.1  # where the user lets cuBLAS round to 10 bits, a ReLU can tip too
 _ACCUMULATING: dict[Example, tuple[str, ...]] = {
     examples.blending: VARIANTS,
     examples.hash_encoding: VARIANTS[:3],
 }
+_CUDA_EXAMPLES: list[Example] = [*examples.EXAMPLES, *DRAW_EXAMPLES, *FIELD_EXAMPLES]
 _THRESHOLD = 6  # at which the examples have groups on either side
 
 
@@ -58,7 +62,7 @@ def check_cpu(kernels: CpuKernels) -> Iterator[Finding]:
         yield _compare(example, example(kernels), example(ReferenceKernels()))
 
 
-def check_cuda(launcher: Launcher, chosen: list[Example] = examples.EXAMPLES) -> Iterator[Finding]:
+def check_cuda(launcher: Launcher, chosen: list[Example] = _CUDA_EXAMPLES) -> Iterator[Finding]:
     oracle = cuda_oracle()
     for example in chosen:
         expected = example(oracle)

@@ -5,6 +5,7 @@ from nerfcore.store.records import Record
 from nerfcore.train.process import peak_gpu_memory_bytes, peak_memory_bytes
 from nerfcore.train.trainer import Trainer
 
+LIMITS = "limited_by_memory"
 _NOT_COMPUTE = "input", "communication", "waiting"
 _OVERHEADS = "progress", "checkpoint"
 
@@ -38,4 +39,12 @@ class Ledger:
             "state_bytes": sum(tensor.nbytes for tensor in state.values()),
             "phases": phases,
         }
+        if limits := earlier.get(LIMITS, {}) | self._trainer.limits():
+            entry[LIMITS] = limits
         return self._ranks.gather_records(entry)
+
+
+def limits_of(entries: list[Record]) -> dict[str, int]:
+    """What want of memory has changed: the largest figure of any rank."""
+    found = [entry.get(LIMITS, {}) for entry in entries]
+    return {name: max(own.get(name, 0) for own in found) for limits in found for name in limits}

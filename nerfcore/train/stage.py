@@ -29,6 +29,7 @@ from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.results import TRAINING
 from nerfcore.train import afresh
 from nerfcore.train.budget import Budget, budget_for, report_budget
+from nerfcore.train.ledger import LIMITS, limits_of
 from nerfcore.train.loop import Loop, Watcher
 from nerfcore.train.monitors import GpuLoad, profiler_trace, tensorboard_log
 from nerfcore.train.process import explained_gpu_memory, keep_freed_memory, stop_requests
@@ -80,6 +81,9 @@ def train(
             TRAINING.write(own.training, record | _as_measured(own, record))
             afresh.finish(own)
             log.info("trained for %d steps in %.1f s", record["steps"], record["seconds"])
+            if limits := record[LIMITS]:
+                listed = ", ".join(f"{name} {count:,}" for name, count in limits.items())
+                log.warning("the GPU's memory limited this run: %s", listed)
 
 
 def _as_measured(folder: RunFolder, record: Record) -> Record:
@@ -155,6 +159,7 @@ def _train(
         "world_size": ranks.size,
         "phases": entries[0]["phases"],
         "peak_memory_bytes": max(entry["peak_memory_bytes"] for entry in entries),
+        LIMITS: limits_of(entries),
         "gpu_utilization": gpu.mean,
         "gradient_accumulation": kernels.accumulation(),
         "counts": trainer.counts(),

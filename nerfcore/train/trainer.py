@@ -46,6 +46,10 @@ class Trainer(ABC):
         """What this rank has counted, for the record."""
         return {}
 
+    def limits(self) -> dict[str, int]:
+        """What want of memory has changed on this rank, for the record."""
+        return {}
+
     @abstractmethod
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
         """This rank's input for each range of steps."""

@@ -1,6 +1,6 @@
 """The photos of each step, for methods that train on whole views."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import tee
 
@@ -21,7 +21,10 @@ class TrainingViews:
         self.sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
 
     def batches(
-        self, schedule: Iterator[range], own_steps: Callable[[range], range], device: torch.device
+        self,
+        schedule: Iterator[range],
+        own_steps: Callable[[range], Sequence[int]],
+        device: torch.device,
     ) -> Generator[list[View], None, None]:
         """For each batch, the views of this rank's steps at the resolution of the moment."""
         ours, samplers = tee(schedule)

@@ -6,12 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nerfcore.kernels.backends import kernels_for
+from nerfcore.kernels.cuda.draws import draws_of
+from nerfcore.kernels.draws import Cells, random_keys
 from nerfcore.kernels.fields import Samples
 from nerfcore.volume.marching import MarchRules, march
 from nerfcore.volume.rendering import SigmaFn
 
 _EXCLUDED = -1.0
 _OCCUPIED_THICKNESS = 0.01
+# Cells above this share of the mean are occupied, however thin. That keeps a young field, which is
+# faint everywhere, from being skipped altogether.
+_SHARE_OF_MEAN = 0.99
 _POINTS_AT_ONCE = 1 << 16
 
 
@@ -24,6 +30,7 @@ class OccupancyGrid(nn.Module):
     thickness: Tensor  # (levels, z, y, x): a fading maximum of density times step
     occupied: Tensor
     mean_thickness: Tensor
+    gpu_points_at_once = 1 << 19  # the most that `update` gives its `density_fn` on a GPU
 
     def __init__(self, box: Sequence[float], resolution: int = 128, levels: int = 1) -> None:
         super().__init__()
@@ -58,6 +65,15 @@ class OccupancyGrid(nn.Module):
         `seed` decides which, and where in each: give another every time, such as the step.
         """
         random, thickness = np.random.default_rng(seed), self.thickness.view(-1)
+        if thickness.dtype == torch.float32 and (gpu := draws_of(kernels_for(thickness))):
+            grid = Cells(self.thickness, self.occupied, self.mean_thickness, self.box)
+            key, *axis_keys = random_keys(random, 4)
+            chosen = gpu.choose_cells(grid, None if everywhere else key)
+            for cells in torch.split(chosen, self.gpu_points_at_once):
+                found = density_fn(gpu.points_in_cells(grid, cells, axis_keys))
+                gpu.fade_cells(grid, cells, found.float().expand_as(cells), step_size, decay)
+            gpu.threshold_cells(grid, _SHARE_OF_MEAN, _OCCUPIED_THICKNESS)
+            return
         allowed = thickness >= 0
         chosen = allowed
         if not everywhere:
@@ -71,8 +87,7 @@ class OccupancyGrid(nn.Module):
             found = density_fn(points).float() * (step_size * growth)
             thickness[cells] = torch.fmax(decay * thickness[cells], found)
         self.mean_thickness.copy_(thickness.clamp(min=0).sum() / allowed.sum().clamp(min=1))
-        # The mean keeps a young field, which is faint everywhere, from being skipped altogether.
-        threshold = (0.99 * self.mean_thickness).clamp(max=_OCCUPIED_THICKNESS)
+        threshold = (_SHARE_OF_MEAN * self.mean_thickness).clamp(max=_OCCUPIED_THICKNESS)
         torch.gt(self.thickness, threshold, out=self.occupied)
 
     @torch.no_grad()

@@ -8,38 +8,12 @@ import torch
 from nerfcore.cache.ray_sampler import RaySampler
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.transfer import Transfer
-from nerfcore.cache.writer import ViewData, write_cache
-from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
-from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.space import Space
 
-from support.splats import tilted_camera
+from support.labelled import A_TENTH, EVERYTHING, FAR, SPACE, labelled, labels
 
-CPU, FAR = torch.device("cpu"), np.array([4e6, -3e6, 50])
-SPACE = Space(tuple(FAR), 2.0, 0.1, 3.0, 1)
-EVERYTHING, A_TENTH = 10**9, 130_000
-
-
-def labelled(folder):
-    """Each pixel holds its view, column and row. The left of odd views is masked."""
-
-    def new_views():
-        for view in range(80):
-            c = tilted_camera(60 - view % 3, 75 - view % 2)
-            y, x = np.indices((c.height, c.width))
-            pixels = np.uint8(np.dstack([np.full_like(x, view), x, y]))
-            translation = c.translation + view - c.rotation @ FAR
-            camera = Camera(
-                c.width, c.height, c.fx, c.fy, c.cx, c.cy, c.rotation, translation, time=view / 80
-            )
-            yield ViewData(
-                str(view), camera, view % 8 == 0, pixels, np.uint8(x >= 30) if view % 2 else None
-            )
-
-    scene = SceneFolder(folder)
-    write_cache(scene, new_views(), np.empty((0, 3)), np.empty((0, 3), np.uint8), {}, 100_000)
-    return scene
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +23,6 @@ def cache(tmp_path_factory):
 
 def sampled(cache, budget, steps, pipelined=False):
     return list(RaySampler(cache, SPACE, 0, 2000, budget).blocks(steps, CPU, pipelined))
-
-
-def labels(block):
-    return (255 * block.colors).round().long().T
 
 
 @pytest.mark.parametrize("budget", [EVERYTHING, A_TENTH])

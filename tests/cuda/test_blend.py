@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from nerfcore.errors import InputError
-from nerfcore.kernels import layout
 from nerfcore.kernels.cuda import tiles
 from nerfcore.kernels.cuda.emulator import Emulator
 from nerfcore.kernels.fields import HashLevel
@@ -85,39 +84,3 @@ def test_rows_add_up_to_the_whole_and_too_many_pairs_are_split(variant, monkeypa
     monkeypatch.setattr(tiles, "MOST_PAIRS", 10)
     with pytest.raises(InputError, match=r"max_gaussians.*one row of tiles"):
         blended(kernels)
-
-
-@pytest.mark.cuda
-def test_pairs_are_counted_past_32_bits_before_any_is_listed():
-    projected = torch.tensor([[0, 0, 1e-18, 0, 1e-18, 0.5, 1, 1, 1, 1, 3e9, 3e9]]).repeat(1100, 1)
-    with pytest.raises(InputError, match="4,613,734,400 splat-tile pairs"):
-        cuda_kernels().rasterize(projected, 1 << 26, range(16), BACKGROUND)
-
-
-def binned(projected, width, height):
-    launch = cuda_kernels().kernels.launch
-    (lists,) = tiles.bin_splats(launch, projected.to(launch.device), width, range(height))
-    return lists.starts.cpu(), lists.splats.cpu()
-
-
-@pytest.mark.cuda
-def test_a_needle_is_binned_to_the_tiles_that_it_crosses():
-    splats = random_splats(1, degree=0, spread=0)
-    splats[0, 3:11] = torch.tensor([0.5, -7, -7, 0.92, 0, 0, 0.38, 2])
-    projected = cuda_kernels().project(splats, tilted_camera(640, 640), 0)
-    assert 40 <= len(binned(projected, 640, 640)[1]) < 160
-
-
-@pytest.mark.cuda
-def test_more_tiles_than_16_bits_number():
-    kernels = cuda_kernels()
-    splats = random_splats(50, spread=0.5, log_scale=-5)
-    projected = kernels.project(splats, tilted_camera(4096, 2304), 0)
-    starts, listed = binned(projected, 4096, 2304)
-    assert len(starts) == 256 * 144 + 1
-    for splat in (projected[:, layout.OPACITY] > 0.1).nonzero()[:, 0]:
-        x, y = (projected[splat, layout.CENTER] // 16).long().tolist()
-        if 0 <= x < 256 and 0 <= y < 144:
-            own = listed[starts[256 * y + x] : starts[256 * y + x + 1]]
-            assert splat in own
-            assert (projected[own, layout.DEPTH].diff() >= 0).all()

@@ -41,6 +41,21 @@ def test_every_kernel_compiles_and_stays_in_registers(architecture):
     assert local_bytes == dict.fromkeys(SOURCES.signatures, 0)
 
 
+@pytest.mark.parametrize("name", ["blend", "buckets"])
+def test_gradients_are_added_in_vectors_from_sm_90_on(monkeypatch, name):
+    """An NVRTC that knows nothing newer than an architecture gives the next one its PTX."""
+    call = compiler._call
+
+    def has_vector_atomics(architecture):
+        known = {"nvrtcGetSupportedArchs": [[architecture]]}
+        monkeypatch.setattr(compiler, "_call", lambda f, *a: known.get(f) or call(f, *a))
+        ptx = compiler.compile_file(SOURCES.root / f"kernels/{name}.cu", architecture + 1).image
+        assert f".target sm_{architecture}".encode() in ptx
+        return bool(re.search(rb"(atom|red)\.global\.add\.v4\.f32|\.v4\.f32\.add", ptx))
+
+    assert [has_vector_atomics(each) for each in (89, 90)] == [False, True]
+
+
 def test_a_newer_gpu_gets_ptx_and_an_older_one_advice():
     assert b".entry march(" in compiler.compile_file(MARCH, 990).image
     with pytest.raises(InputError, match="too old"):

@@ -157,6 +157,7 @@ def test_a_stray_access_is_caught_under_the_sanitizer(toys, sanitized, kernel, k
 @pytest.mark.slow
 def test_no_kernel_strays(sanitized):
     chosen = "-mcuda", "-k", "not rubbish_end", "tests/kernels", "tests/cuda/test_blend.py"
+    chosen += ("tests/cuda/test_binning.py",)
     hidden = sanitized | {"CUDA_VISIBLE_DEVICES": ""}
     run([sys.executable, "-m", "pytest", "-xqs", *chosen], env=hidden, cwd=REPOSITORY)
 
@@ -169,6 +170,8 @@ def _breakages():
     """
     users = {
         "walk.cuh": "blending",
+        "tiles.cu": "blending",
+        "sort.cuh": "long_lists",
         "loss.cu": "loss",
         "optimize.cu": "adam",
         "voxels.cu": "voxels",

@@ -24,6 +24,7 @@ from nerfcore.volume import space
 
 from support.commands import NERFCORE, run
 from support.devices import CountingEmulator, launcher, use
+from support.draws import draw_as_a_gpu_does
 from support.fake_device import FakeDevice, FakeDeviceEmulator
 from support.training import crashed, record, segmented, trained
 
@@ -52,6 +53,7 @@ RUNS = {
 @pytest.mark.slow
 def test_training_follows_the_cpus_losses(tiny_scene, tmp_path, monkeypatch, name):
     use(monkeypatch, launcher())
+    draw_as_a_gpu_does(monkeypatch)
     if not instruction_sets():
         monkeypatch.setattr(backends, "_cpu", lambda _: ReferenceKernels())
 
@@ -134,10 +136,10 @@ def test_nor_is_one_when_the_work_is_spread(
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("classic", {"_lists_of": 10}),
-        ("mcmc", {"_lists_of": 10}),
+        ("classic", {"bin_splats": 10}),
+        ("mcmc", {"bin_splats": 10}),
         ("proposal", {}),
-        ("hashgrid", {"march": 20, "sample": 10}),
+        ("hashgrid", {"march": 10}),
     ],
 )
 def test_how_often_ten_steps_wait_for_the_gpu(tiny_scene, tmp_path, fake_device, name, expected):
@@ -183,7 +185,7 @@ def test_doctor_shows_the_machine_and_checks_its_kernels(monkeypatch):
     output = run([*NERFCORE, "doctor", "--device=cpu"])
     assert f"CPU            {instruction_sets()[-1]}" in output
     assert "back end       cpu" in output
-    assert output.count("  ok\n") == 15
+    assert output.count("  ok\n") == 17
     monkeypatch.setenv(backends.EMULATOR_VARIABLE, "1")
     output = run([*NERFCORE, "doctor", "--device=cuda"])
     assert "back end       cuda-emulator" in output

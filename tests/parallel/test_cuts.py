@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from nerfcore.kernels.cpu import CpuKernels
 from nerfcore.kernels.timing import Stopwatch, Timeline
-from nerfcore.methods.splat.grendel.cuts import Balancer, band_count, band_shares, bands_of
+from nerfcore.methods.splat.grendel.cuts import Balancer, SplatSample, band_count, bands_of
 
 from support.splats import random_splats, tilted_camera
 
@@ -16,7 +16,9 @@ from support.splats import random_splats, tilted_camera
 def test_every_row_goes_to_exactly_one_rank(heights, ranks, seed):
     cameras, balancer = [tilted_camera(50, height) for height in heights], Balancer(ranks)
     for view, camera in list(enumerate(cameras))[: seed % 4]:
-        balancer.learn(view, camera, np.random.default_rng(seed).random(band_count(camera)) ** 8)
+        balancer.learn(
+            [view], [camera], np.random.default_rng(seed).random(band_count(camera)) ** 8
+        )
     pieces = balancer.cut(range(len(cameras)), cameras)
     assert pieces == sorted(pieces, key=lambda piece: piece[:2])
     for slot, height in enumerate(heights):
@@ -43,9 +45,9 @@ def test_balancing_evens_out_a_crowded_image(height, ranks):
         seconds, spent = np.zeros(band_count(camera)), []
         for piece in balancer.cut([0], [camera]):
             spent.append(row_seconds[piece.rows].sum())
-            shares = band_shares(screen, camera, piece.rows).numpy()
+            shares = SplatSample.of(screen).band_shares(camera, piece.rows)
             seconds[bands_of(piece.rows, camera)] = spent[-1] * shares
-        balancer.learn(0, camera, seconds)
+        balancer.learn([0], [camera], seconds)
         return max(spent) / (sum(spent) / ranks)
 
     even, *_, balanced = (slowest_over_mean() for _ in range(5))

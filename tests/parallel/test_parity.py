@@ -36,8 +36,10 @@ def test_one_step_equals_one_processs(outcome, scene, moving_scene, name):
                 assert (actual - wanted).abs().max() <= 1e-5 * wanted.abs().max()
     if "empty" in name:
         assert len(results[0]["gradients"][0]) == 0
-    if "no pixels" in name:
+    if name == "grendel, no pixels":
         assert any(result["loss"] == 0 for result in results)
+    if name == "ddp, one view":
+        assert all(result["loss"] > 0 for result in results)
 
 
 def test_redistribution_evens_out_the_shards_and_changes_nothing(outcome):
@@ -58,7 +60,7 @@ def test_one_rank_reads_a_checkpoint_of_many(outcome):
         assert tensor.equal(torch.cat([r["redistribution"]["before"][name] for r in results]))
 
 
-@pytest.mark.parametrize("kind", ["classic", "error", "mcmc", "field"])
+@pytest.mark.parametrize("kind", ["classic", "error", "mcmc", "one view", "field"])
 def test_replicas_stay_identical(outcome, kind):
     first, *others = (result["ddp", kind] for result in outcome[1])
     assert all(other[name].equal(first[name]) for other in others for name in first)

@@ -46,7 +46,9 @@ def pull(classic, strengths, steps=DUE):
     d_screen = torch.zeros(len(strengths), layout.PROJECTED_COLUMNS)
     d_screen[:, 1] = d_screen[:, -1] = torch.tensor(strengths) / 25 / len(steps)
     screen = 0.3 * (d_screen[:, 1:2] > 0).expand_as(d_screen)
-    classic.observe(steps, tilted_camera(200, 50), screen, d_screen)
+    if wanted := classic.tally_for(steps):
+        view = screen, d_screen, wanted.columns, wanted.factors(tilted_camera(200, 50))
+        classic.kernels.tally_view(wanted.tally, *view)
 
 
 @pytest.mark.parametrize("steps", [DUE, range(596, 604)])

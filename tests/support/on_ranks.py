@@ -13,6 +13,7 @@ from nerfcore.formats.checkpoints import Checkpoint
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.methods.registry import parse_run
+from nerfcore.methods.splat import ddp
 from nerfcore.methods.splat.grendel.cuts import band_count
 from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import find_place, run_ranks
@@ -27,7 +28,10 @@ GRENDEL = SPLATS | {"strategy": "grendel"}
 FIELD = {"strategy": "ddp", "model": "hashgrid", "batch_size": 101}
 CASES = {
     "ddp": SPLATS | {"strategy": "ddp", "batch_size": 5},
-    "ddp, an idle rank": SPLATS | {"strategy": "ddp", "batch_size": 1},
+    "ddp, buckets": SPLATS | {"strategy": "ddp", "batch_size": 12},
+    "ddp, one view": SPLATS | {"strategy": "ddp", "batch_size": 1},
+    "ddp, signed": SPLATS | {"strategy": "ddp", "batch_size": 3, "densify_gradient": "signed"},
+    "ddp, no pixels": SPLATS | {"strategy": "ddp", "batch_size": 1, "progressive_resolution": 5},
     "grendel": GRENDEL | {"batch_size": 1},
     "grendel, a batch": GRENDEL | {"batch_size": 3, "densify_gradient": "signed"},
     "grendel, uneven": GRENDEL | {"batch_size": 2},
@@ -75,7 +79,7 @@ def one_step(name, scenes, ranks):
     if ranks.size > 1 and "uneven" in name:
         for view, camera in enumerate(trainer._cache.cameras):
             fit._balancer.learn(
-                view, camera, torch.arange(band_count(camera)).double().numpy() ** 4
+                [view], [camera], torch.arange(band_count(camera)).double().numpy() ** 4
             )
     if ranks.size > 1 and "empty" in name:
         pile_up(fit, ranks)
@@ -106,7 +110,7 @@ def redistribution(scene, ranks, folder):
 def growth(scene, ranks, **keys):
     """Each rank's state after a short run that densifies up to its cap."""
     trainer = trainer_of({"steps": 60, "max_gaussians": 800, "batch_size": 2} | keys, scene, ranks)
-    updates(trainer, 30)
+    updates(trainer, 60 // trainer.steps_per_update)
     return trainer.step.state()
 
 
@@ -117,6 +121,7 @@ def main(*arguments):
     if place is None:
         run_ranks([sys.executable, *sys.argv], size, sys.stderr, dict(os.environ))
         return
+    ddp._LEAST_BUCKET_BYTES = 1 << 10
     with process_group(place, torch.device("cpu")):
         ranks = Ranks(Stopwatch(), grouped=True)
         results = {name: one_step(name, scenes, ranks) for name in CASES}
@@ -125,6 +130,7 @@ def main(*arguments):
             for strategy in ("ddp", "grendel"):
                 keys = {"strategy": strategy, "densify": densify, "densify_paced": False}
                 results[strategy, densify] = growth(scenes[0], ranks, **keys)
+        results["ddp", "one view"] = growth(scenes[0], ranks, strategy="ddp", batch_size=1)
         results["ddp", "field"] = updated_field(scenes[1], ranks)
     torch.save(results, folder / f"{place.rank}.pt")
 

@@ -35,7 +35,7 @@ def blend(launch: Launcher, bins: Bins, background: Color, accumulation: Accumul
         if accumulation.variant == "bucketed":
             count = len(own.splats) // WARP + own.tiles
             buckets.append(
-                (projected.new_empty(count, TILE**2, 4), own.starts.new_full((count,), -1))
+                (projected.new_empty(count, TILE**2, 4), own.spans.new_full((count,), -1))
             )
         saved = buckets[-1] if buckets else (None, None)
         launch("blend", own.tiles * TILE**2, *tiled, background, image[rows], *saved)
@@ -90,4 +90,4 @@ def _strips(bins: Bins) -> Iterator[tuple[TileLists, tuple[Any, ...], slice]]:
     """Each strip's lists, the first arguments of its kernels, and its rows of the image."""
     for own in bins.tiles:
         rows = slice(own.strip.first_row - bins.rows.start, own.strip.end_row - bins.rows.start)
-        yield own, (bins.projected, own.starts, own.splats, own.strip), rows
+        yield own, (bins.projected, own.spans, own.splats, own.strip), rows

@@ -17,20 +17,24 @@ from nerfcore.kernels.cuda.blend import (
     blend_features,
     blend_features_backward,
 )
-from nerfcore.kernels.cuda.fields import CudaFieldKernels, require
+from nerfcore.kernels.cuda.fields import CudaFieldKernels
 from nerfcore.kernels.cuda.launcher import WARP, Launcher
+from nerfcore.kernels.cuda.shapes import require
 from nerfcore.kernels.cuda.tiles import TILE, bin_splats
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.kernels.interface import (
     AdamStep,
+    BatchTally,
     Bins,
     Color,
     Gaussians,
+    Listing,
     Raster,
     Tally,
     Target,
     packed_camera,
 )
+from nerfcore.kernels.pieces import PieceMasks, tally_arguments
 from nerfcore.kernels.timing import Timeline
 
 _MAX_RATES = integer("gpu::kMaxRates")
@@ -77,10 +81,8 @@ class CudaKernels(CudaFieldKernels):
         count = spheres.shape[1]
         require(spheres, 4, count)
         seen = spheres.new_zeros(count, dtype=torch.uint8)
-        for camera in cameras:
-            self.launch(
-                "cull", count, spheres, count, frustum_planes(camera).ravel().tolist(), seen
-            )
+        for planes in frustum_planes(cameras):
+            self.launch("cull", count, spheres, count, planes.ravel().tolist(), seen)
         return seen.nonzero()[:, 0]
 
     def project(
@@ -134,11 +136,50 @@ class CudaKernels(CudaFieldKernels):
         selection = _selection(splats, indices, degree)
         require(d_projected, selection[2], layout.PROJECTED_COLUMNS)
         require(spheres, 4, len(splats))
-        if len(step.rates) != layout.padded_columns(degree):
-            raise ValueError(f"{len(step.rates)} rates do not fit the degree {degree}")
         view = *selection, degree, packed_camera(camera, antialiased), d_projected
-        adam = *moments, *_packed_step(splats, moments, step)
+        adam = _fused_step(splats, degree, moments, step)
         self.launch("project_update", len(d_projected), *view, *adam, spheres, len(splats))
+
+    def project_pieces(
+        self,
+        splats: Tensor,
+        cameras: Sequence[Camera],
+        pieces: Sequence[tuple[int, range]],
+        degree: int,
+        antialiased: bool = False,
+    ) -> tuple[Tensor, Listing]:
+        marks = PieceMasks.blank(splats, cameras, pieces, antialiased)
+        rows, lists = _parameters(splats, degree), _lists(splats, marks)
+        self.launch("mark_pieces", len(splats), *rows, *lists)
+        counts = marks.sum_up()
+        projected = splats.new_empty(sum(counts), layout.PROJECTED_COLUMNS)
+        self.launch("project_pieces", len(splats), *rows, degree, *lists, projected)
+        return projected, Listing(counts, degree, marks)
+
+    def project_pieces_backward(
+        self,
+        splats: Tensor,
+        listing: Listing,
+        d_projected: Tensor,
+        d_splats: Tensor,
+        tally: BatchTally | None = None,
+    ) -> None:
+        given = _piece_gradients(splats, listing, d_projected, tally)
+        require(d_splats, *splats.shape)
+        self.launch("project_pieces_backward", len(splats), *given, d_splats)
+
+    def project_pieces_update(
+        self,
+        splats: Tensor,
+        listing: Listing,
+        d_projected: Tensor,
+        moments: tuple[Tensor, Tensor],
+        step: AdamStep,
+        tally: BatchTally | None = None,
+    ) -> None:
+        given = _piece_gradients(splats, listing, d_projected, tally)
+        adam = _fused_step(splats, listing.degree, moments, step)
+        self.launch("project_pieces_update", len(splats), *given, *adam)
 
     def project_gaussians(
         self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False
@@ -262,6 +303,32 @@ class CudaKernels(CudaFieldKernels):
 
     def perturb(self, splats: Tensor, strength: float, key: int) -> None:
         self.launch("perturb", len(splats), *_parameters(splats), strength, key)
+
+
+def _lists(splats: Tensor, marks: PieceMasks) -> tuple[Any, ...]:
+    if not marks.fit(splats):
+        raise ValueError("the masks are of other splats")
+    return marks.table, marks.views, marks.masks.shape[1], marks.masks, marks.ends
+
+
+def _piece_gradients(
+    splats: Tensor, listing: Listing, d_projected: Tensor, wanted: BatchTally | None
+) -> tuple[Any, ...]:
+    """The first arguments of the backward kernels of pieces.cu."""
+    require(d_projected, sum(listing.counts), layout.PROJECTED_COLUMNS)
+    tally = tally_arguments(wanted) if wanted else (None, None, None, 0, 0.0, 0.0)
+    for sums in tally[:3]:
+        require(sums, len(splats))
+    rows = _parameters(splats, listing.degree)
+    return *rows, listing.degree, *_lists(splats, listing.saved), d_projected, *tally
+
+
+def _fused_step(
+    splats: Tensor, degree: int, moments: tuple[Tensor, Tensor], step: AdamStep
+) -> tuple[Any, ...]:
+    if len(step.rates) != layout.padded_columns(degree):
+        raise ValueError(f"{len(step.rates)} rates do not fit the degree {degree}")
+    return *moments, *_packed_step(splats, moments, step)
 
 
 def _packed_step(values: Tensor, moments: tuple[Tensor, Tensor], step: AdamStep) -> tuple[Any, ...]:

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from nerfcore.kernels.constants import SOURCE_ROOT, integer
 
-_KERNEL = re.compile(r"NC_(?:LARGE_)?KERNEL\((\d+)\)\s+(\w+)\(([^)]*)\)")
+_KERNEL = re.compile(r"NC_(?:LARGE_|MEDIUM_)?KERNEL\((\d+)\)\s+(\w+)\(([^)]*)\)")
 _PARAMETER = re.compile(r"\s*(?:const )?(\w+)(\*?) (\w+)\s*")
 _MEMBERS = r"\nstruct {} {{\n((?:  \w+ [\w\[\], ]+;.*\n)+)"  # its lines of data, which come first
 
@@ -31,6 +31,7 @@ _POINTEES = {  # the tensor's type, and its alignment in bytes
     "int": (torch.int32, 4),
     "i64": (torch.int64, 8),
     "u64": (torch.int64, 8),
+    "Span": (torch.int32, 8),
 }
 _NUMBERS = {"float": "f", "int": "i", "unsigned": "I", "i64": "q"}
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from nerfcore.errors import InputError
-from nerfcore.kernels import layout
 from nerfcore.kernels.constants import integer
 from nerfcore.kernels.cuda.launcher import Launcher
 
 TILE = integer("gpu::kTile")
 MOST_PAIRS = 1 << 30  # in one strip, so that 32 bits index them with room to spare
+_THREADS_FOR_HUGE = 1 << 17  # enough to fill a GPU, where there are few splats but large ones
 
 
 class Strip(NamedTuple):
@@ -28,8 +28,8 @@ class Strip(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class TileLists:
     strip: Strip
-    starts: Tensor  # (tiles + 1,) int32
-    splats: Tensor  # (pairs,) int32
+    spans: Tensor  # (tiles + 1, 2) int32: where each tile's list begins and ends in `splats`
+    splats: Tensor  # int32. Pairs are counted generously, so there are a few gaps between the lists
 
     @property
     def tiles(self) -> int:
@@ -38,21 +38,19 @@ class TileLists:
 
 def bin_splats(launch: Launcher, projected: Tensor, width: int, rows: range) -> list[TileLists]:
     """The tiles' lists for these rows: in one strip, or in several if there are too many pairs."""
-    return _lists_of(
-        launch, projected, projected[:, layout.DEPTH].argsort(stable=True), width, rows
-    )
-
-
-def _lists_of(
-    launch: Launcher, projected: Tensor, by_depth: Tensor, width: int, rows: range
-) -> list[TileLists]:
     strip = Strip(width, rows.start, rows.stop, -(-width // TILE), -(-len(rows) // TILE))
-    sizes = torch.empty_like(by_depth)
-    launch("count_tiles", len(projected), projected, len(projected), by_depth, strip, sizes)
-    ends = sizes.cumsum(0)
-    pairs = int(ends[-1]) if len(projected) else 0  # the one place where a step waits for the GPU
+    count, tiles = projected.shape[0], strip.across * strip.down
+    spans = projected.new_zeros(tiles + 1, 2, dtype=torch.int32)
+    huge, total = spans.new_empty(count), spans.new_empty((), dtype=torch.int64)
+    launch("count_pairs", count, projected, count, strip, spans, huge)
+    launch("place_lists", 1, spans, tiles, total)
+    pairs = int(total)  # the one place where a step waits for the GPU
     if pairs <= MOST_PAIRS:
-        return [_listed(launch, projected, by_depth, strip, ends, pairs)]
+        splats, keys = spans.new_empty(pairs), total.new_empty(2 * pairs)
+        threads = max(count, min(pairs, _THREADS_FOR_HUGE))
+        launch("list_pairs", threads, projected, count, strip, huge, spans, keys)
+        launch("sort_lists", tiles * TILE**2, spans, keys, pairs, splats)
+        return [TileLists(strip, spans, splats)]
     if strip.down == 1:
         raise InputError(
             "`max_gaussians`",
@@ -61,29 +59,4 @@ def _lists_of(
         )
     half = strip.down // 2 * TILE
     halves = rows[:half], rows[half:]
-    return [own for part in halves for own in _lists_of(launch, projected, by_depth, width, part)]
-
-
-def _listed(
-    launch: Launcher, projected: Tensor, by_depth: Tensor, strip: Strip, ends: Tensor, pairs: int
-) -> TileLists:
-    count = strip.across * strip.down
-    narrow = count < torch.iinfo(torch.int16).max
-    tiles = ends.new_empty(pairs, dtype=torch.int16 if narrow else torch.int32)
-    splats = ends.new_empty(pairs, dtype=torch.int32)
-    either = (tiles, None) if narrow else (None, tiles)
-    launch(
-        "list_pairs",
-        len(projected),
-        projected,
-        len(projected),
-        by_depth,
-        strip,
-        ends,
-        *either,
-        splats,
-    )
-    tiles, order = tiles.sort(stable=True)
-    numbers = torch.arange(count + 1, dtype=tiles.dtype, device=tiles.device)
-    starts = torch.searchsorted(tiles, numbers, out_int32=True)
-    return TileLists(strip, starts, splats.index_select(0, order))
+    return [own for part in halves for own in bin_splats(launch, projected, width, part)]

@@ -1,5 +1,7 @@
 """A field under DDP: every rank holds it, and trains on its share of each batch's rays."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from nerfcore.kernels.interface import Kernels
@@ -13,9 +15,10 @@ class DdpFieldStep(FieldStep):
     def __init__(self, model: FieldModel, kernels: Kernels, ranks: Ranks) -> None:
         super().__init__(model, kernels, ranks.clock)
         self._ranks, self._own = ranks, slice(ranks.rank, None, ranks.size)
+        self._has_replicas = ranks.size > 1
 
-    def _all_reduce_sum(self, tensor: Tensor) -> Tensor:
-        return self._ranks.sum_(tensor)
+    def _start_sum(self, tensor: Tensor) -> Callable[[], None]:
+        return self._ranks.start_sum(tensor)
 
     def faults(self) -> list[str]:
         return faults_of_replicas(self._ranks, super().faults(), self.model.state_dict())

@@ -41,14 +41,14 @@ class HashEncoding(nn.Module):
             first += self.levels[-1].size
         self.table = nn.Parameter(torch.empty(first, 2).uniform_(-1e-4, 1e-4))
         self.width = 2 * levels
-        self._active = self.levels
+        self.active = self.levels
 
     def coarsen(self, halvings: int) -> None:
         finest = max(self.levels[-1].cells >> halvings, self.levels[0].cells)
-        self._active = [level for level in self.levels if level.cells <= finest]
+        self.active = [level for level in self.levels if level.cells <= finest]
 
     def forward(self, points: Tensor) -> Tensor:
-        features: Tensor = _HashEncode.apply(points.float(), self.table, self._active)
+        features: Tensor = _HashEncode.apply(points.float(), self.table, self.active)
         missing = self.width - len(features)
         return pad(features, (0, 0, 0, missing)) if missing else features
 

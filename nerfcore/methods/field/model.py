@@ -11,18 +11,24 @@ from nerfcore import volume
 from nerfcore.geometry.camera import Camera
 from nerfcore.geometry.rays import RayCaster, Rays
 from nerfcore.geometry.space import Space
+from nerfcore.kernels.backends import kernels_for
+from nerfcore.kernels.cuda.fields import CudaFieldKernels
+from nerfcore.kernels.cuda.hash_field import CudaHashField, sample_points
+from nerfcore.kernels.fields import MarchGrid
+from nerfcore.kernels.hash_field import MarchLimits
 from nerfcore.kernels.interface import Color
 from nerfcore.methods.field.base import Group
-from nerfcore.methods.field.hashgrid import ProposalField
+from nerfcore.methods.field.hashgrid import HashGridField, ProposalField
 from nerfcore.methods.field.method import FieldMethod
 from nerfcore.methods.field.plugin import PluginField
 from nerfcore.volume.packing import within
-from nerfcore.volume.rendering import SigmaFn
+from nerfcore.volume.rendering import RgbSigmaFn, SigmaFn
 
 _INNER_BOX = (-1.0, -1.0, -1.0, 1.0, 1.0, 1.0)
 _PROPOSAL_RATE = 1e-2
 _CHECKPOINTED_SAMPLES = 1 << 13
 _SAMPLES_AT_ONCE = 1 << 17
+_FUSED_SAMPLES_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +67,10 @@ class FieldModel(nn.Module):
         proposals = [Group(list(self.proposals.parameters()), rates, sparse=True)]
         return self.field.groups() + (proposals if self._proposals else [])
 
+    def fused(self) -> CudaHashField | None:
+        """The field in a GPU's fused kernels, if it has them."""
+        return self.field.fused() if isinstance(self.field, HashGridField) else None
+
     def to_unit_cube(self, points: Tensor) -> Tensor:
         """From (N, 3) to the (3, N) that fields take."""
         points = points.T.contiguous()
@@ -92,6 +102,17 @@ class FieldModel(nn.Module):
             )
             return Sampling(samples if span is None else within(samples, span), histograms, 0)
 
+        cone_angle = 0 if space.bounded else 4 / self._steps_across
+        prunes = run.early_stop or run.alpha_threshold
+        if fused := self.fused():
+            grid, dropping = self.grid, (run.early_stop, run.alpha_threshold)
+            cells = MarchGrid(grid.occupied, grid.box, self.step_size, cone_angle)
+            limits = MarchLimits(grid.outer_box, space.near, *dropping, grid.mean_thickness)
+            samples, asked = fused.march(
+                rays.table, cells, limits, space.bounded, jitter, span, light
+            )
+            return Sampling(samples, [], asked if prunes else 0)
+
         queries = 0
 
         def counted_density(points: Tensor, times: Tensor) -> Tensor:
@@ -99,13 +120,12 @@ class FieldModel(nn.Module):
             queries += len(times)
             return self.field.density(points, times)
 
-        prunes = run.early_stop or run.alpha_threshold
         samples = self.grid.sample(
             rays.origins,
             rays.directions,
             self._sigma_fn(rays, counted_density) if prunes else None,
             step_size=self.step_size,
-            cone_angle=0 if space.bounded else 4 / self._steps_across,
+            cone_angle=cone_angle,
             near=space.near,
             early_stop=run.early_stop,
             alpha_threshold=run.alpha_threshold,
@@ -118,6 +138,8 @@ class FieldModel(nn.Module):
     def shade(
         self, rays: Rays, samples: volume.Samples, background: Tensor | None
     ) -> volume.Rendering:
+        if not torch.is_grad_enabled() and (fused := self.fused()):
+            return volume.render(samples, self._fused_rgb_sigma_fn(fused, rays), background)
         views = self.field.encode_directions(rays.directions.T.contiguous())
         recomputed = self.run.gradient_checkpointing and torch.is_grad_enabled()
 
@@ -164,6 +186,18 @@ class FieldModel(nn.Module):
             parts.append((part.color, part.opacity, part.depth))
         return tuple(torch.cat(pieces) for pieces in zip(*parts, strict=True))
 
+    def _fused_rgb_sigma_fn(self, fused: CudaHashField, rays: Rays) -> RgbSigmaFn:
+        def rgb_sigma_fn(*parts: Tensor) -> tuple[Tensor, Tensor]:
+            chunks = zip(
+                *(torch.split(part, _FUSED_SAMPLES_AT_ONCE) for part in parts), strict=True
+            )
+            shadings = (fused.shade(rays.table, chunk, self.space.bounded) for chunk in chunks)
+            results = [(shading.rgb, shading.sigma) for shading in shadings]
+            rgb, sigma = (torch.cat(pieces) for pieces in zip(*results, strict=True))
+            return rgb, sigma
+
+        return rgb_sigma_fn
+
     def _sigma_fn(self, rays: Rays, density: Callable[[Tensor, Tensor], Tensor]) -> SigmaFn:
         return lambda *parts: density(*self._points(rays, *parts))
 
@@ -171,6 +205,9 @@ class FieldModel(nn.Module):
         self, rays: Rays, starts: Tensor, ends: Tensor, indices: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The samples' middles in the unit cube, and their times."""
+        if isinstance(kernels := kernels_for(starts), CudaFieldKernels):
+            given, times = (rays.table, (starts, ends, indices)), torch.empty_like(starts)
+            return sample_points(kernels.launch, *given, self.space.bounded, times), times
         chosen = rays.table.index_select(0, indices).T.contiguous()
         own = Rays(chosen.T)
         points = torch.addcmul(own.origins.T, own.directions.T, starts + ends, value=0.5)

@@ -1,13 +1,18 @@
 """One training step of a field."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from nerfcore import volume
-from nerfcore.geometry.rays import RayBlock
+from nerfcore.geometry.rays import RayBlock, Rays
+from nerfcore.kernels.cuda.hash_field import CudaHashField
+from nerfcore.kernels.hash_field import WELL_OUTSIDE, LossWeights, WhenWhole
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Stopwatch
-from nerfcore.methods.field.model import FieldModel
+from nerfcore.methods.field.hashgrid import HashGridField
+from nerfcore.methods.field.model import FieldModel, Sampling
 from nerfcore.methods.field.optimizer import FieldOptimizer
 from nerfcore.methods.field.precision import Precision
 from nerfcore.methods.field.refresh import refresh_grid
@@ -16,7 +21,6 @@ from nerfcore.methods.hooks import seeded
 from nerfcore.schedule import halvings
 
 _GRID_PERIOD = 16
-_WELL_OUTSIDE = 0.3  # as the log of a ratio of distances
 _QUERIES_PER_SAMPLE = 4  # a density without gradient costs about this much less than a sample
 
 
@@ -25,15 +29,29 @@ def learning_rate(run: FieldRun, step: int) -> float:
     return float(run.lr * warm * 0.33 ** sum(step >= at * run.steps for at in (0.5, 0.75, 0.9)))
 
 
+def _loss_weights(run: FieldRun, step: int) -> tuple[float, float]:
+    """Of distortion, and of depth guidance."""
+    # Distortion comes in slowly, or it would fix each ray to its first guess at a surface.
+    compacting = run.distortion_weight * min(1, 2 * step / run.steps)
+    # Guidance fades, so that the photos have the last word where the points mislead.
+    return compacting, run.depth_weight * 0.1 ** (step / run.steps)
+
+
+def _proposal_loss(batch: RayBlock, sampling: Sampling, weights: Tensor) -> Tensor:
+    loss = volume.proposal_loss(sampling.histograms, sampling.samples, weights)
+    return loss * (len(batch) / max(batch.whole, 1))
+
+
 def _depth_errors(samples: volume.Samples, log_ranges: Tensor) -> Tensor:
     """From 0 for a sample within its ray's range, up to 1 for one that is well outside it."""
     near, far = log_ranges.index_select(0, samples.ray_indices).unbind(1)
     distance = ((samples.t_starts + samples.t_ends) / 2).log()
-    return (torch.maximum(near - distance, distance - far) / _WELL_OUTSIDE).clamp_(0, 1)
+    return (torch.maximum(near - distance, distance - far) / WELL_OUTSIDE).clamp_(0, 1)
 
 
 class FieldStep:
     _own = slice(None)  # of work that replicas share
+    _has_replicas = False
 
     def __init__(self, model: FieldModel, kernels: Kernels, clock: Stopwatch) -> None:
         self.model, self._run, self._kernels, self._clock = model, model.run, kernels, clock
@@ -57,47 +75,88 @@ class FieldStep:
         if model.coarsen(halvings(run, step)):
             self._optimizer = FieldOptimizer(model.groups(), self._kernels)
         batch = block.first(self._batch.rays)
+        rays = batch.rays
         with self._precision.autocast():
             if run.sampler == "grid" and step % _GRID_PERIOD == 0:
                 refresh_grid(model, step, self._own, self._all_reduce_sum)
             lap("grid")
-            training_proposals = self._proposals_learn_at(step)
-            with torch.set_grad_enabled(training_proposals):
-                sampling = model.sample(batch.rays, batch.jitter)
+            with torch.set_grad_enabled(self._proposals_learn_at(step)):
+                sampling = model.sample(rays, batch.jitter)
             lap("sample")
-            rendering = model.shade(batch.rays, sampling.samples, batch.backgrounds)
+            fused = None if run.gradient_checkpointing else model.fused()
 
-        # Opaque photos get random backgrounds too: they push every ray to end on something.
-        error = (rendering.color - batch.colors).square().mean(1)
-        rays = max(batch.whole, 1)
-        # Distortion comes in slowly, or it would fix each ray to its first guess at a surface.
-        compacting = run.distortion_weight * min(1, 2 * step / run.steps)
-        loss = (error + compacting * rendering.distortion).sum() / rays
-        if batch.log_ranges.shape[1]:
-            errors = _depth_errors(sampling.samples, batch.log_ranges)
-            # It fades, so that the photos have the last word where the points mislead.
-            guidance = run.depth_weight * 0.1 ** (step / run.steps)
-            loss = loss + guidance * (rendering.weights * errors).sum() / rays
-        if training_proposals and sampling.histograms:
-            proposal_loss = volume.proposal_loss(
-                sampling.histograms, sampling.samples, rendering.weights
-            )
-            loss += proposal_loss * (len(batch) / rays)
-        lap("forward")
-        torch.autograd.backward(loss * self._precision.scale)
-        lap("backward")
-        if self._precision.unscale([*map(self._all_reduce_sum, self._optimizer.gradients)]):
-            self._optimizer.update(learning_rate(run, step))
         work = torch.tensor([len(sampling.samples), sampling.queries])
-        samples, queries = self._all_reduce_sum(work).tolist()
+        waits = [self._start_sum(work)]
+
+        def when_whole(gradient: Tensor) -> None:
+            waits.append(self._start_sum(gradient))
+
+        if fused:
+            error = self._fused_passes(fused, step, batch, rays, sampling, when_whole)
+        else:
+            error = self._autograd_passes(step, batch, rays, sampling, when_whole)
+        lap("backward")
+        for wait in waits:
+            wait()
+        if self._precision.unscale(self._optimizer.gradients):
+            self._optimizer.update(learning_rate(run, step))
+        samples, queries = work.tolist()
         self.last_batch = {"rays": batch.whole, "samples": samples}
         if run.batch_size is None:
             self._batch.update(max(samples, queries // _QUERIES_PER_SAMPLE))
         lap("optimizer")
-        return error.detach().sum() / rays
+        return error
+
+    def _autograd_passes(
+        self, step: int, batch: RayBlock, rays: Rays, sampling: Sampling, when_whole: WhenWhole
+    ) -> Tensor:
+        """Forward and backward, for any field. Returns the error."""
+        with self._precision.autocast():
+            rendering = self.model.shade(rays, sampling.samples, batch.backgrounds)
+        # Opaque photos get random backgrounds too: they push every ray to end on something.
+        error = (rendering.color - batch.colors).square().mean(1)
+        count, (compacting, guidance) = max(batch.whole, 1), _loss_weights(self._run, step)
+        loss = (error + compacting * rendering.distortion).sum() / count
+        if batch.log_ranges.shape[1]:
+            errors = _depth_errors(sampling.samples, batch.log_ranges)
+            loss = loss + guidance * (rendering.weights * errors).sum() / count
+        if sampling.histograms and self._proposals_learn_at(step):
+            loss += _proposal_loss(batch, sampling, rendering.weights)
+        self._clock.lap("forward")
+        torch.autograd.backward(loss * self._precision.scale)
+        for gradient in self._optimizer.gradients:
+            when_whole(gradient)
+        return error.detach().sum() / count
+
+    def _fused_passes(
+        self,
+        fused: CudaHashField,
+        step: int,
+        batch: RayBlock,
+        rays: Rays,
+        sampling: Sampling,
+        when_whole: WhenWhole,
+    ) -> Tensor:
+        """The same for a hash grid on a GPU, with no graph of autograd but the proposals'."""
+        field, space, count = self.model.field, self.model.space, max(batch.whole, 1)
+        assert isinstance(field, HashGridField)
+        compacting, guidance = _loss_weights(self._run, step)
+        near = 0.0 if space.bounded else space.depth
+        weights = LossWeights(1 / count, compacting / count, guidance / count, near)
+        done = fused.forward(rays.table, batch.table, sampling.samples, space.bounded, weights)
+        self._clock.lap("forward")
+        fused.backward(done, field.gradients(), when_whole if self._has_replicas else None)
+        if sampling.histograms and self._proposals_learn_at(step):
+            torch.autograd.backward(_proposal_loss(batch, sampling, done.composite.weights))
+            when_whole(self._optimizer.gradients[-1])
+        return done.errors.sum()
+
+    def _start_sum(self, tensor: Tensor) -> Callable[[], None]:
+        """Starts to sum over the replicas, in place. Returns what waits for that."""
+        return lambda: None
 
     def _all_reduce_sum(self, tensor: Tensor) -> Tensor:
-        """Summed over the replicas, in place."""
+        self._start_sum(tensor)()
         return tensor
 
     def _proposals_learn_at(self, step: int) -> bool:

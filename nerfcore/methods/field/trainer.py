@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from nerfcore.cache.device_rays import device_blocks
 from nerfcore.cache.ray_sampler import RaySampler
 from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
@@ -16,6 +17,7 @@ from nerfcore.geometry.depth_maps import DepthRanges
 from nerfcore.geometry.rays import RayBlock
 from nerfcore.geometry.region import Chosen
 from nerfcore.geometry.space import field_space, seen_by_any
+from nerfcore.kernels.cuda.draws import draws_of
 from nerfcore.kernels.interface import Kernels
 from nerfcore.methods.field.ddp import DdpFieldStep
 from nerfcore.methods.field.files import load_field, load_state, save_field
@@ -63,6 +65,8 @@ class FieldTrainer(Trainer):
     def batches(self, schedule: Iterator[range]) -> Generator[RayBlock, None, None]:
         pipelined = self._run.input_sampling == "pipelined"
         starts = (steps.start for steps in schedule)
+        if draws := draws_of(self._kernels):
+            return device_blocks(self._sampler, draws, starts, pipelined)
         return self._sampler.blocks(starts, self._kernels.device, pipelined)
 
     def counts(self) -> dict[str, int]:

@@ -42,9 +42,29 @@ def _by_capture(run: SplatRun, coverage: Coverage) -> float:
     return max(_effort(run).splats_per_detail * coverage.detail, 1.5 * coverage.points)
 
 
+def parameter_bytes(run: SplatRun) -> int:
+    """Of one splat, as are those below."""
+    return 64 * (run.sh_degree + 1)
+
+
+def state_bytes(run: SplatRun) -> int:
+    """The parameters, Adam's moments and densification's sums."""
+    return parameter_bytes(run) + 2 * (64 if run.shared_sh_moment else parameter_bytes(run)) + 12
+
+
+def gpu_step_bytes(run: SplatRun) -> int:
+    """What a step on a GPU holds beside the state, however small the view."""
+    return 128
+
+
+def gpu_splat_bytes(run: SplatRun) -> int:
+    """The most that a GPU holds in training."""
+    return state_bytes(run) + parameter_bytes(run) + gpu_step_bytes(run)
+
+
 def splat_bytes(run: SplatRun) -> int:
-    """The most that training holds for each splat."""
-    own = 64 * (run.sh_degree + 1)
+    """The most that training on a CPU holds."""
+    own = parameter_bytes(run)
     gradient = own * (run.batch_size > 1 or run.rank_strategy == "ddp" or run.densify == "mcmc")
     return round(_PEAK * (own + 2 * (64 if run.shared_sh_moment else own)) + gradient)
 

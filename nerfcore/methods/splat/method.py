@@ -115,10 +115,12 @@ class SplatMethod(SplatRun, Method):
         check_splat_budget(self, numbers, coverage, saved)
 
     def make_trainer(self, cache: "Cache", kernels: "Kernels", ranks: "Ranks") -> "Trainer":
+        from nerfcore.methods.splat.memory import explained_start
         from nerfcore.methods.splat.trainer import GrendelTrainer, SplatTrainer
 
         kind = GrendelTrainer if self.rank_strategy == "grendel" else SplatTrainer
-        return kind(cache, self, kernels, ranks)
+        with explained_start(self, kernels.device):
+            return kind(cache, self, kernels, ranks)
 
     def fuse(self, models: list[Path], plan: "Plan", cache: "Cache", path: Path) -> dict[str, int]:
         from nerfcore.methods.splat.fusion import fuse_splats

@@ -27,7 +27,15 @@ class SplatOptimizer:
     def _hold(self, parameters: Tensor, first: Tensor, second: Tensor) -> None:
         self.splats = Splats(parameters, self._run.sh_degree)
         self.first, self.second = first, second
+        self.free_gradient()
+
+    def free_gradient(self) -> None:
+        """Between two updates it is all zeros, and can be made again."""
         vars(self).pop("gradient", None)
+
+    def clear(self) -> None:
+        """Free all splats, to make room for those of `restore`."""
+        self._hold(*(table.new_empty(0, table.shape[1]) for table in self.state().values()))
 
     @cached_property
     def gradient(self) -> Tensor:
@@ -74,7 +82,7 @@ class SplatOptimizer:
 
     def take(self, indices: Tensor) -> None:
         """Keep these splats, in this order, with their history."""
-        vars(self).pop("gradient", None)  # lowers the peak of memory
+        self.free_gradient()  # lowers the peak of memory
         self.first = self.first.index_select(0, indices)
         self.second = self.second.index_select(0, indices)
         self._hold(self.splats.parameters.index_select(0, indices), self.first, self.second)

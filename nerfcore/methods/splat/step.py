@@ -1,6 +1,7 @@
 """One training step of splats."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +37,7 @@ _DENSIFIERS = {
     "mcmc": McmcDensifier,
 }
 _STEPS_BETWEEN_LIMITS = 8
+_MOST_THINNINGS = 4  # in one step
 
 
 class SplatStep:
@@ -77,13 +79,13 @@ class SplatStep:
     def keep_to(self, region: Region) -> None:
         self._densifier.region = region
 
-    def own_steps(self, steps: range) -> range:
+    def own_steps(self, steps: range) -> Sequence[int]:
         """Those of a batch whose views `update` is to be given."""
         return steps
 
     def update(self, steps: range, views: Any) -> Tensor:
         """One update on a view for each of `steps`. Returns our share of their mean loss."""
-        loss = self._backpropagate(steps, views)
+        loss = self._backpropagate_within_memory(steps, views)
         if not self._fused:
             self._densifier.before_update()
             if self._is_regularized:
@@ -111,6 +113,15 @@ class SplatStep:
             )
         return loss
 
+    def _backpropagate_within_memory(self, steps: range, views: Any) -> Tensor:
+        # With other ranks there is no way back, as they are already in the step's collectives.
+        for _ in range(_MOST_THINNINGS if self._run.world_size == 1 else 0):
+            with suppress(torch.OutOfMemoryError):
+                return self._backpropagate(steps, views)
+            self.restore(self._densifier.memory.thinned(self.state()))
+            self._strips.reset()
+        return self._backpropagate(steps, views)
+
     def _backpropagate(self, steps: range, views: Any) -> Tensor:
         losses = []
         cameras = self._prepare([view.name for view in views], [view.camera for view in views])
@@ -121,7 +132,7 @@ class SplatStep:
             loss, d_projected = self._render_rows(
                 steps, step, projected, view, range(view.camera.height)
             )
-            self._project_backward(steps, view.name, view.camera, projected, d_projected)
+            self._project_backward(steps, camera, projected, d_projected)
             losses.append(loss)
         return sum(losses[1:], losses[0]) if losses else self.splats.parameters.new_zeros(())
 
@@ -157,7 +168,11 @@ class SplatStep:
             own = view if strip == rows else view.cropped(range(held.start - top, held.stop - top))
             return self._render_strip(steps, step, projected, own, strip)
 
-        return self._strips.summed(render, rows)
+        loss, d_projected = self._strips.summed(render, rows)
+        if self.corrections:
+            seen = view.camera, projected, d_projected
+            self.corrections.observe_screen(view.name, steps.start, *seen)
+        return loss, d_projected
 
     def _render_strip(
         self, steps: range, step: int, projected: Tensor, view: View, rows: range
@@ -190,7 +205,7 @@ class SplatStep:
         return loss, d_projected
 
     def _project_backward(
-        self, steps: range, name: str, camera: Camera, projected: Tensor, d_projected: Tensor
+        self, steps: range, camera: Camera, projected: Tensor, d_projected: Tensor
     ) -> None:
         parameters, degree = self.splats.parameters, active_degree(self._run, steps.start)
         optimizer, view = self._optimizer, (parameters, camera, degree, d_projected)
@@ -202,11 +217,14 @@ class SplatStep:
             )
         else:
             self._kernels.project_backward(*view, optimizer.gradient, self._indices, antialiased)
-        if self.corrections:
-            self.corrections.observe_screen(name, steps.start, camera, projected, d_projected)
         self._clock.lap("project_backward")
-        self._densifier.observe(steps, camera, projected, d_projected, self._indices)
-        self._clock.lap("densify")
+        self._tally(steps, camera, projected, d_projected)
+
+    def _tally(self, steps: range, camera: Camera, projected: Tensor, d_projected: Tensor) -> None:
+        if wanted := self._densifier.tally_for(steps):
+            view = projected, d_projected, wanted.columns, wanted.factors(camera)
+            self._kernels.tally_view(wanted.tally, *view, self._indices)
+            self._clock.lap("densify")
 
     def _limit_scales(self) -> None:
         if (largest := self._densifier.region.largest_scales(self.splats.means)) is not None:
@@ -226,10 +244,15 @@ class SplatStep:
         named = [f"the {name} of {count} splats" for name, count in counts.items() if count]
         return named or ["Adam's moments"]
 
+    def limits(self) -> dict[str, int]:
+        """What want of memory has changed."""
+        return self._densifier.memory.limits() | self._strips.limits()
+
     def state(self) -> dict[str, Tensor]:
         return self._optimizer.state() | self._densifier.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        self._optimizer.clear()
         state = {name: value.to(self._kernels.device) for name, value in state.items()}
         self._optimizer.restore(state)
         self._densifier.restore(state)

@@ -21,6 +21,13 @@ class Strips:
     def __init__(self, kernels: Kernels, may_split: bool = True) -> None:
         self._kernels, self._may_split, self._count = kernels, may_split, 1
 
+    def limits(self) -> dict[str, int]:
+        return {"strips": self._count} if self._count > 1 else {}
+
+    def reset(self) -> None:
+        """Try whole views again, after memory has been freed."""
+        self._count = 1
+
     def summed(self, render: RowRenderer, rows: range) -> tuple[Tensor, Tensor]:
         while True:
             height = max(-(-len(rows) // self._count), _FEWEST_ROWS)

@@ -123,6 +123,9 @@ class SplatTrainer(Trainer):
         count = self.step.count
         return {"splats": count, "parameters": count * layout.columns(self._run.sh_degree)}
 
+    def limits(self) -> dict[str, int]:
+        return self.step.limits()
+
     def describe(self, steps: range) -> str:
         return self._views.names(steps)
 

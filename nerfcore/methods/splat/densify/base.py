@@ -1,20 +1,15 @@
 """The hooks by which a training step lets splats be added, moved and removed."""
 
-import logging
-
 import numpy as np
 from torch import Tensor
 
-from nerfcore.geometry.camera import Camera, Float64
+from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.region import Region
-from nerfcore.kernels.interface import Kernels
+from nerfcore.kernels.interface import BatchTally, Kernels
+from nerfcore.methods.splat.memory import MemoryGuard
 from nerfcore.methods.splat.optimizer import SplatOptimizer
 from nerfcore.methods.splat.settings import SplatRun
 from nerfcore.schedule import Draw, generator
-
-log = logging.getLogger(__name__)
-
-_FULLEST_MEMORY = 0.85  # the rest is for a heavier view than any so far, and for fragmentation
 
 
 class Shares:
@@ -46,7 +41,7 @@ class Shares:
 
 
 class Densifier:
-    """The base class does nothing, which is `densify: none`. Subclasses never exceed `cap`."""
+    """The base class does nothing, which is `densify: none`. Subclasses keep to `memory.cap`."""
 
     def __init__(
         self,
@@ -57,29 +52,27 @@ class Densifier:
         shares: Shares,
     ) -> None:
         self.optimizer, self.run, self.extent, self.kernels = optimizer, run, extent, kernels
-        self.shares, self._warned = shares, False
+        self.shares, self.memory = shares, MemoryGuard(optimizer, run, kernels, shares)
         self.region = Region()
         self._prepare()
 
     def _prepare(self) -> None:
         """A subclass's own set-up."""
 
-    def cap(self) -> int:
-        """The most splats that there may be after this round."""
-        count, pressure = (
-            self.shares.total,
-            self.shares.all_reduce_max(self.kernels.memory_pressure()),
-        )
-        if not pressure:
-            return self.run.max_gaussians
-        # As if all memory grew with the splats, which errs on the safe side.
-        affordable = max(count, int(count * _FULLEST_MEMORY / pressure))
-        if affordable < min(1.05 * count, self.run.max_gaussians) and not self._warned:
-            log.warning(
-                "the GPU's memory is nearly full, so growth stops near %d splats", affordable
-            )
-            self._warned = True
-        return min(affordable, self.run.max_gaussians)
+    # The collectives of a round. Their arguments are on the host by the time that the ranks agree.
+
+    def total_of(self, count: int) -> int:
+        self.memory.agree()
+        return self.shares.all_reduce_count(count)
+
+    def portion(self, amount: int, claim: float) -> int:
+        self.memory.agree()
+        return self.shares.portion(amount, claim)
+
+    def among_largest(self, values: Tensor, room: int) -> int:
+        values = values.cpu() if self.run.rank_strategy == "grendel" else values  # only shards read
+        self.memory.agree()
+        return self.shares.among_largest(values, room)
 
     def may_grow(self) -> Tensor:
         """Which splats lie where detail is wanted."""
@@ -96,15 +89,9 @@ class Densifier:
         """Whether these steps add to the state, which is then a sum over views."""
         return False
 
-    def observe(
-        self,
-        steps: range,
-        camera: Camera,
-        projected: Tensor,
-        d_projected: Tensor,
-        indices: Tensor | None = None,
-    ) -> None:
-        """Called for each view of the batch, with its share of the gradient of these splats."""
+    def tally_for(self, steps: range) -> BatchTally | None:
+        """What the backward pass is to add up from each of these steps' views."""
+        return None
 
     def before_update(self) -> None:
         """May add to the gradient."""

@@ -47,12 +47,12 @@ class ClassicDensifier(TallyingDensifier):
 
         # Cloning and splitting each add one splat. Under the cap, the largest gradients go first.
         gradient = (alive & self.may_grow()) * self._tally.gradient / self._tally.views.clamp(min=1)
-        room = self.cap() - self.shares.all_reduce_count(int(alive.sum()))
+        room = self.memory.cap - self.total_of(int(alive.sum()))
         if self.run.densify_paced:
             # Or the first few rounds use it all up, before it is clear where detail is missing.
             room //= 1 + self._window.left_after(steps)
         chosen = (gradient >= self._threshold).nonzero()[:, 0]
-        room = self.shares.among_largest(gradient[chosen], room)
+        room = self.among_largest(gradient[chosen], room)
         if len(chosen) > room:
             chosen = (
                 chosen[gradient[chosen].argsort(descending=True, stable=True)[:room]].sort().values
@@ -63,7 +63,9 @@ class ClassicDensifier(TallyingDensifier):
     def clone_and_split(self, alive: Tensor, cloned: Tensor, split: Tensor, steps: range) -> None:
         """`alive` is a mask, and the others are indices."""
         alive[split] = False
-        self.optimizer.rearrange(alive.nonzero()[:, 0], torch.cat([cloned, split, split]))
+        kept, copied = alive.nonzero()[:, 0], torch.cat([cloned, split, split])
+        self.memory.make_room(len(kept) + len(copied), len(split))
+        self.optimizer.rearrange(kept, copied)
         self._scatter_last(2 * len(split), steps)
 
     def _scatter_last(self, count: int, steps: range) -> None:

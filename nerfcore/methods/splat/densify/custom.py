@@ -49,7 +49,7 @@ class CustomDensifier(ClassicDensifier):
 
     def _densify(self, steps: range) -> None:
         splats, tally, may_grow = self.optimizer.splats, self._tally, self.may_grow()
-        room = self.shares.portion(max(0, self.cap() - self.shares.total), len(splats))
+        room = self.portion(max(0, self.memory.cap - self.shares.total), len(splats))
         left = self._window.left_after(steps)
         this = Densification(
             splats, tally.gradient * may_grow, tally.views, room, left, steps.stop, self.extent

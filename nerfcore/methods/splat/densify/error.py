@@ -23,16 +23,19 @@ class ErrorDensifier(TallyingDensifier):
         alive = self._useful()
         # The sum over views, and not the mean: a splat that more photos see removes more error.
         errors = (alive & self.may_grow()) * self._tally.gradient
-        living = self.shares.all_reduce_count(int(alive.sum()))
-        room = max(0, self.cap() - living) // (1 + self._window.left_after(steps))
+        living = self.total_of(int(alive.sum()))
+        room = max(0, self.memory.cap - living) // (1 + self._window.left_after(steps))
         chosen = errors.nonzero()[:, 0]
-        room = self.shares.among_largest(errors[chosen], min(room, living // 2))
+        room = self.among_largest(errors[chosen], min(room, living // 2))
         chosen = chosen[errors[chosen].argsort(descending=True, stable=True)[:room]]
 
         # Halves take their parent's place, so that neighbours in space stay so in memory.
         copies = alive.long().index_fill_(0, chosen, 2)
-        self.optimizer.take(torch.repeat_interleave(copies))
-        self._split((copies.cumsum(0) - 2)[chosen.sort().values])
+        sources = torch.repeat_interleave(copies)
+        firsts = (copies.cumsum(0) - 2)[chosen.sort().values]
+        self.memory.make_room(len(sources), len(firsts))
+        self.optimizer.take(sources)
+        self._split(firsts)
 
     def _split(self, firsts: Tensor) -> None:
         """Each of these splats has a copy just after it."""

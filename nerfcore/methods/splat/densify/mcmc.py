@@ -36,7 +36,7 @@ class McmcDensifier(Densifier):
 
     def after_update(self, steps: range) -> bool:
         if due := self._window.is_due(steps):
-            self._relocate_and_grow(steps)
+            self.memory.try_round(lambda: self._relocate_and_grow(steps))
         strength = _NOISE * position_rate(self.run, steps.start) * len(steps) ** 0.5 / self.extent
         key = int(self.random(Draw.NOISE, steps).integers(2**32))
         self.kernels.perturb(self.optimizer.splats.parameters, strength, key)
@@ -47,13 +47,13 @@ class McmcDensifier(Densifier):
         splats = self.optimizer.splats
         opacities = splats.opacity_logits.double().sigmoid()
         alive = (opacities > _DEAD_OPACITY).nonzero()[:, 0]
-        total = min(self.cap(), math.ceil(self._growth * self.shares.total))
+        total = min(self.memory.cap, math.ceil(self._growth * self.shares.total))
         # Whole numbers, as a GPU sums floats in any order, and replicas must draw alike.
         odds = (opacities * self.may_grow() * 2**20)[alive].long().cumsum(0).double()
-        living = self.shares.all_reduce_count(len(alive))
+        living = self.total_of(len(alive))
         if living in (0, total):
             return
-        new = self.shares.portion(total - living, float(odds[-1:].sum()))
+        new = self.portion(total - living, float(odds[-1:].sum()))
         draws = self.random(Draw.DENSIFY, steps).random(new)
         copied = alive[
             torch.searchsorted(odds, odds.new_tensor(draws) * odds[-1:].sum()).sort().values
@@ -61,6 +61,7 @@ class McmcDensifier(Densifier):
 
         sources, extra = torch.unique_consecutive(copied, return_counts=True)
         opacity, scale_factor = shared_among(opacities[sources], extra + 1)
+        self.memory.make_room(len(alive) + new)
         splats.opacity_logits[sources] = opacity.clamp(_DEAD_OPACITY, 1 - 1e-7).logit().float()
         splats.log_scales[sources] += scale_factor.log().float()[:, None]
         self.optimizer.forget(sources)

@@ -2,9 +2,8 @@
 
 from torch import Tensor
 
-from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
-from nerfcore.kernels.interface import Tally
+from nerfcore.kernels.interface import BatchTally, Tally
 from nerfcore.methods.splat.densify.base import Densifier
 from nerfcore.methods.splat.schedule import DensifyWindow
 from nerfcore.schedule import halvings
@@ -25,25 +24,18 @@ class TallyingDensifier(Densifier):
     def observes(self, steps: range) -> bool:
         return steps.stop <= self._window.stop
 
-    def observe(
-        self,
-        steps: range,
-        camera: Camera,
-        projected: Tensor,
-        d_projected: Tensor,
-        indices: Tensor | None = None,
-    ) -> None:
+    def tally_for(self, steps: range) -> BatchTally | None:
         if not self.observes(steps):
-            return
-        # Thresholds are for one view's gradient, in units of half the image.
-        half, pixels = len(steps) / 2, 4 ** halvings(self.run, steps.start)
-        factors = half * camera.width, half * camera.height, pixels
+            return None
         columns = layout.ABSGRAD if self.wants_absgrad else layout.CENTER
-        self.kernels.tally_view(self._tally, projected, d_projected, columns, factors, indices)
+        # Thresholds are for one view's gradient, in units of half the image.
+        return BatchTally(
+            self._tally, columns, len(steps) / 2, 4 ** halvings(self.run, steps.start)
+        )
 
     def after_update(self, steps: range) -> bool:
         if due := self._window.is_due(steps):
-            self._densify(steps)
+            self.memory.try_round(lambda: self._densify(steps))
             self._restart_tally()
         return due
 
