@@ -337,17 +337,20 @@ void bind_loss(nb::module_& module) {
       module, "photometric_loss",
       +[](Image<const float> image, Array<const uint8_t, -1, -1, -1> target,
           std::optional<Matrix<const uint8_t>> valid, Color background, int first_row, int end_row,
-          float l1_weight, float ssim_weight, Image<float> d_image) {
+          int first_own, int end_own, float l1_weight, float ssim_weight, Image<float> d_image) {
         require(same_size(image, target) && same_size(image, d_image) &&
                     (!valid || same_size(image, *valid)),
                 "the image, its target and its mask must have one size");
         require(target.shape(2) == 3 || target.shape(2) == 4, "targets are RGB or RGBA");
         require(first_row >= 0 && end_row <= int(image.shape(0)), "rows outside the image");
+        require(0 <= first_own && first_own <= end_own && end_own <= int(image.shape(0)),
+                "own rows outside the image");
         nb::gil_scoped_release unlocked;
-        return photometric_loss({image.data(), target.data(), valid ? valid->data() : nullptr,
-                                 int(image.shape(0)), int(image.shape(1)), int(target.shape(2)),
-                                 background, first_row, end_row, l1_weight, ssim_weight},
-                                d_image.data());
+        return photometric_loss(
+            {image.data(), target.data(), valid ? valid->data() : nullptr, int(image.shape(0)),
+             int(image.shape(1)), int(target.shape(2)), background, first_row, end_row, first_own,
+             end_own, l1_weight, ssim_weight},
+            d_image.data());
       });
 }
 

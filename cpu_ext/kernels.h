@@ -105,6 +105,7 @@ struct LossInput {
   int height, width, target_channels;
   Color background;
   int first_row, end_row;
+  int first_own, end_own;
   float l1_weight, ssim_weight;
 };
 double photometric_loss(const LossInput& input, float* d_image);

@@ -187,20 +187,23 @@ class Patch {
 }  // namespace
 
 double photometric_loss(const LossInput& input, float* d_image) {
-  const int floats = 3 * input.width;
-  if (floats == 0 || input.height == 0) return 0;
+  const int floats = 3 * input.width, rows = input.end_own - input.first_own;
+  std::fill_n(d_image, int64_t(input.first_own) * floats, 0.0f);
+  std::fill(d_image + int64_t(input.end_own) * floats, d_image + int64_t(input.height) * floats,
+            0.0f);
+  if (floats == 0 || rows == 0) return 0;
   const int64_t even_floats = divide_up(floats, divide_up(floats, kMostPatchFloats));
   const int patch_floats = int(divide_up(even_floats, kMargin)) * kMargin;
-  const int patch_rows =
-      int(divide_up(input.height, 2 * divide_up(input.height, 2 * kMostPatchRows)));
+  const int patch_rows = int(divide_up(rows, 2 * divide_up(rows, 2 * kMostPatchRows)));
   const int64_t across = divide_up(floats, patch_floats);
 
-  std::vector<double> losses(across * divide_up(input.height, patch_rows));
+  std::vector<double> losses(across * divide_up(rows, patch_rows));
   run_tasks(int64_t(losses.size()), [&](int64_t i) {
     static thread_local Buffer<Workspace> work;
-    const int first = int(i % across) * patch_floats, top = int(i / across) * patch_rows;
+    const int first = int(i % across) * patch_floats;
+    const int top = input.first_own + int(i / across) * patch_rows;
     losses[i] = Patch(input, *work.reserve(1), first, std::min(patch_floats, floats - first))
-                    .sweep(top, std::min(input.height, top + patch_rows), d_image);
+                    .sweep(top, std::min(input.end_own, top + patch_rows), d_image);
   });
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }

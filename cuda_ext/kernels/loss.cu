@@ -9,6 +9,7 @@ constexpr int kThreads = kTile * kTile, kPadded = kTile + 2 * kSsimRadius;
 struct Frame {
   int width, height, channels;  // of the target
   int first_row, end_row;       // that count
+  int first_own, end_own;       // whose loss and gradient are wanted
 };
 
 struct Images {
@@ -28,6 +29,7 @@ struct Images {
   NC_INLINE bool counts(int x, int y) const {
     return y >= frame.first_row && y < frame.end_row && known(x, y);
   }
+  NC_INLINE bool owns(int y) const { return y >= frame.first_own && y < frame.end_own; }
   NC_INLINE float truth(i64 at, int c) const {
     const float color = target[at * frame.channels + c] * (1.0f / 255);
     if (frame.channels == 3) return color;
@@ -106,7 +108,7 @@ photometric_loss(const float* image, const u8* target, const u8* valid, Frame fr
     const Ssim<float> ssim(moments[0], moments[1], moments[2], moments[3]);
     const float partials[3] = {ssim.d_mean, ssim.d_squares, ssim.d_product};
     for (int k = 0; k < 3; ++k) maps[(3 * c + k) * plane + at] = counts ? partials[k] : 0.0f;
-    if (counts)
+    if (counts && in.owns(y))
       loss +=
           l1_weight * abs(image[3 * at + c] - in.truth(at, c)) + ssim_weight * (1.0f - ssim.value);
   }
@@ -140,7 +142,7 @@ photometric_loss_backward(const float* image, const u8* target, const u8* valid,
     float gradient =
         -ssim_weight * (partials[0] + 2.0f * ours * partials[1] + theirs * partials[2]);
     if (in.counts(x, y)) gradient += l1_weight * (int(ours > theirs) - int(ours < theirs));
-    d_image[3 * at + c] = in.known(x, y) ? gradient : 0.0f;
+    d_image[3 * at + c] = in.owns(y) && in.known(x, y) ? gradient : 0.0f;
   }
 }
 

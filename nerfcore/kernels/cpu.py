@@ -274,9 +274,15 @@ class CpuKernels(CpuFieldKernels):
         return d_projected, d_features
 
     def photometric_loss(
-        self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
+        self,
+        image: Tensor,
+        target: Target,
+        rows: range,
+        l1_weight: float,
+        ssim_weight: float,
+        own: range | None = None,
     ) -> tuple[Tensor, Tensor]:
-        d_image = image.new_empty(image.shape)
+        d_image, own = image.new_empty(image.shape), range(len(image)) if own is None else own
         loss = self._native.photometric_loss(
             image.numpy(),
             target.pixels.numpy(),
@@ -284,6 +290,8 @@ class CpuKernels(CpuFieldKernels):
             target.background,
             rows.start,
             rows.stop,
+            own.start,
+            own.stop,
             l1_weight,
             ssim_weight,
             d_image.numpy(),

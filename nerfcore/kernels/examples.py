@@ -141,7 +141,8 @@ def loss(kernels: Kernels) -> Results:
     random, results = _Random(kernels), {}
     for channels, valid in ((3, None), (4, (random(37, 45) > 0.1).byte())):
         target = Target(random(37, 45, channels, high=256).byte(), valid, _BACKGROUND)
-        value, d_image = kernels.photometric_loss(random(37, 45, 3), target, range(2, 35), 0.8, 0.2)
+        given = random(37, 45, 3), target, range(2, 35), 0.8, 0.2
+        value, d_image = kernels.photometric_loss(*given, None if valid is None else range(7, 30))
         results[f"loss, {channels} channels"] = value.view(1, 1)
         results[f"gradient, {channels} channels"] = d_image.flatten(0, 1)
     return results

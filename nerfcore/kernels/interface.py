@@ -278,13 +278,20 @@ class Kernels(FieldKernels, Protocol):
         """The gradients of the projected splats, as above, and of the features."""
 
     def photometric_loss(
-        self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
+        self,
+        image: Tensor,
+        target: Target,
+        rows: range,
+        l1_weight: float,
+        ssim_weight: float,
+        own: range | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The loss, and its gradient for the whole of `image`.
 
         The loss is l1_weight * |image - target| + ssim_weight * (1 - SSIM), summed over the
         channels and valid pixels of `rows`. SSIM sees zeros beyond `image` and in invalid pixels,
         so a strip with 5 more rows on each side gives exactly its share of a taller image's loss.
+        With `own`, only those rows' terms are summed, and the gradient is zero in the others.
         """
 
     def adam(

@@ -278,7 +278,13 @@ class ReferenceKernels(ReferenceFieldKernels):
         return d_projected, d_features
 
     def photometric_loss(
-        self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
+        self,
+        image: Tensor,
+        target: Target,
+        rows: range,
+        l1_weight: float,
+        ssim_weight: float,
+        own: range | None = None,
     ) -> tuple[Tensor, Tensor]:
         leaf = image.detach().requires_grad_()
         truth = target.pixels.to(image.dtype) / 255
@@ -287,8 +293,12 @@ class ReferenceKernels(ReferenceFieldKernels):
         valid = torch.ones_like(image) if target.valid is None else target.valid[..., None] != 0
         x, y = leaf * valid, truth * valid
         terms = l1_weight * (x - y).abs() + ssim_weight * (1 - _ssim_map(x, y))
-        loss = (terms * valid)[rows.start : rows.stop].sum()
-        return loss.detach(), torch.autograd.grad(loss, leaf)[0]
+        losses = (terms * valid)[rows.start : rows.stop].sum((1, 2))
+        gradient = torch.autograd.grad(losses.sum(), leaf)[0]
+        if own is not None:
+            losses = losses[[row - rows.start for row in rows if row in own]]
+            gradient[: own.start], gradient[own.stop :] = 0, 0
+        return losses.detach().sum(), gradient
 
     def adam(
         self,

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 import torch
 from hypothesis import given
@@ -43,7 +45,7 @@ def test_strips_with_a_halo_add_up_to_the_whole(cuts):
     image, target = pair(60, 21, masked=True)
     loss, gradient = 0, torch.zeros_like(image)
     edges = [0, *sorted(cuts), 60]
-    for top, bottom in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+    for top, bottom in pairwise(edges):
         halo = slice(max(top - 5, 0), bottom + 5)
         strip = Target(target.pixels[halo], target.valid[halo], target.background)
         own = range(top - halo.start, bottom - halo.start)
@@ -52,6 +54,25 @@ def test_strips_with_a_halo_add_up_to_the_whole(cuts):
         gradient[halo] += grad
     whole = kernels.photometric_loss(image, target, range(60), 0.8, 0.2)
     torch.testing.assert_close((loss, gradient), whole, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("edges", [(0, 60), (0, 1, 1, 23, 59, 60), (0, 16, 32, 60)])
+def test_own_rows_are_those_rows_of_the_whole(kernels, edges):
+    image, target = pair(60, 21, masked=True)
+    whole, expected = REFERENCE.photometric_loss(image.double(), target, range(60), 0.8, 0.2)
+    loss = 0
+    for top, bottom in pairwise(edges):
+        first = max(top - 10, 0)
+        halo = slice(first, bottom + 10)
+        strip = Target(target.pixels[halo], target.valid[halo], target.background)
+        near = range(max(top - 5, 0) - first, min(bottom + 5, 60) - first)
+        own = range(top - first, bottom - first)
+        share, gradient = kernels.photometric_loss(image[halo], strip, near, 0.8, 0.2, own)
+        wanted = torch.zeros_like(expected)
+        wanted[top:bottom] = expected[top:bottom]
+        torch.testing.assert_close(gradient.double(), wanted[halo], rtol=1e-4, atol=2e-5)
+        loss += share.item()
+    assert loss == pytest.approx(whole.item(), rel=1e-5)
 
 
 def test_invalid_pixels_change_nothing(kernels):

@@ -260,13 +260,20 @@ class CudaKernels(CudaFieldKernels):
         return blend_features_backward(self.launch, bins, features, image, d_image)
 
     def photometric_loss(
-        self, image: Tensor, target: Target, rows: range, l1_weight: float, ssim_weight: float
+        self,
+        image: Tensor,
+        target: Target,
+        rows: range,
+        l1_weight: float,
+        ssim_weight: float,
+        own: range | None = None,
     ) -> tuple[Tensor, Tensor]:
         height, width, channels = target.pixels.shape
         require(image, height, width, 3)
         require(target.pixels, height, width, 4 if channels == 4 else 3)
         require(target.valid, height, width)
-        frame = width, height, channels, rows.start, rows.stop
+        own = range(height) if own is None else own
+        frame = width, height, channels, rows.start, rows.stop, own.start, own.stop
         given = image, target.pixels, target.valid, frame, target.background, l1_weight, ssim_weight
         threads, down = -(-width // TILE) * TILE**2, -(-height // TILE)
         maps, losses = image.new_empty(9, height, width), image.new_empty(down * threads // WARP)

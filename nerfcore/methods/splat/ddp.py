@@ -107,7 +107,8 @@ class DdpSplatStep(SplatStep):
 
         # The last view goes back in buckets, each of which is summed while the next is found.
         parameters, gradient, waits = self.splats.parameters, self._optimizer.gradient, []
-        size = max(_LEAST_BUCKET_BYTES // gradient[:1].nbytes, -(-len(gradient) // _MOST_BUCKETS))
+        fewest = _LEAST_BUCKET_BYTES // (gradient.shape[1] * gradient.itemsize)
+        size = max(fewest, -(-len(gradient) // _MOST_BUCKETS))
         degree = active_degree(self._run, steps.start)
         for bucket in (slice(first, first + size) for first in range(0, len(gradient), size)):
             if last:

@@ -33,26 +33,14 @@ def l1_ssim(
 
     The image and the view hold the rows with their halo.
     """
-    camera, rendered = view.camera, with_halo(rows, view.camera)
+    top = with_halo(rows, view.camera).start
     scale = 1 / (3 * max(view.valid_count, 1) * batch_size)
     weights = scale - ssim_weight * scale, ssim_weight * scale
-
-    def loss_of(part: range) -> tuple[Tensor, Tensor]:
-        seen = with_halo(part, camera, SSIM_RADIUS)
-        own = slice(seen.start - rendered.start, seen.stop - rendered.start)
-        valid = None if view.valid is None else view.valid[own]
-        scored = range(part.start - seen.start, part.stop - seen.start)
-        target = Target(view.pixels[own], valid, background)
-        return kernels.photometric_loss(image[own], target, scored, *weights)
-
     # Each pixel's whole gradient is found by one rank, as densification sums its magnitude.
-    near = with_halo(rows, camera, SSIM_RADIUS)
-    loss, d_image = loss_of(near)
-    for others in filter(None, (range(near.start, rows.start), range(rows.stop, near.stop))):
-        loss = loss - loss_of(others)[0]
-    if rendered != rows:
-        d_image[: rows.start - rendered.start], d_image[rows.stop - rendered.start :] = 0, 0
-    return loss, d_image
+    near = with_halo(rows, view.camera, SSIM_RADIUS)
+    near, own = (range(part.start - top, part.stop - top) for part in (near, rows))
+    target = Target(view.pixels, view.valid, background)
+    return kernels.photometric_loss(image, target, near, *weights, own)
 
 
 def own_loss(
