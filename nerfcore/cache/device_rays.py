@@ -1,7 +1,6 @@
 """Drawing each step's rays on a GPU, from a copy of the pixel pool that is kept there."""
 
 import logging
-import math
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from itertools import chain
@@ -13,14 +12,13 @@ from numpy.typing import NDArray
 
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.ray_sampler import BLOCKS_AHEAD, RaySampler
-from nerfcore.cache.transfer import PendingCopy, Transfer
+from nerfcore.cache.transfer import SHARE_FOR_PIXELS, PendingCopy, Transfer
 from nerfcore.geometry.rays import RayBlock
+from nerfcore.kernels.capacity import capacity
 from nerfcore.kernels.draws import RAY_KEYS, Draws, RayPool, random_keys, valid_counts
 from nerfcore.schedule import Draw, generator
 
 log = logging.getLogger(__name__)
-
-_SHARE_OF_THE_CARD = 0.4
 
 
 class _Fresh(NamedTuple):
@@ -35,7 +33,7 @@ def device_blocks(
     sampler: RaySampler, draws: Draws, steps: Iterable[int], pipelined: bool
 ) -> Generator[RayBlock, None, None]:
     """As `sampler.blocks`, but from the device's own generator, and with contiguous tables."""
-    needed, room = sampler.pool.pixels.nbytes, _SHARE_OF_THE_CARD * _capacity(draws.device)
+    needed, room = sampler.pool.pixels.nbytes, SHARE_FOR_PIXELS * capacity(draws.device)
     if needed <= room:
         yield from _drawn_on_device(sampler, draws, steps, pipelined)
         return
@@ -43,20 +41,12 @@ def device_blocks(
         "the %d MiB of pixels would take over %.0f%% of the GPU's memory, so the host makes the "
         "rays, which is slower. With `cache_memory_mb: %d` or less, the GPU would",
         needed >> 20,
-        100 * _SHARE_OF_THE_CARD,
+        100 * SHARE_FOR_PIXELS,
         max(1, int(room) >> 20),
     )
     with closing(sampler.blocks(steps, draws.device, pipelined)) as blocks:
         for block in blocks:
             yield RayBlock(block.table.contiguous(), block.share)
-
-
-def _capacity(device: torch.device) -> float:
-    """Not what is free just now, or another attempt at the run might draw other rays."""
-    if device.type != "cuda":
-        return math.inf
-    total = torch.cuda.get_device_properties(device).total_memory
-    return float(total * torch.cuda.get_per_process_memory_fraction(device))
 
 
 def _drawn_on_device(

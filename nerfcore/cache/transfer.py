@@ -11,6 +11,8 @@ from torch import Tensor
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.geometry.view import View
 
+SHARE_FOR_PIXELS = 0.4  # at most, of a GPU's memory
+
 PendingCopy = tuple[Tensor, Any]  # and, on a GPU, the event that marks the end of the copy
 
 

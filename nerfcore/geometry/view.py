@@ -27,7 +27,10 @@ class View:
         row, column = divmod(phase % stride**2, stride)
 
         def picked(image: torch.Tensor) -> torch.Tensor:
-            grid = image.numpy()[row::stride, column::stride][: camera.height, : camera.width]
+            chosen = image[row::stride, column::stride][: camera.height, : camera.width]
+            if not image.is_cpu:
+                return chosen.contiguous()
+            grid = chosen.numpy()
             whole_pixels = f"V{grid[0, 0].size}"  # copied several times as fast as their bytes
             copied = np.atleast_3d(grid).view(whole_pixels).copy()
             return torch.from_numpy(copied.view(np.uint8).reshape(grid.shape))

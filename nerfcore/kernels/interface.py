@@ -119,10 +119,11 @@ def dilation(camera: Camera) -> float:
 
 def packed_camera(camera: Camera, antialiased: bool) -> list[float]:
     """The fields of Camera in cuda_ext/math/layout.h."""
+    r, (x, y, z) = camera.rotation.ravel().tolist(), camera.translation.tolist()
     return [
-        *camera.rotation.ravel().tolist(),
-        *camera.translation.tolist(),
-        *camera.center.tolist(),
+        *r,
+        *(x, y, z),
+        *[-(r[i] * x + r[3 + i] * y + r[6 + i] * z) for i in range(3)],  # quicker than `center`
         *(camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near),
         *(dilation(camera), float(antialiased)),
     ]

@@ -31,11 +31,17 @@ class Estimate:
         return self.run.memory_bytes() >> 20
 
     def training_mb(self) -> int:
-        """On each node. A model on a GPU passes through the host's memory to its checkpoints."""
+        """On each node."""
         run = self.run
         pixels = min(run.cache_memory_mb, round(5 * self.views * self._megapixels))
         model = self._model_mb // (run.world_size if run.rank_strategy == "grendel" else 1)
+        if self.on_gpu:  # the host holds only its checkpoints' copies
+            model //= 2
         return run.ranks_per_node * (self._process_mb + pixels + model)
+
+    def training_gpu_mb(self) -> int:
+        """On each rank's GPU, or 0 without one."""
+        return self.run.gpu_memory_bytes(self._megapixels) >> 20 if self.on_gpu else 0
 
     def training_minutes(self) -> int:
         seconds = self.run.steps * self.run.step_seconds(self._megapixels, self.on_gpu)

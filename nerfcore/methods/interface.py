@@ -127,6 +127,10 @@ class Method(Run):
         """The most that the model, its optimiser and a step take, for a cluster's request."""
         return 4 << 30
 
+    def gpu_memory_bytes(self, megapixels: float) -> int:
+        """The same on each rank's GPU, with photos of this size."""
+        return self.memory_bytes()
+
     def step_seconds(self, megapixels: float, on_gpu: bool) -> float:
         """At most, for a cluster's request. `megapixels` are a photo's."""
         return (0.05 if on_gpu else 2) * max(megapixels, 0.25)

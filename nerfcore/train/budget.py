@@ -13,6 +13,7 @@ import torch
 from nerfcore.cache.reader import Cache
 from nerfcore.config.budget import Coverage
 from nerfcore.geometry.coverage import measure_coverage
+from nerfcore.kernels.capacity import capacity
 from nerfcore.store.records import Record
 
 if TYPE_CHECKING:
@@ -61,6 +62,19 @@ def report_budget(found: Budget, run: "Method", checkpoints: Path | None) -> Non
         found.memory_bytes / 1e9,
     )
     run.check_budget(numbers, coverage, checkpoints)
+
+
+def largest_megapixels(cache: Cache) -> float:
+    cameras = (cache.cameras[view] for view in cache.training)
+    return 1e-6 * max(camera.width * camera.height for camera in cameras)
+
+
+def warn_of_a_small_gpu(cache: Cache, run: "Method", device: torch.device) -> None:
+    """At the start, since the memory may not run out for hours."""
+    if (needed := run.gpu_memory_bytes(largest_megapixels(cache))) > (card := capacity(device)):
+        log.warning(
+            "this run may need %.1f GB on each GPU, and this one has %.1f", needed / 1e9, card / 1e9
+        )
 
 
 def _model_memory(cache: Cache, run: "Method", device: torch.device) -> int:

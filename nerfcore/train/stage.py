@@ -28,7 +28,7 @@ from nerfcore.store.digests import Digests
 from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.results import TRAINING
 from nerfcore.train import afresh
-from nerfcore.train.budget import Budget, budget_for, report_budget
+from nerfcore.train.budget import Budget, budget_for, report_budget, warn_of_a_small_gpu
 from nerfcore.train.ledger import LIMITS, limits_of
 from nerfcore.train.loop import Loop, Watcher
 from nerfcore.train.monitors import GpuLoad, profiler_trace, tensorboard_log
@@ -117,6 +117,7 @@ def _train(
     if budget.numbers:
         identity["budget"] = asdict(budget)
     run = run.model_copy(update=budget.numbers)
+    warn_of_a_small_gpu(cache, run, kernels.device)
     trainer = run.make_trainer(cache, kernels, ranks)
     identity |= trainer.identity()
     checkpoints = RankCheckpoints(folder.checkpoints, identity, ranks, trainer.sharded)

@@ -3,20 +3,25 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import tee
+from typing import TYPE_CHECKING
 
 import torch
 
+from nerfcore.cache.device_views import views_kept_on
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.sampler import ViewSampler
 from nerfcore.cache.transfer import views_on
-from nerfcore.config.run import Run
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Color
 from nerfcore.schedule import Draw, generator, halvings
+from nerfcore.train.budget import largest_megapixels
+
+if TYPE_CHECKING:
+    from nerfcore.methods.interface import Method
 
 
 class TrainingViews:
-    def __init__(self, cache: Cache, run: Run, at_once: int) -> None:
+    def __init__(self, cache: Cache, run: "Method", at_once: int) -> None:
         self._cache, self._run = cache, run
         self.sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
 
@@ -27,6 +32,10 @@ class TrainingViews:
         device: torch.device,
     ) -> Generator[list[View], None, None]:
         """For each batch, the views of this rank's steps at the resolution of the moment."""
+        if kept := self.kept_on(device):
+            for steps in schedule:
+                yield [self.of_step(kept, steps, step) for step in own_steps(steps)]
+            return
         ours, samplers = tee(schedule)
         with closing(self.sampler.batches(map(own_steps, samplers))) as batches:
             sampled = (
@@ -37,6 +46,13 @@ class TrainingViews:
                 for steps, views in zip(ours, batches, strict=True)
             )
             yield from views_on(device, sampled)
+
+    def kept_on(self, device: torch.device) -> dict[int, View] | None:
+        model_bytes = self._run.gpu_memory_bytes(largest_megapixels(self._cache))
+        return views_kept_on(device, self._cache, model_bytes)
+
+    def of_step(self, kept: dict[int, View], steps: range, step: int) -> View:
+        return kept[self.sampler.view_at(step)].sampled(*self.sampling(steps, step))
 
     def sampling(self, steps: range, step: int) -> tuple[int, int]:
         """The stride and the phase. From epoch to epoch, a view takes each phase in turn."""

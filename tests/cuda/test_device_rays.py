@@ -167,7 +167,7 @@ def test_each_ray_has_its_pixels_range_of_depths(tiny_scene):
 
 
 def test_a_pool_too_large_for_the_card_stays_on_the_host(cache, monkeypatch, caplog):
-    monkeypatch.setattr(device_rays, "_capacity", lambda _: 3 << 20)
+    monkeypatch.setattr(device_rays, "capacity", lambda _: 3 << 20)
     drawn(cache, A_TENTH, [0])
     assert not caplog.text
     (block,) = drawn(cache, EVERYTHING, [3], pipelined=True)

@@ -6,6 +6,7 @@ TRAIN = "{params.nerfcore} train {params.scene:q} {params.run:q} {params.flags} 
 RENDERING_GPUS = STUDY.by_run(lambda run: int(run.device != "cpu"))
 TRAINING_RESOURCES = {
     "mem_mb": STUDY.estimated(lambda estimate: estimate.training_mb()),
+    "gpu_memory_mb": STUDY.estimated(lambda estimate: estimate.training_gpu_mb()),
     "runtime": STUDY.estimated(lambda estimate: estimate.training_minutes()),
     "nodes": STUDY.by_run(lambda run: run.nodes),
     "ranks_per_node": STUDY.by_run(lambda run: run.ranks_per_node),

@@ -1,6 +1,6 @@
 """Launching the blends, forward and backward, over each strip of a view."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,29 +31,30 @@ def blend(launch: Launcher, bins: Bins, background: Color, accumulation: Accumul
     projected = bins.projected
     image = projected.new_empty(len(bins.rows), bins.width, 3)
     buckets: list[tuple[Tensor, Tensor]] = []
-    for own, tiled, rows in _strips(bins):
+    for own, tiled, parts in _strips(bins, image):
         if accumulation.variant == "bucketed":
             count = len(own.splats) // WARP + own.tiles
             buckets.append(
                 (projected.new_empty(count, TILE**2, 4), own.spans.new_full((count,), -1))
             )
         saved = buckets[-1] if buckets else (None, None)
-        launch("blend", own.tiles * TILE**2, *tiled, background, image[rows], *saved)
+        launch("blend", own.tiles * TILE**2, *tiled, background, *parts, *saved)
     return Blended(bins, background, accumulation, image, buckets)
 
 
 def blend_backward(launch: Launcher, blended: Blended, d_image: Tensor) -> Tensor:
     projected = blended.bins.projected
     kernel, sums = f"blend_backward_{blended.accumulation.variant}", torch.zeros_like(projected)
-    for number, (own, tiled, rows) in enumerate(_strips(blended.bins)):
-        common = *tiled, blended.image[rows], d_image[rows]
+    for number, (own, tiled, parts) in enumerate(_strips(blended.bins, blended.image, d_image)):
+        common = *tiled, *parts
         if blended.buckets:
             snapshots, tiles = blended.buckets[number]
             count = len(tiles)
             launch(kernel, count * WARP, *common, snapshots, tiles, count, sums)
         else:
             launch(kernel, own.tiles * TILE**2, *common, blended.accumulation.threshold, sums)
-    launch("finish_blend_gradients", len(projected), projected, len(projected), sums)
+    count = projected.shape[0]
+    launch("finish_blend_gradients", count, projected, count, sums)
     return sums
 
 
@@ -61,8 +62,8 @@ def blend_features(launch: Launcher, bins: Bins, features: Tensor) -> Tensor:
     channels = features.shape[1]
     kernel, groups = _feature_kernel(channels)
     image = features.new_empty(len(bins.rows), bins.width, channels)
-    for own, tiled, rows in _strips(bins):
-        launch(kernel, own.tiles * TILE**2, *tiled, features, channels, image[rows], rows=groups)
+    for own, tiled, parts in _strips(bins, image):
+        launch(kernel, own.tiles * TILE**2, *tiled, features, channels, *parts, rows=groups)
     return image
 
 
@@ -72,10 +73,11 @@ def blend_features_backward(
     projected, channels = bins.projected, features.shape[1]
     kernel, groups = _feature_kernel(channels)
     sums, d_features = torch.zeros_like(projected), torch.zeros_like(features)
-    for own, tiled, rows in _strips(bins):
-        given = *tiled, features, channels, image[rows], d_image[rows], sums, d_features
+    for own, tiled, parts in _strips(bins, image, d_image):
+        given = *tiled, features, channels, *parts, sums, d_features
         launch(f"{kernel}_backward", own.tiles * TILE**2, *given, rows=groups)
-    launch("finish_blend_gradients", len(projected), projected, len(projected), sums)
+    count = projected.shape[0]
+    launch("finish_blend_gradients", count, projected, count, sums)
     return sums, d_features
 
 
@@ -86,8 +88,9 @@ def _feature_kernel(channels: int) -> tuple[str, int]:
     return "blend_features_wide", -(-channels // _FEATURE_GROUP)
 
 
-def _strips(bins: Bins) -> Iterator[tuple[TileLists, tuple[Any, ...], slice]]:
-    """Each strip's lists, the first arguments of its kernels, and its rows of the image."""
+def _strips(bins: Bins, *images: Tensor) -> Iterator[tuple[TileLists, Any, Sequence[Tensor]]]:
+    """Each strip's lists, the first arguments of its kernels, and its rows of the images."""
     for own in bins.tiles:
         rows = slice(own.strip.first_row - bins.rows.start, own.strip.end_row - bins.rows.start)
-        yield own, (bins.projected, own.spans, own.splats, own.strip), rows
+        parts = images if len(bins.tiles) == 1 else [image[rows] for image in images]
+        yield own, (bins.projected, own.spans, own.splats, own.strip), parts

@@ -74,8 +74,8 @@ class CudaKernels(CudaFieldKernels):
         self, splats: Tensor, spheres: Tensor, indices: Tensor | None = None
     ) -> None:
         selection = _selection(splats, indices, 0)
-        require(spheres, 4, len(splats))
-        self.launch("bounding_spheres", selection[2], *selection, spheres, len(splats))
+        require(spheres, 4, splats.shape[0])
+        self.launch("bounding_spheres", selection[2], *selection, spheres, splats.shape[0])
 
     def cull(self, spheres: Tensor, cameras: Sequence[Camera]) -> Tensor:
         count = spheres.shape[1]
@@ -97,7 +97,7 @@ class CudaKernels(CudaFieldKernels):
         projected = splats.new_empty(selection[2], layout.PROJECTED_COLUMNS)
         self.launch(
             "project",
-            len(projected),
+            projected.shape[0],
             *selection,
             degree,
             packed_camera(camera, antialiased),
@@ -119,7 +119,7 @@ class CudaKernels(CudaFieldKernels):
         require(d_projected, selection[2], layout.PROJECTED_COLUMNS)
         require(d_splats, *splats.shape)
         view = *selection, degree, packed_camera(camera, antialiased)
-        self.launch("project_backward", len(d_projected), *view, d_projected, d_splats)
+        self.launch("project_backward", d_projected.shape[0], *view, d_projected, d_splats)
 
     def project_update(
         self,
@@ -135,10 +135,10 @@ class CudaKernels(CudaFieldKernels):
     ) -> None:
         selection = _selection(splats, indices, degree)
         require(d_projected, selection[2], layout.PROJECTED_COLUMNS)
-        require(spheres, 4, len(splats))
+        require(spheres, 4, splats.shape[0])
         view = *selection, degree, packed_camera(camera, antialiased), d_projected
         adam = _fused_step(splats, degree, moments, step)
-        self.launch("project_update", len(d_projected), *view, *adam, spheres, len(splats))
+        self.launch("project_update", d_projected.shape[0], *view, *adam, spheres, splats.shape[0])
 
     def project_pieces(
         self,
@@ -150,10 +150,10 @@ class CudaKernels(CudaFieldKernels):
     ) -> tuple[Tensor, Listing]:
         marks = PieceMasks.blank(splats, cameras, pieces, antialiased)
         rows, lists = _parameters(splats, degree), _lists(splats, marks)
-        self.launch("mark_pieces", len(splats), *rows, *lists)
+        self.launch("mark_pieces", splats.shape[0], *rows, *lists)
         counts = marks.sum_up()
         projected = splats.new_empty(sum(counts), layout.PROJECTED_COLUMNS)
-        self.launch("project_pieces", len(splats), *rows, degree, *lists, projected)
+        self.launch("project_pieces", splats.shape[0], *rows, degree, *lists, projected)
         return projected, Listing(counts, degree, marks)
 
     def project_pieces_backward(
@@ -166,7 +166,7 @@ class CudaKernels(CudaFieldKernels):
     ) -> None:
         given = _piece_gradients(splats, listing, d_projected, tally)
         require(d_splats, *splats.shape)
-        self.launch("project_pieces_backward", len(splats), *given, d_splats)
+        self.launch("project_pieces_backward", splats.shape[0], *given, d_splats)
 
     def project_pieces_update(
         self,
@@ -179,14 +179,14 @@ class CudaKernels(CudaFieldKernels):
     ) -> None:
         given = _piece_gradients(splats, listing, d_projected, tally)
         adam = _fused_step(splats, listing.degree, moments, step)
-        self.launch("project_pieces_update", len(splats), *given, *adam)
+        self.launch("project_pieces_update", splats.shape[0], *given, *adam)
 
     def project_gaussians(
         self, gaussians: Gaussians, camera: Camera, degree: int, antialiased: bool = False
     ) -> Tensor:
         projected = gaussians.means.new_empty(len(gaussians.means), layout.PROJECTED_COLUMNS)
         view = *_checked(gaussians, degree), packed_camera(camera, antialiased)
-        self.launch("project_gaussians", len(projected), *view, projected)
+        self.launch("project_gaussians", projected.shape[0], *view, projected)
         return projected
 
     def project_gaussians_backward(
@@ -200,7 +200,9 @@ class CudaKernels(CudaFieldKernels):
         require(d_projected, len(gaussians.means), layout.PROJECTED_COLUMNS)
         gradients = Gaussians(*map(torch.zeros_like, gaussians))
         view = *_checked(gaussians, degree), packed_camera(camera, antialiased), d_projected
-        self.launch("project_gaussians_backward", len(d_projected), *view, *_pointers(gradients))
+        self.launch(
+            "project_gaussians_backward", d_projected.shape[0], *view, *_pointers(gradients)
+        )
         return gradients
 
     def tally_view(
@@ -212,16 +214,16 @@ class CudaKernels(CudaFieldKernels):
         factors: tuple[float, float, float],
         indices: Tensor | None = None,
     ) -> None:
-        count = len(tally.views if indices is None else indices)
+        count = (tally.views if indices is None else indices).shape[0]
         for each in (projected, d_projected):
             require(each, count, layout.PROJECTED_COLUMNS)
         for total in (tally.gradient, tally.weight):
-            require(total, len(tally.views))
+            require(total, tally.views.shape[0])
         view = projected, d_projected, indices, count, columns.start, *factors
         self.launch("tally_view", count, *view, tally.gradient, tally.views, tally.weight)
 
     def bin(self, projected: Tensor, width: int, rows: range) -> Bins:
-        require(projected, len(projected), layout.PROJECTED_COLUMNS)
+        require(projected, projected.shape[0], layout.PROJECTED_COLUMNS)
         return Bins(projected, width, rows, bin_splats(self.launch, projected, width, rows))
 
     def blend(self, bins: Bins, background: Color) -> Raster:
@@ -243,7 +245,7 @@ class CudaKernels(CudaFieldKernels):
         tuner = self._blend_tuner
         if tuner.passes % _MEMORY_CHECK_PERIOD == 0 and self.memory_pressure() > _ROOM_FOR_BUCKETS:
             self.save_memory()
-        if tuner.before_pass(len(raster.projected) * d_image.numel(), trial):
+        if tuner.before_pass(raster.projected.shape[0] * d_image.numel(), trial):
             self.launch.forget_peak()
         return blend_backward(self.launch, blended, d_image)
 
@@ -306,10 +308,10 @@ class CudaKernels(CudaFieldKernels):
     ) -> None:
         require(d_splats, *splats.shape)
         weights = opacity_weight, scale_weight
-        self.launch("shrink_backward", len(splats), *_parameters(splats), *weights, d_splats)
+        self.launch("shrink_backward", splats.shape[0], *_parameters(splats), *weights, d_splats)
 
     def perturb(self, splats: Tensor, strength: float, key: int) -> None:
-        self.launch("perturb", len(splats), *_parameters(splats), strength, key)
+        self.launch("perturb", splats.shape[0], *_parameters(splats), strength, key)
 
 
 def _lists(splats: Tensor, marks: PieceMasks) -> tuple[Any, ...]:
@@ -325,7 +327,7 @@ def _piece_gradients(
     require(d_projected, sum(listing.counts), layout.PROJECTED_COLUMNS)
     tally = tally_arguments(wanted) if wanted else (None, None, None, 0, 0.0, 0.0)
     for sums in tally[:3]:
-        require(sums, len(splats))
+        require(sums, splats.shape[0])
     rows = _parameters(splats, listing.degree)
     return *rows, listing.degree, *_lists(splats, listing.saved), d_projected, *tally
 

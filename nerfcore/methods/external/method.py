@@ -177,5 +177,8 @@ class _GivenEstimate(Estimate):
     def training_minutes(self) -> int:
         return self.run.minutes if self.run.train else 15
 
+    def training_gpu_mb(self) -> int:
+        return 0  # unknown
+
     def training_gpus(self) -> int:
         return self.run.gpus * super().training_gpus() if self.run.train else 0

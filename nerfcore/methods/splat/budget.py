@@ -13,6 +13,9 @@ from nerfcore.methods.splat.settings import SplatRun
 log = logging.getLogger(__name__)
 
 _PEAK = 2.5  # times the state: a checkpoint's copy, a step's buffers, the allocator
+# What a step on a GPU holds beside the state, as `make bench-host` counts it. For a splat: its
+# projection, that one's gradient and its tiles. For a pixel: the render, SSIM's maps and the photos.
+GPU_STEP_BYTES, _GPU_PIXEL_BYTES = 128, 72
 _FAR_TOO_FEW, _USELESSLY_FEW = 1 / 4, 1 / 50  # of the splats that `auto` would give
 
 
@@ -52,14 +55,15 @@ def state_bytes(run: SplatRun) -> int:
     return parameter_bytes(run) + 2 * (64 if run.shared_sh_moment else parameter_bytes(run)) + 12
 
 
-def gpu_step_bytes(run: SplatRun) -> int:
-    """What a step on a GPU holds beside the state, however small the view."""
-    return 128
+def shards(run: SplatRun) -> int:
+    return run.world_size if run.rank_strategy == "grendel" else 1
 
 
-def gpu_splat_bytes(run: SplatRun) -> int:
-    """The most that a GPU holds in training."""
-    return state_bytes(run) + parameter_bytes(run) + gpu_step_bytes(run)
+def gpu_bytes(run: SplatRun, megapixels: float) -> int:
+    """The most that one GPU holds in training, apart from photos that it could do without."""
+    # The second table of parameters is the gradient, or the copy that densifying makes.
+    each = state_bytes(run) + parameter_bytes(run) + GPU_STEP_BYTES
+    return each * run.max_gaussians // shards(run) + round(1e6 * megapixels * _GPU_PIXEL_BYTES)
 
 
 def splat_bytes(run: SplatRun) -> int:

@@ -11,6 +11,7 @@ from nerfcore.kernels.interface import Kernels
 
 _WORTHWHILE = 0.85  # at most, the share of splats in view
 _PATIENCE, _PAUSE = 4, 100  # after so many updates in a row that saved nothing, skip so many
+_FEWEST_ON_A_GPU = 8_000_000  # culling makes the host wait, which only a long step repays
 
 
 class Culler:
@@ -26,7 +27,8 @@ class Culler:
     def in_view(self, parameters: Tensor, cameras: Sequence[Camera]) -> Tensor | None:
         """Indices in ascending order, or None for all."""
         self._pause -= 1
-        if self._pause > 0:
+        if self._pause > 0 or (not parameters.is_cpu and len(parameters) < _FEWEST_ON_A_GPU):
+            self.spheres = None
             return None
         if self.spheres is None or not self._parameters or self._parameters() is not parameters:
             self._parameters, self.spheres = (

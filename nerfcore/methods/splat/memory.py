@@ -1,20 +1,19 @@
 """Keeping the splats within a GPU's memory."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from nerfcore.errors import InputError
 from nerfcore.kernels import layout
+from nerfcore.kernels.capacity import FULLEST, capacity
 from nerfcore.kernels.interface import Kernels
 from nerfcore.methods.splat.budget import (
-    gpu_splat_bytes,
-    gpu_step_bytes,
+    GPU_STEP_BYTES,
     parameter_bytes,
+    shards,
     state_bytes,
 )
 from nerfcore.methods.splat.optimizer import SplatOptimizer
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FULLEST = 0.85  # the rest is for a heavier view than any so far, and for fragmentation
 _NEAR = 1.05  # counts within this ratio are at the same limit
 _KEPT_SHARE = 0.85  # of the splats, when a step does not fit
 _BYTES_TO_SPLIT = 512  # at most, of the arithmetic on one splat that is split
@@ -50,7 +48,7 @@ class MemoryGuard:
         self._ceiling = run.max_gaussians  # lowered for good when memory runs out
         self._limit: int | None = None  # the count at which memory has held the model
         self._dropped, self._is_committed = 0, False
-        self._claim(len(optimizer.splats) * gpu_step_bytes(run))
+        self._claim(len(optimizer.splats) * GPU_STEP_BYTES)
 
     def limits(self) -> dict[str, int]:
         found = {"splats": self._limit, "dropped_splats": self._dropped}
@@ -85,7 +83,7 @@ class MemoryGuard:
         self._optimizer.free_gradient()
         # Tables are replaced one at a time, so only one is ever held twice.
         twice = min(count, now) * parameter_bytes(run)
-        passing = max(twice, count * gpu_step_bytes(run), split * _BYTES_TO_SPLIT)
+        passing = max(twice, count * GPU_STEP_BYTES, split * _BYTES_TO_SPLIT)
         indices = 2 * count * torch.int64.itemsize
         self._claim(max(0, count - now) * state_bytes(run) + passing + indices)
         self.agree()
@@ -118,7 +116,7 @@ class MemoryGuard:
         if not (pressure := self._shares.all_reduce_max(self._kernels.memory_pressure())):
             return self._ceiling
         # As if all memory grew with the splats, which errs on the safe side.
-        return max(count, int(count * _FULLEST / pressure))
+        return max(count, int(count * FULLEST / pressure))
 
     def _note_limit(self, total: int) -> None:
         if self._limit and total > _NEAR * self._limit:
@@ -136,17 +134,6 @@ class MemoryGuard:
             torch.empty(size, dtype=torch.uint8, device=self._kernels.device)
 
 
-@contextmanager
-def explained_start(run: SplatRun, device: torch.device) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        card = torch.cuda.get_device_properties(device).total_memory
-        shards = run.world_size if run.rank_strategy == "grendel" else 1
-        most = min(int(0.7 * card) * shards // gpu_splat_bytes(run), run.max_gaussians // 2)
-        raise InputError(
-            run.init_from or "The starting cloud",
-            f"has too many splats to train in this GPU's {card / 1e9:.0f} GB",
-            f"Set `max_gaussians` to `auto` or to about {most:,}, which thins the start; "
-            "or spread the splats over more GPUs with `strategy: grendel` or `segments`",
-        ) from error
+def most_at_the_start(run: SplatRun, device: torch.device) -> float:
+    """The splats that GPUs like this one can train, if they never grow."""
+    return shards(run) * FULLEST * capacity(device) / (state_bytes(run) + GPU_STEP_BYTES)

@@ -12,7 +12,7 @@ from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import RunFolder
 from nerfcore.methods.interface import Keys, Method
 from nerfcore.methods.registry import register
-from nerfcore.methods.splat.budget import check_splat_budget, splat_budget, splat_bytes
+from nerfcore.methods.splat.budget import check_splat_budget, gpu_bytes, splat_budget, splat_bytes
 from nerfcore.methods.splat.presets import EDITIONS
 from nerfcore.methods.splat.settings import SplatRun
 from nerfcore.store.records import Record
@@ -98,6 +98,9 @@ class SplatMethod(SplatRun, Method):
     def memory_bytes(self) -> int:
         return splat_bytes(self) * self.max_gaussians * 3 // 2  # training budgets with 3/4 of it
 
+    def gpu_memory_bytes(self, megapixels: float) -> int:
+        return gpu_bytes(self, megapixels)
+
     def step_seconds(self, megapixels: float, on_gpu: bool) -> float:
         of_splats = _SECONDS_PER_MILLION_SPLATS[on_gpu] * 1e-6 * self.max_gaussians
         return _SECONDS_PER_MEGAPIXEL[on_gpu] * megapixels + of_splats
@@ -115,12 +118,10 @@ class SplatMethod(SplatRun, Method):
         check_splat_budget(self, numbers, coverage, saved)
 
     def make_trainer(self, cache: "Cache", kernels: "Kernels", ranks: "Ranks") -> "Trainer":
-        from nerfcore.methods.splat.memory import explained_start
         from nerfcore.methods.splat.trainer import GrendelTrainer, SplatTrainer
 
         kind = GrendelTrainer if self.rank_strategy == "grendel" else SplatTrainer
-        with explained_start(self, kernels.device):
-            return kind(cache, self, kernels, ranks)
+        return kind(cache, self, kernels, ranks)
 
     def fuse(self, models: list[Path], plan: "Plan", cache: "Cache", path: Path) -> dict[str, int]:
         from nerfcore.methods.splat.fusion import fuse_splats

@@ -40,7 +40,7 @@ class Splats:
         return {name: getattr(self, name) for name in names}
 
     def __len__(self) -> int:
-        return len(self.parameters)
+        return self.parameters.shape[0]
 
     @property
     def means(self) -> Tensor:

@@ -50,21 +50,22 @@ class SplatOptimizer:
     def adam_step(self, steps: range) -> AdamStep:
         run, batch = self._run, self._run.batch_size
         degree = active_degree(run, steps.start)
-        others = [
-            *[run.scale_lr] * 3,
-            *[run.rotation_lr] * 4,
-            run.opacity_lr,
-            *[run.color_lr] * 3,
-            *[run.sh_lr * bool(degree)] * (layout.padded_columns(degree) - layout.columns(0)),
-        ]
         share = rate_share(run, steps.start)
-        rates = [position_rate(run, steps.start) * self._extent] * 3 + [share * r for r in others]
         # With `sqrt`, one update on a batch goes about as far as one update on each of its views.
         speed = batch ** {"sqrt": 0.5, "linear": 1, "none": 0}[run.batch_scaling]
+        higher = layout.padded_columns(degree) - layout.columns(0)
+        rates = [
+            *[position_rate(run, steps.start) * self._extent * speed] * 3,
+            *[share * run.scale_lr * speed] * 3,
+            *[share * run.rotation_lr * speed] * 4,
+            share * run.opacity_lr * speed,
+            *[share * run.color_lr * speed] * 3,
+            *[share * run.sh_lr * speed * bool(degree)] * higher,
+        ]
         views = batch if run.batch_scaling == "sqrt" else 1
         return AdamStep(
             count=steps.start // batch + 1,
-            rates=[rate * speed for rate in rates],
+            rates=rates,
             beta1=run.momentum**views,
             beta2=0.999**views,
             epsilon=1e-15 / views**0.5,

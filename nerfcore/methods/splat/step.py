@@ -126,7 +126,7 @@ class SplatStep:
         losses = []
         cameras = self._prepare([view.name for view in views], [view.camera for view in views])
         for step, given, camera in zip(self.own_steps(steps), views, cameras, strict=True):
-            view = replace(given, camera=camera)
+            view = given if camera is given.camera else replace(given, camera=camera)
             projected = self._project(steps, camera)
             self._clock.lap("project")
             loss, d_projected = self._render_rows(

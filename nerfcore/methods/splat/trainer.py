@@ -30,6 +30,7 @@ from nerfcore.methods.splat.initialize import (
     warn_of_thinning,
 )
 from nerfcore.methods.splat.losses import with_halo
+from nerfcore.methods.splat.memory import most_at_the_start
 from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.step import SplatStep
@@ -57,6 +58,8 @@ class SplatTrainer(Trainer):
         self._cache, self._run, self._kernels, self._ranks = cache, run, kernels, ranks
         at_once = -(-run.batch_size // ranks.size) + self.sharded
         self._views = TrainingViews(cache, run, at_once)
+        self._fitting = float(ranks.gather([most_at_the_start(run, kernels.device)]).min())
+        self._thinned: dict[str, int] = {}
         start = self._start()
         parameters = (
             start.parameters[morton_order(start.means)] if run.morton_order else start.parameters
@@ -94,6 +97,9 @@ class SplatTrainer(Trainer):
             views = [_small(cache.read(view)) for view in seeding]
             known = cache.points, cache.colors, cameras, cache.bounds
             points, colors = starting_cloud(run, *known, views)
+            if (count := self._within_memory(len(points))) < len(points):
+                kept = np.linspace(0, len(points) - 1, count).round().astype(int)
+                points, colors = points[kept], colors[kept]
             return starting_splats(run, points, colors, cache.bounds, self._own_part(len(points)))
         file = PlyFile(Path(run.init_from))
         if (theirs := is_antialiased(file.path)) != run.antialiased:
@@ -111,10 +117,19 @@ class SplatTrainer(Trainer):
             )
         if len(indices) > run.max_gaussians:
             warn_of_thinning(f"the {len(indices):,} splats of {run.init_from}", run)
-        most_opaque = np.argsort(-file.opacity_logits[indices], kind="stable")[: run.max_gaussians]
+        count = self._within_memory(min(len(indices), run.max_gaussians))
+        most_opaque = np.argsort(-file.opacity_logits[indices], kind="stable")[:count]
         indices = np.sort(indices[most_opaque])
         own = file.read(indices[self._own_part(len(indices))])
         return at_degree(splats_from(own, self._kernels.device), run.sh_degree)
+
+    def _within_memory(self, count: int) -> int:
+        if count <= self._fitting:
+            return count
+        kept = int(self._fitting)
+        log.warning("the start is thinned from %d splats to the %d that the GPU holds", count, kept)
+        self._thinned = {"starting_splats": kept}
+        return kept
 
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
         return self._views.batches(schedule, self.step.own_steps, self._kernels.device)
@@ -124,7 +139,7 @@ class SplatTrainer(Trainer):
         return {"splats": count, "parameters": count * layout.columns(self._run.sh_degree)}
 
     def limits(self) -> dict[str, int]:
-        return self.step.limits()
+        return self._thinned | self.step.limits()
 
     def describe(self, steps: range) -> str:
         return self._views.names(steps)
@@ -148,16 +163,28 @@ class GrendelTrainer(SplatTrainer):
         return GrendelStep(start, self._run, self._cache.bounds.extent, self._kernels, self._ranks)
 
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
-        # Each rank reads ahead by the same number of batches, and so divides them alike.
-        ours, readers = tee((steps, self._division(steps)) for steps in schedule)
-        ahead = (
-            0 if self._views.sampler.all_fit else 1
-        )  # a thread would only take time from the kernels
-        with closing(prefetch(self._read, readers, ahead)) as read:
+        # Each rank divides a batch at the same point between updates, and so divides it alike.
+        divided = ((steps, self._division(steps)) for steps in schedule)
+        if kept := self._kept_by_all():
+            for steps, division in divided:
+                views = [
+                    self._views.of_step(kept, steps, steps[slot]).cropped(rows)
+                    for slot, rows in self._own_rows(division)
+                ]
+                yield division, views
+            return
+        ours, readers = tee(divided)
+        # With all in memory, a thread would only take time from the kernels.
+        with closing(prefetch(self._read, readers, int(not self._views.sampler.all_fit))) as read:
             for views, (_, division) in zip(
                 views_on(self._kernels.device, read), ours, strict=True
             ):
                 yield division, views
+
+    def _kept_by_all(self) -> dict[int, View] | None:
+        """All or none, since a rank that reads ahead also divides ahead."""
+        kept = self._views.kept_on(self._kernels.device)
+        return kept if self._ranks.gather([kept is not None]).all() else None
 
     def _division(self, steps: range) -> Division:
         views = [self._views.sampler.view_at(step) for step in steps]
@@ -167,16 +194,17 @@ class GrendelTrainer(SplatTrainer):
         ]
         return self.step.divide(views, [self._cache.names[view] for view in views], cameras)
 
+    def _own_rows(self, division: Division) -> list[tuple[int, range]]:
+        """For each of our pieces, its view's place in the batch and its rows with their halo."""
+        pieces = division.of(self._ranks.rank)
+        return [(slot, with_halo(rows, division.cameras[slot])) for _, slot, rows in pieces]
+
     def _read(self, job: tuple[range, Division]) -> list[View]:
-        (steps, division), views = job, []
-        for _, slot, rows in division.of(self._ranks.rank):
-            wanted = with_halo(rows, division.cameras[slot])
-            views.append(
-                self._views.sampler.rows(
-                    division.views[slot], wanted, *self._views.sampling(steps, steps[slot])
-                )
-            )
-        return views
+        (steps, division), views = job, self._views
+        return [
+            views.sampler.rows(division.views[slot], rows, *views.sampling(steps, steps[slot]))
+            for slot, rows in self._own_rows(division)
+        ]
 
     def tallies(self) -> Record:
         return dict(self.step.tallies)
