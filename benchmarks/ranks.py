@@ -37,15 +37,15 @@ def speed(folder: Path) -> None:
         with ThreadPoolExecutor(2) as pool:
             return sum(pool.map(rate, [keys, keys]))
 
-    print(f"\nViews a second, over one rank's\n{'':16}{'grendel':>9}{'ddp':>9}{'unrelated':>11}")
+    print(f"\nViews a second, over one rank's\n{'':16}grendel    ddp  unrelated  grendel on one")
     grown = {"init_from": RunFolder(folder / "grown").splats, "steps": 160}
     for name, start in (("starting cloud", {"steps": 240}), ("grown model", grown)):
         keys, turns = QUICK | start | {"densify": "none", "batch_size": 4}, []
-        for _ in range(2):
+        for _ in range(3):
             rates = rate(keys | on(2)), rate(keys | on(2, "ddp")), unrelated(keys)
-            turns.append(np.divide(rates, rate(keys)))
-        grendel, ddp, most = np.mean(turns, axis=0)
-        print(f"{name:16}{grendel:9.2f}{ddp:9.2f}{most:11.2f}", flush=True)
+            turns.append(np.divide([*rates, rate(keys | on(1))], rate(keys)))
+        grendel, ddp, most, alone = np.median(turns, axis=0)
+        print(f"{name:16}{grendel:7.2f}{ddp:7.2f}{most:11.2f}{alone:16.2f}", flush=True)
 
 
 def traffic(folder: Path) -> None:

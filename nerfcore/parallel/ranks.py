@@ -2,8 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -123,7 +124,7 @@ def take_gpu(place: Place, device: str) -> None:
 @contextmanager
 def process_group(place: Place, device: torch.device) -> Iterator[None]:
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    with _diagnosed():
+    with _diagnosed(), _starting_batch_threads():
         dist.init_process_group(
             backend, store=_meet(place), rank=place.rank, world_size=place.size, timeout=_PATIENCE
         )
@@ -134,6 +135,25 @@ def process_group(place: Place, device: torch.device) -> Iterator[None]:
             dist.destroy_process_group()
         raise
     dist.destroy_process_group()
+
+
+@contextmanager
+def _starting_batch_threads() -> Iterator[None]:
+    """Threads that start in this block never preempt another when they wake.
+
+    Where every core is busy, gloo's socket thread would otherwise preempt the sender that holds its
+    lock, and then spin on that lock for the rest of its time slice: about 4 ms a message.
+    """
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    with suppress(OSError):  # a sandbox may forbid it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _meet(place: Place) -> Any:
