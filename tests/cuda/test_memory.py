@@ -37,6 +37,7 @@ def test_steps_leave_no_tensor_for_the_garbage_collector(tiny_scene, tmp_path, m
         found.append(sum(issubclass(type(each), torch.Tensor) for each in gc.garbage))
         gc.garbage.clear()
 
+    gc.collect()  # what other tests have left
     gc.disable()
     try:
         fixed = {"gradient_accumulation": "atomic", "checkpoint_every": 2}

@@ -110,3 +110,14 @@ def test_a_rank_that_nccls_watchdog_aborts_is_explained(tmp_path):
     assert Failure.read(tmp_path / "a.log").message.startswith(
         "Another rank did not answer in time"
     )
+
+
+def test_a_gpu_job_asks_the_host_for_less_and_names_its_cards_memory():
+    keys = {"preset": "paper", "max_gaussians": 20_000_000}
+    cpu, gpu = (parse_run(keys, "").estimate(Coverage.guessed(99, 800), on) for on in (False, True))
+    shared = parse_run(keys | {"strategy": "grendel", "nodes": 4}, "")
+    state = 20_000_000 * 3 * 256 >> 20  # the parameters and Adam's two moments
+    assert state < gpu.training_mb() < cpu.training_mb()
+    assert cpu.training_gpu_mb() == 0
+    assert state < gpu.training_gpu_mb() < 2 * state
+    assert shared.estimate(Coverage.guessed(99, 800), True).training_gpu_mb() < state / 2
