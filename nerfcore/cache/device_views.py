@@ -14,10 +14,10 @@ from nerfcore.kernels.capacity import FULLEST, capacity
 log = logging.getLogger(__name__)
 
 
-def views_kept_on(device: torch.device, cache: Cache, model_bytes: int) -> dict[int, View] | None:
-    """The training views by number. None on a CPU, or if they would leave the model too little."""
+def views_kept_on(device: torch.device, cache: Cache, model_bytes: int) -> dict[int, View]:
+    """The training views by number: none on a CPU, or if they would leave the model too little."""
     if device.type == "cpu":
-        return None
+        return {}
     needed, card = sum(map(cache.view_bytes, cache.training)), capacity(device)
 
     def upload(view: View) -> View:
@@ -31,4 +31,4 @@ def views_kept_on(device: torch.device, cache: Cache, model_bytes: int) -> dict[
         except torch.OutOfMemoryError:  # another process has part of the card
             pass
     log.info("the %d MiB of photos stay on the host, and each step sends its own", needed >> 20)
-    return None
+    return {}

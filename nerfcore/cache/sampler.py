@@ -16,7 +16,10 @@ _BATCHES_ALIVE = 3
 class ViewSampler:
     """Each training view once an epoch, in an order that is a function of the seed and the step."""
 
-    def __init__(self, cache: Cache, seed: int, batch_size: int, budget_bytes: int) -> None:
+    def __init__(
+        self, cache: Cache, seed: int, batch_size: int, budget_bytes: int, most: int = 0
+    ) -> None:
+        """Views that stay leave room for batches of `most`, if that is more than `batch_size`."""
         self._cache, self._seed = cache, seed
         sizes = [cache.view_bytes(view) for view in cache.training]
         self.all_fit = sum(sizes) <= budget_bytes
@@ -24,8 +27,8 @@ class ViewSampler:
             self._room = budget_bytes
         else:
             needed = _BATCHES_ALIVE * batch_size * max(sizes)
-            self._room = budget_bytes - needed
-            if self._room < 0:
+            self._room = budget_bytes - max(needed, _BATCHES_ALIVE * most * max(sizes))
+            if needed > budget_bytes:
                 raise InputError(
                     "`cache_memory_mb`",
                     f"batches of {batch_size} of this scene's views do not fit in it",

@@ -45,10 +45,10 @@ class Photo:
 
 class _L1Ssim(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, render: Tensor, target: Target, *weights: float) -> Tensor:
+    def forward(ctx: Any, render: Tensor, target: Target, l1: float, ssim: float) -> Tensor:
         image = render.detach().float().contiguous()
         loss, gradient = kernels_for(image).photometric_loss(
-            image, target, range(len(image)), *weights
+            image, target, range(len(image)), l1, ssim
         )
         ctx.save_for_backward(gradient)
         return loss

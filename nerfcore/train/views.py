@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import tee
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
@@ -19,11 +19,14 @@ from nerfcore.train.budget import largest_megapixels
 if TYPE_CHECKING:
     from nerfcore.methods.interface import Method
 
+Batch = TypeVar("Batch")
+
 
 class TrainingViews:
-    def __init__(self, cache: Cache, run: "Method", at_once: int) -> None:
+    def __init__(self, cache: Cache, run: "Method", at_once: int, most: int = 0) -> None:
         self._cache, self._run = cache, run
-        self.sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20)
+        self.sampler = ViewSampler(cache, run.seed, at_once, run.cache_memory_mb << 20, most)
+        self._kept: dict[int, View] = {}
 
     def batches(
         self,
@@ -32,10 +35,8 @@ class TrainingViews:
         device: torch.device,
     ) -> Generator[list[View], None, None]:
         """For each batch, the views of this rank's steps at the resolution of the moment."""
-        if kept := self.kept_on(device):
-            for steps in schedule:
-                yield [self.of_step(kept, steps, step) for step in own_steps(steps)]
-            return
+        for steps in self.while_kept(schedule):
+            yield [self.kept_view(steps, step) for step in own_steps(steps)]
         ours, samplers = tee(schedule)
         with closing(self.sampler.batches(map(own_steps, samplers))) as batches:
             sampled = (
@@ -47,12 +48,24 @@ class TrainingViews:
             )
             yield from views_on(device, sampled)
 
-    def kept_on(self, device: torch.device) -> dict[int, View] | None:
+    def keep_on(self, device: torch.device) -> bool:
+        """Copy the photos to a GPU, if they fit. Only for a method that knows its own needs."""
         model_bytes = self._run.gpu_memory_bytes(largest_megapixels(self._cache))
-        return views_kept_on(device, self._cache, model_bytes)
+        self._kept = views_kept_on(device, self._cache, model_bytes)
+        return bool(self._kept)
 
-    def of_step(self, kept: dict[int, View], steps: range, step: int) -> View:
-        return kept[self.sampler.view_at(step)].sampled(*self.sampling(steps, step))
+    def free(self) -> bool:
+        """From now on each step sends its own photos. Returns whether any were kept."""
+        kept, self._kept = self._kept, {}
+        return bool(kept)
+
+    def while_kept(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Unlike `takewhile`, it leaves the first of the rest in the iterator."""
+        while self._kept and (batch := next(batches, None)) is not None:
+            yield batch
+
+    def kept_view(self, steps: range, step: int) -> View:
+        return self._kept[self.sampler.view_at(step)].sampled(*self.sampling(steps, step))
 
     def sampling(self, steps: range, step: int) -> tuple[int, int]:
         """The stride and the phase. From epoch to epoch, a view takes each phase in turn."""

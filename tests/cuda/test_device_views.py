@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from nerfcore.cache import device_views
+from nerfcore.cache import device_views, transfer
 from nerfcore.cache.reader import Cache
 from nerfcore.methods.registry import parse_run
 from nerfcore.train.views import TrainingViews
@@ -11,20 +11,27 @@ from nerfcore.train.views import TrainingViews
 from support.fake_device import CPU, FAKE, FakeDevice
 
 
-def batches(scene, device):
+def batches(scene, device, freed_after):
     run = parse_run({"preset": "paper", "steps": 12, "progressive_resolution": 2}, "")
     schedule = (range(step, step + 2) for step in range(0, 12, 2))
-    views = TrainingViews(Cache(scene), run, 2).batches(schedule, lambda steps: steps, device)
-    return [view for batch in views for view in batch]
+    views, found = TrainingViews(Cache(scene), run, 2), []
+    assert views.keep_on(device) == (device == FAKE)
+    for batch in views.batches(schedule, lambda steps: steps, device):
+        found += batch
+        if len(found) == freed_after:
+            views.free()
+    return found
 
 
+@pytest.mark.parametrize("freed_after", [None, 4])
 @pytest.mark.parametrize("name", ["scene", "alpha_scene"])
-def test_they_are_sampled_as_on_the_host(request, name):
+def test_they_are_sampled_as_on_the_host(request, monkeypatch, name, freed_after):
     scene = request.getfixturevalue(name)
-    expected = batches(scene, CPU)
+    expected = batches(scene, CPU, None)
+    monkeypatch.setattr(transfer, "prefetch", lambda make, jobs, ahead: (make(j) for j in jobs))
     assert len({view.camera.stride for view in expected}) == 3
     with FakeDevice().enter():
-        for ours, theirs in zip(batches(scene, FAKE), expected, strict=True):
+        for ours, theirs in zip(batches(scene, FAKE, freed_after), expected, strict=True):
             assert ours.pixels.is_meta
             assert ours.pixels.is_contiguous()
             assert (ours.name, ours.valid_count) == (theirs.name, theirs.valid_count)

@@ -11,12 +11,13 @@ from nerfcore.kernels.cpu import CpuKernels, instruction_sets
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.field.hashgrid import HashGridField
 from nerfcore.methods.field.model import FieldModel
 from nerfcore.methods.field.optimizer import FieldOptimizer
 from nerfcore.methods.field.step import FieldStep
 from nerfcore.methods.registry import parse_run
 
-from support.devices import launcher
+from support.devices import CountingEmulator, launcher
 
 pytestmark = pytest.mark.cuda
 RAYS, STEP = 12, 6  # at which the proposals learn, and the grid is not refreshed
@@ -130,6 +131,24 @@ def test_rays_render_as_on_the_cpu_whole_and_in_spans(name):
         return left | {span: torch.column_stack(part) for span, part in parts.items()}
 
     assert_alike(rendered(cuda()), rendered(cpu()), 1e-3)
+
+
+def test_proposals_use_their_kernels_wherever_their_weights_lie():
+    emulator = CountingEmulator()
+    step, _ = stepped(backends.serve(CudaKernels(emulator, "butterfly", 4)), CASES["proposals"])
+    assert any(own.network.weights.storage_offset() % 4 for own in step.model.proposals)
+    assert [emulator.launches[f"proposal_network{way}"] for way in ("", "_backward")] == [2, 2]
+
+
+def test_a_subclass_keeps_its_overrides():
+    class Empty(HashGridField):
+        def forward(self, points, times, views):
+            color, density = super().forward(points, times, views)
+            return color, 0 * density
+
+    model, block = scene(cuda().device)
+    model.field.__class__ = Empty
+    assert not model.render_rays(block.rays)[1].any()
 
 
 class _Twins(FieldStep):

@@ -14,10 +14,11 @@ from nerfcore.kernels import backends
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.methods.splat.step import SplatStep
 from nerfcore.methods.splat.strips import Strips
+from nerfcore.train.views import TrainingViews
 
 from support.commands import run
 from support.devices import launcher, use
-from support.training import record, trained
+from support.training import crashed, record, trained
 
 FIELD = {"model": "hashgrid", "batch_size": 8, "march_steps": 16, "grid_resolution": 8}
 
@@ -109,6 +110,31 @@ def test_growth_stops_near_the_memory_limit(tiny_scene, tmp_path, monkeypatch, c
     assert record(trained(tiny_scene, tmp_path, densify=densify, seed_points=0))["steps"] == 200
     assert 400 < max(counts) <= 425
     assert caplog.text.count("memory is nearly full") == 1
+
+
+def test_photos_go_before_splats_do_and_a_resumed_run_keeps_to_the_limit(
+    tiny_scene, tmp_path, monkeypatch, caplog
+):
+    project = SplatStep._project
+
+    def of_few_splats(step, *arguments):
+        if len(step.splats) > 700:
+            raise torch.OutOfMemoryError
+        return project(step, *arguments)
+
+    monkeypatch.setattr(SplatStep, "_project", of_few_splats)
+    keys = {"seed_points": 0, "batch_size": 2, "checkpoint_every": 20}
+    with monkeypatch.context() as patch:
+        held = [False, True]
+        patch.setattr(TrainingViews, "free", lambda _: held.pop())
+        straight = trained(tiny_scene, tmp_path / "straight", **keys)
+    assert caplog.text.index("photos go back") < caplog.text.index("splats are dropped")
+    limits = record(straight)["limited_by_memory"]
+    assert limits["splats"] <= 700 < limits["splats"] + limits["dropped_splats"]
+    crashed(tiny_scene, tmp_path / "resumed", after=80, **keys)
+    resumed = trained(tiny_scene, tmp_path / "resumed", **keys)
+    assert record(resumed)["limited_by_memory"] == limits
+    assert resumed.splats.read_bytes() == straight.splats.read_bytes()
 
 
 def test_running_out_of_memory_is_explained(tiny_scene, tmp_path, monkeypatch):

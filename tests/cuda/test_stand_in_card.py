@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import RunFolder
 from nerfcore.formats.ply import read_ply
 from nerfcore.methods.registry import parse_run
+from nerfcore.methods.splat.files import save_splats
 
 from support.commands import REPOSITORY, lacking, run
 from support.training import record
@@ -83,9 +85,13 @@ def test_a_run_that_asks_too_much_of_24_gb_finishes_and_says_so(on_the_card, pre
     assert 0.7 * 24e9 < rank["peak_gpu_memory_bytes"] < 24e9
 
 
-def test_a_start_too_large_for_the_card_is_thinned(on_the_card):
-    keys = {"preset": "paper", "densify": "none", "steps": 100}
-    folder, log, _ = on_the_card(0.2, seed_points=400_000, **keys)
-    kept = record(folder)["limited_by_memory"]["starting_splats"]
-    assert len(read_ply(folder.splats).means) == kept > 100_000
+@pytest.mark.parametrize("keys", [{}, {"batch_size": 2}, {"preset": "full"}])
+def test_a_start_too_large_for_the_card_is_thinned(on_the_card, tmp_path, keys):
+    keys = {"preset": "paper", "densify": "none", "steps": 200, "max_gaussians": 10**7} | keys
+    start = tmp_path / "start.ply"
+    save_splats(start, 1_500_000, 3, iter([torch.rand(1_500_000, 64)]), False)
+    folder, log, _ = on_the_card(0.8, init_from=str(start), **keys)
+    kept = len(read_ply(folder.splats).means)
+    assert kept > 500_000
+    assert record(folder)["limited_by_memory"] == {"starting_splats": kept}
     assert f"to the {kept} that the GPU holds" in log

@@ -26,7 +26,7 @@ def forward(
     """Fills `outputs`, and returns it."""
     count = inputs.shape[1]
     require(outputs, widths[-1], count)
-    if kernel := _kernel_for(widths, weights):
+    if kernel := _kernel_for(widths):
         given = _arguments(widths, weights, inputs)
         launch(kernel, count * _THREADS_A_POINT, *given, outputs)
         return outputs
@@ -43,7 +43,7 @@ def backward(
     d_weights: Tensor,
     wants_inputs: bool,
 ) -> Tensor | None:
-    if kernel := _kernel_for(widths, weights):
+    if kernel := _kernel_for(widths):
         count, given = inputs.shape[1], _arguments(widths, weights, inputs)
         d_inputs = inputs.new_empty(widths[0], count) if wants_inputs else None
         rest = read(d_outputs, widths[-1], count), require(d_weights, *weights.shape), d_inputs
@@ -58,10 +58,9 @@ def backward(
     return matrices[0].T @ d_layer if wants_inputs else None
 
 
-def _kernel_for(widths: Sequence[int], weights: Tensor) -> str | None:
+def _kernel_for(widths: Sequence[int]) -> str | None:
     kernel, inputs, outputs = _KERNELS.get(tuple(widths[1:-1]), (None, 0, 0))
-    aligned = weights.storage_offset() % 4 == 0  # they are read 16 bytes at a time
-    return kernel if aligned and 0 < widths[0] <= inputs and 0 < widths[-1] <= outputs else None
+    return kernel if 0 < widths[0] <= inputs and 0 < widths[-1] <= outputs else None
 
 
 def _arguments(
@@ -69,6 +68,8 @@ def _arguments(
 ) -> tuple[Tensor, int, int, Tensor, int]:
     count = inputs.shape[1]
     weights, inputs = read(weights, weight_count(*widths)), read(inputs, widths[0], count)
+    if weights.storage_offset() % 4:  # they are read 16 bytes at a time
+        weights = weights.detach().clone()
     return weights, widths[0], widths[-1], inputs, count
 
 

@@ -26,6 +26,8 @@ class HashGridField(Field):
 
     def fused(self) -> CudaHashField | None:
         """The field in a GPU's fused kernels. They are float32, and take up to 16 levels."""
+        if type(self) is not HashGridField:  # they would ignore what a subclass overrides
+            return None
         encoding, geometry, color = self.encoding, self.geometry, self.color
         table = encoding.table
         kernels = kernels_for(table)

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 _PEAK = 2.5  # times the state: a checkpoint's copy, a step's buffers, the allocator
 # What a step on a GPU holds beside the state, as `make bench-host` counts it. For a splat: its
-# projection, that one's gradient and its tiles. For a pixel: the render, SSIM's maps and the photos.
+# projection, that one's gradient and its tiles. For a pixel: the render, SSIM's maps and photos.
 GPU_STEP_BYTES, _GPU_PIXEL_BYTES = 128, 72
 _FAR_TOO_FEW, _USELESSLY_FEW = 1 / 4, 1 / 50  # of the splats that `auto` would give
 
@@ -63,14 +63,23 @@ def gpu_bytes(run: SplatRun, megapixels: float) -> int:
     """The most that one GPU holds in training, apart from photos that it could do without."""
     # The second table of parameters is the gradient, or the copy that densifying makes.
     each = state_bytes(run) + parameter_bytes(run) + GPU_STEP_BYTES
-    return each * run.max_gaussians // shards(run) + round(1e6 * megapixels * _GPU_PIXEL_BYTES)
+    return each * run.max_gaussians // shards(run) + gpu_view_bytes(megapixels)
+
+
+def gpu_view_bytes(megapixels: float) -> int:
+    return round(1e6 * megapixels * _GPU_PIXEL_BYTES)
+
+
+def gradient_bytes(run: SplatRun) -> int:
+    """At most. With one view an update, Adam is part of the backward pass and needs none."""
+    is_held = run.batch_size > 1 or run.rank_strategy == "ddp" or run.densify == "mcmc"
+    return parameter_bytes(run) * is_held
 
 
 def splat_bytes(run: SplatRun) -> int:
     """The most that training on a CPU holds."""
     own = parameter_bytes(run)
-    gradient = own * (run.batch_size > 1 or run.rank_strategy == "ddp" or run.densify == "mcmc")
-    return round(_PEAK * (own + 2 * (64 if run.shared_sh_moment else own)) + gradient)
+    return round(_PEAK * (own + 2 * (64 if run.shared_sh_moment else own)) + gradient_bytes(run))
 
 
 def splat_budget(run: SplatRun, coverage: Coverage, memory_bytes: int | None) -> dict[str, int]:

@@ -12,6 +12,8 @@ from nerfcore.kernels.capacity import FULLEST, capacity
 from nerfcore.kernels.interface import Kernels
 from nerfcore.methods.splat.budget import (
     GPU_STEP_BYTES,
+    gpu_view_bytes,
+    gradient_bytes,
     parameter_bytes,
     shards,
     state_bytes,
@@ -53,6 +55,15 @@ class MemoryGuard:
     def limits(self) -> dict[str, int]:
         found = {"splats": self._limit, "dropped_splats": self._dropped}
         return {name: count for name, count in found.items() if count}
+
+    def state(self) -> dict[str, int]:
+        """Empty unless memory has set a limit."""
+        limits = self.limits()
+        return limits | {"ceiling": self._ceiling} if limits else {}
+
+    def restore(self, state: dict[str, int]) -> None:
+        self._ceiling, self._limit = state["ceiling"], state.get("splats")
+        self._dropped = state.get("dropped_splats", 0)
 
     def try_round(self, densify: Callable[[], None]) -> None:
         """Run a round of densification, or stop growth if it does not fit on some rank."""
@@ -134,6 +145,8 @@ class MemoryGuard:
             torch.empty(size, dtype=torch.uint8, device=self._kernels.device)
 
 
-def most_at_the_start(run: SplatRun, device: torch.device) -> float:
+def most_at_the_start(run: SplatRun, megapixels: float, device: torch.device) -> float:
     """The splats that GPUs like this one can train, if they never grow."""
-    return shards(run) * FULLEST * capacity(device) / (state_bytes(run) + GPU_STEP_BYTES)
+    room = FULLEST * capacity(device)
+    room -= min(gpu_view_bytes(megapixels), room / 2)  # past that, strips take less
+    return shards(run) * room / (state_bytes(run) + gradient_bytes(run) + GPU_STEP_BYTES)

@@ -1,6 +1,7 @@
 """One training step of splats."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,8 @@ from nerfcore.methods.splat.strips import Strips
 from nerfcore.schedule import passes
 from nerfcore.train.views import background_for
 
+log = logging.getLogger(__name__)
+
 _DENSIFIERS = {
     "none": Densifier,
     "classic": ClassicDensifier,
@@ -37,7 +40,7 @@ _DENSIFIERS = {
     "mcmc": McmcDensifier,
 }
 _STEPS_BETWEEN_LIMITS = 8
-_MOST_THINNINGS = 4  # in one step
+_MOST_RETRIES = 4  # in one step
 
 
 class SplatStep:
@@ -66,6 +69,8 @@ class SplatStep:
         is_custom = run.overrides("grow_and_prune") and run.densify != "none"
         densifier = CustomDensifier if is_custom else _DENSIFIERS[run.densify]
         self._densifier = densifier(self._optimizer, run, extent, kernels, self._shares)
+        self.memory = self._densifier.memory
+        self.free_photos: Callable[[], bool] = lambda: False  # says whether a GPU held any
 
     @property
     def splats(self) -> Splats:
@@ -115,10 +120,16 @@ class SplatStep:
 
     def _backpropagate_within_memory(self, steps: range, views: Any) -> Tensor:
         # With other ranks there is no way back, as they are already in the step's collectives.
-        for _ in range(_MOST_THINNINGS if self._run.world_size == 1 else 0):
+        for _ in range(_MOST_RETRIES if self._run.world_size == 1 else 0):
             with suppress(torch.OutOfMemoryError):
                 return self._backpropagate(steps, views)
-            self.restore(self._densifier.memory.thinned(self.state()))
+            self._optimizer.free_gradient()  # of the batch's earlier views
+            if self.corrections:
+                self.corrections.gradient[:] = 0
+            if self.free_photos():
+                log.warning("a step ran out of GPU memory, so the photos go back to the host")
+            else:
+                self.restore(self.memory.thinned(self.state()))
             self._strips.reset()
         return self._backpropagate(steps, views)
 
@@ -246,7 +257,7 @@ class SplatStep:
 
     def limits(self) -> dict[str, int]:
         """What want of memory has changed."""
-        return self._densifier.memory.limits() | self._strips.limits()
+        return self.memory.limits() | self._strips.limits()
 
     def state(self) -> dict[str, Tensor]:
         return self._optimizer.state() | self._densifier.state()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nerfcore.cache.prefetch import prefetch
@@ -36,6 +37,7 @@ from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.step import SplatStep
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.store.records import Record
+from nerfcore.train.budget import largest_megapixels
 from nerfcore.train.trainer import Trainer
 from nerfcore.train.views import TrainingViews
 
@@ -57,23 +59,30 @@ class SplatTrainer(Trainer):
         self.steps_per_update = run.batch_size
         self._cache, self._run, self._kernels, self._ranks = cache, run, kernels, ranks
         at_once = -(-run.batch_size // ranks.size) + self.sharded
-        self._views = TrainingViews(cache, run, at_once)
-        self._fitting = float(ranks.gather([most_at_the_start(run, kernels.device)]).min())
+        # Replicas all load the views that do not go round.
+        most = at_once if self.sharded else sum(divmod(run.batch_size, ranks.size))
+        self._views = TrainingViews(cache, run, at_once, most)
+        fitting = most_at_the_start(run, largest_megapixels(cache), kernels.device)
+        self._fitting = float(ranks.gather([fitting]).min())
         self._thinned: dict[str, int] = {}
-        start = self._start()
+        start = self._start()  # on the host, so that a GPU never holds it twice
         parameters = (
             start.parameters[morton_order(start.means)] if run.morton_order else start.parameters
         )
         self.step = self._new_step(Splats(parameters.to(kernels.device), start.degree))
+        self.step.free_photos = self._views.free
         self.step.keep_to(cache.region)
         if run.exposure or run.refine_cameras:
             cameras = {cache.names[view]: cache.cameras[view] for view in cache.training}
             self.step.corrections = Corrections(run, cameras, cache.bounds.depth)
 
     def shared_state(self) -> Record:
-        return {"corrections": own.state.tolist()} if (own := self.step.corrections) else {}
+        corrections = {"corrections": own.state.tolist()} if (own := self.step.corrections) else {}
+        return corrections | ({"memory": limits} if (limits := self.step.memory.state()) else {})
 
     def restore_shared(self, record: Record) -> None:
+        if "memory" in record:
+            self.step.memory.restore(record["memory"])
         if self.step.corrections:
             self.step.corrections.state = np.array(record["corrections"])
 
@@ -121,7 +130,7 @@ class SplatTrainer(Trainer):
         most_opaque = np.argsort(-file.opacity_logits[indices], kind="stable")[:count]
         indices = np.sort(indices[most_opaque])
         own = file.read(indices[self._own_part(len(indices))])
-        return at_degree(splats_from(own, self._kernels.device), run.sh_degree)
+        return at_degree(splats_from(own, torch.device("cpu")), run.sh_degree)
 
     def _within_memory(self, count: int) -> int:
         if count <= self._fitting:
@@ -132,6 +141,7 @@ class SplatTrainer(Trainer):
         return kept
 
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
+        self._views.keep_on(self._kernels.device)
         return self._views.batches(schedule, self.step.own_steps, self._kernels.device)
 
     def counts(self) -> dict[str, int]:
@@ -165,14 +175,15 @@ class GrendelTrainer(SplatTrainer):
     def batches(self, schedule: Iterator[range]) -> Generator[Any, None, None]:
         # Each rank divides a batch at the same point between updates, and so divides it alike.
         divided = ((steps, self._division(steps)) for steps in schedule)
-        if kept := self._kept_by_all():
-            for steps, division in divided:
-                views = [
-                    self._views.of_step(kept, steps, steps[slot]).cropped(rows)
-                    for slot, rows in self._own_rows(division)
-                ]
-                yield division, views
-            return
+        # All keep the photos or none does, since a rank that reads ahead also divides ahead.
+        if not self._ranks.gather([self._views.keep_on(self._kernels.device)]).all():
+            self._views.free()
+        for steps, division in self._views.while_kept(divided):
+            views = [
+                self._views.kept_view(steps, steps[slot]).cropped(rows)
+                for slot, rows in self._own_rows(division)
+            ]
+            yield division, views
         ours, readers = tee(divided)
         # With all in memory, a thread would only take time from the kernels.
         with closing(prefetch(self._read, readers, int(not self._views.sampler.all_fit))) as read:
@@ -180,11 +191,6 @@ class GrendelTrainer(SplatTrainer):
                 views_on(self._kernels.device, read), ours, strict=True
             ):
                 yield division, views
-
-    def _kept_by_all(self) -> dict[int, View] | None:
-        """All or none, since a rank that reads ahead also divides ahead."""
-        kept = self._views.kept_on(self._kernels.device)
-        return kept if self._ranks.gather([kept is not None]).all() else None
 
     def _division(self, steps: range) -> Division:
         views = [self._views.sampler.view_at(step) for step in steps]

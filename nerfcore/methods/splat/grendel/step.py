@@ -161,7 +161,7 @@ class GrendelStep(SplatStep):
         if not (self._run.redistribute and self.shards.is_uneven):
             return
         even = len(self._ranks.share_of(self.shards.total))
-        if self._densifier.memory.has_room(even * state_bytes(self._run)):  # beside the old shard
+        if self.memory.has_room(even * state_bytes(self._run)):  # beside the old shard
             self.restore(
                 {name: self.shards.redistributed(own) for name, own in self.state().items()}
             )
