@@ -26,7 +26,7 @@ void mark_range(const float* splats, int64_t stride, int64_t begin, int64_t end,
     for (const BatchView* view = batch.views; view < batch.views + batch.view_count; ++view) {
       const Mask near = exists & (misses_frustum(view->frustum, row) == 0.0f);
       if (!any(near)) continue;
-      const Mask visible = near & Projection<Vec>(row, view->camera).write(view->camera, out);
+      const Mask visible = near & project_geometry(row, view->camera, out);
       for (int piece = int(view->first_piece); piece < int(view->end_piece); ++piece) {
         const unsigned bits = lane_bits(visible & batch.rows(piece).overlaps(out));
         masks[piece * words + first / kMaskBits] |= int(bits << first % kMaskBits);
@@ -55,7 +55,7 @@ void list_range(const float* splats, int64_t stride, int64_t begin, int64_t end,
           consecutive_rows(splats, stride, first, end).load<kColumns>(row);
         }
         if (!std::exchange(made, true)) {
-          Projection<Vec>(row, view->camera).write(view->camera, out);
+          project_geometry(row, view->camera, out);
           const ViewColor<Degree, Vec> seen(row, view->camera);
           for (int c = 0; c < 3; ++c) out[projected::kColor + c] = seen.color[c];
           consecutive_rows(rows[0], projected::kColumns, 0, kLanes).store<projected::kColumns>(out);

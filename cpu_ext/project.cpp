@@ -16,7 +16,7 @@ void project_range(const float* splats, const Selection selection, int64_t begin
       prefetch_row<kColumns>(splats + selection[i] * stride);
     Vec row[kColumns], out[projected::kColumns];
     rows.template load<kFirstLine>(row);
-    const Mask visible = Projection<Vec>(row, camera).write(camera, out);
+    const Mask visible = project_geometry(row, camera, out);
     if (!any(visible)) {
       std::fill_n(projected + first * projected::kColumns, rows.count * projected::kColumns, 0.0f);
       continue;
@@ -68,6 +68,10 @@ void project_range_update(float* splats, const Selection selection, int64_t begi
 }
 
 }  // namespace
+
+Mask project_geometry(const Vec* row, const Camera& camera, Vec* out) {
+  return Projection<Vec>(row, camera).write(camera, out);
+}
 
 void project(const float* splats, Selection selection, int degree, const Camera& camera,
              float* projected) {

@@ -26,6 +26,10 @@ NC_INLINE void prefetch_row(const float* row) {
   for (int column = 0; column < Columns; column += kFirstLine) __builtin_prefetch(row + column);
 }
 
+// Projection::write, compiled once. Inlined copies would fuse different multiply-adds, and a splat
+// would then round differently under Grendel.
+[[gnu::noinline]] Mask project_geometry(const Vec* row, const Camera& camera, Vec* out);
+
 // Calls prefetch(row) ahead of each splat that has a gradient, and take(lanes, index, d_row) for
 // each vector of them, where index(lane) is the row.
 template <int Degree, class Prefetch, class Take>

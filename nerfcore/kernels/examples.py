@@ -87,6 +87,17 @@ def blending(kernels: Kernels) -> Results:
     return {"image": raster.image.flatten(0, 1), "gradient": d_projected}
 
 
+def many_tiles(kernels: Kernels) -> Results:
+    """So many that several warps share the placing of their lists. Each has one splat."""
+    tiles = 300
+    projected = _Random(kernels)(tiles, layout.PROJECTED_COLUMNS, low=0.5).cpu()
+    projected[:, layout.CENTER] = torch.tensor([8.5, 0.5])
+    projected[:, 0] += 16 * torch.arange(tiles)
+    projected[:, layout.CONIC], projected[:, layout.RADII] = torch.tensor([9.0, 0, 9]), 1.2
+    raster = kernels.rasterize(projected.to(kernels.device), 16 * tiles, range(1), _BACKGROUND)
+    return {"image": raster.image.flatten(0, 1)}
+
+
 def long_lists(kernels: Kernels) -> Results:
     """Tiles with ever more splats, each of them over one pixel, whose colour shows their order."""
     random = _Random(kernels)
@@ -303,6 +314,7 @@ EXAMPLES: list[Callable[[Kernels], Results]] = [
         projection,
         activated_projection,
         blending,
+        many_tiles,
         long_lists,
         features,
         loss,

@@ -127,6 +127,18 @@ def test_lists_are_placed_one_after_another(tiles):
     assert total == begins[-1]
 
 
+@pytest.mark.slow
+def test_placing_lists_without_its_barrier_is_noticed(tmp_path):
+    root = shutil.copytree(Sources().root, tmp_path / "cuda_ext")
+    source = root / "kernels/tiles.cu"
+    assert source.read_text().count("__syncthreads();") == 1
+    source.write_text(source.read_text().replace("__syncthreads();", ""))
+    for sources, is_right in ((Sources(), True), (Sources(root), False)):
+        spans, total = torch.ones(4001, 2, dtype=torch.int32), torch.tensor(0)
+        Emulator(sources=sources)("place_lists", 1, spans, 4000, total)
+        assert (spans[:, 0].tolist() == list(range(4001))) == is_right
+
+
 def test_a_needle_is_binned_to_the_tiles_that_it_crosses():
     splats = random_splats(1, degree=0, spread=0)
     splats[0, 3:11] = torch.tensor([0.5, -7, -7, 0.92, 0, 0, 0.38, 2])

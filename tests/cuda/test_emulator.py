@@ -166,11 +166,11 @@ def _breakages():
     """Each barrier removed in turn, and each kind of shuffle misdirected.
 
     The barriers of buckets.cu and march.cu are left out: they stand next to shuffles, which on the
-    emulator, though not by CUDA's rules, order memory too.
+    emulator, though not by CUDA's rules, order memory too. That of tiles.cu is tried in
+    test_binning.py, as the kernels after it would write out of bounds.
     """
     users = {
         "walk.cuh": "blending",
-        "tiles.cu": "blending",
         "sort.cuh": "long_lists",
         "loss.cu": "loss",
         "optimize.cu": "adam",

@@ -60,6 +60,23 @@ def test_lists_gradients_and_tallies_are_the_references(kernels, seed, count):
     close(*found)
 
 
+@pytest.mark.parametrize("antialiased", [False, True])
+@pytest.mark.parametrize("degree", range(4))
+def test_a_whole_view_has_the_same_bits_as_alone(cpu_kernels, degree, antialiased):
+    splats, camera = random_splats(1100).float(), tilted_camera(90, 70)
+    alone = cpu_kernels.project(splats, camera, degree, None, antialiased)
+    visible, whole = alone[:, layout.OPACITY] > 0, [(0, range(camera.height))]
+    listed, listing = cpu_kernels.project_pieces(splats, [camera], whole, degree, antialiased)
+    assert torch.equal(listed, alone[visible])
+
+    d_alone = torch.randn(alone.shape, generator=torch.Generator().manual_seed(0))
+    d_alone[~visible] = 0
+    expected, actual = torch.zeros(2, *splats.shape)
+    cpu_kernels.project_backward(splats, camera, degree, d_alone, expected, None, antialiased)
+    cpu_kernels.project_pieces_backward(splats, listing, d_alone[visible], actual, None)
+    assert torch.equal(actual, expected)
+
+
 @pytest.mark.parametrize(("sparse", "shared"), [(False, 0), (True, 0), (True, 45), (False, 45)])
 def test_the_update_is_the_backward_pass_and_then_adam(kernels, sparse, shared):
     start, random = random_splats(600).float(), torch.Generator().manual_seed(0)
