@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -23,6 +24,7 @@ from nerfcore.parallel.network import choose_interface
 
 # A rank that dies is noticed at once. This is for one that hangs, and must outlast a checkpoint.
 _PATIENCE = timedelta(minutes=10)
+_POLL_SECONDS = 0.05  # of a wait for other ranks, before sleeping
 
 
 class Ranks:
@@ -55,6 +57,8 @@ class Ranks:
 
         def wait() -> None:
             with self._collective(2 * tensor.nbytes * (self.size - 1) // self.size):  # as a ring
+                if tensor.is_cpu:
+                    _poll(work)
                 work.wait()
 
         return wait
@@ -78,7 +82,12 @@ class Ranks:
         arrived = rows.new_empty(sum(receiving), *rows.shape[1:])
         leaving = rows.nbytes // max(len(rows), 1) * (len(rows) - sending[self.rank])
         with self._collective(leaving):
-            dist.all_to_all_single(arrived, rows, receiving, sending)
+            # With NCCL, only the plain call stays on the current stream.
+            if work := dist.all_to_all_single(
+                arrived, rows, receiving, sending, async_op=rows.is_cpu
+            ):
+                _poll(work)
+                work.wait()
         return arrived
 
     def settle(self) -> None:
@@ -93,6 +102,16 @@ class Ranks:
         self.bytes_sent += bytes_sent
         with _diagnosed(), self.clock.aside("communication"):
             yield
+
+
+def _poll(work: Any) -> None:
+    """Keep the core awake through a short wait, as MPI does, yet give it to any thread that asks.
+
+    A core that has slept is slow to wake and then finds its caches cold, most of all in a VM.
+    """
+    deadline = time.monotonic() + _POLL_SECONDS
+    while not work.is_completed() and time.monotonic() < deadline:
+        os.sched_yield()
 
 
 @contextmanager

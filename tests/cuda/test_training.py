@@ -120,9 +120,14 @@ def test_nor_is_one_when_the_work_is_spread(
     tiny_scene, tmp_path, fake_device, monkeypatch, name, strategy
 ):
     """On one rank, whose collectives hand back what they are given."""
-    done = SimpleNamespace(wait=lambda: None)
+    done = SimpleNamespace(wait=lambda: None, is_completed=lambda: True)
+
+    def all_to_all(to, rows, *_, async_op):
+        to.copy_(rows)
+        return done if async_op else None
+
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda _, async_op: done)
-    monkeypatch.setattr(torch.distributed, "all_to_all_single", lambda to, rows, *_: to.copy_(rows))
+    monkeypatch.setattr(torch.distributed, "all_to_all_single", all_to_all)
     name = "mcmc" if (name, strategy) == ("hashgrid", "grendel") else name
     keys = RUNS[name] | FIXED | {"device": "cuda", "steps": 6}
     if strategy == "segments":

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -93,3 +94,14 @@ def test_a_failed_collective_is_given_its_own_cause(monkeypatch, text, kind, wor
     with pytest.raises(kind, match=words) as caught:
         ranks.sum_(torch.ones(1))
     assert caught.type is kind
+
+
+def test_a_long_wait_is_polled_and_then_slept_through(monkeypatch):
+    work = Mock(**{"is_completed.return_value": False})
+    work.wait.side_effect = RuntimeError("Connection closed by peer")
+    monkeypatch.setattr(torch.distributed, "all_to_all_single", Mock(return_value=work))
+    ranks = Ranks(Stopwatch())
+    ranks._grouped = True
+    with pytest.raises(RankLost, match="rank has died"):
+        ranks.exchange(torch.ones(1), [1], [1])
+    assert work.is_completed.called
