@@ -191,6 +191,22 @@ def _breakages():
         yield pytest.param(name, (at, at + len(old)), new, example, id=f"{name}-{new}")
 
 
+class _BoundedLists(Emulator):
+    """A broken sort lists what lay in unwritten memory, and the blend would crash on reading it."""
+
+    def __call__(self, kernel, threads, *given, **options):
+        super().__call__(kernel, threads, *given, **options)
+        if kernel == "list_pairs":
+            self._count = given[1]
+        elif kernel == "sort_lists":
+            given[-1].clamp_(0, self._count - 1)
+
+
+def test_bounding_the_lists_is_no_breakage_itself():
+    findings = check_cuda(_BoundedLists(), [examples.long_lists])
+    assert {finding.passed for finding in findings} == {True}
+
+
 @pytest.mark.parametrize(("name", "span", "new", "example"), list(_breakages()))
 @pytest.mark.slow
 def test_a_broken_kernel_is_noticed(tmp_path, monkeypatch, name, span, new, example):
@@ -198,7 +214,7 @@ def test_a_broken_kernel_is_noticed(tmp_path, monkeypatch, name, span, new, exam
     root = shutil.copytree(Sources().root, tmp_path / "cuda_ext")
     text = (root / "kernels" / name).read_text()
     (root / "kernels" / name).write_text(text[: span[0]] + new + text[span[1] :])
-    emulator = Emulator(sources=Sources(root), flags=("-O1",))
+    emulator = _BoundedLists(sources=Sources(root), flags=("-O1",))
     with pytest.raises(KernelError, match=r"MISMATCH|\(line \d+, block"):  # noqa: PT012
         for finding in check_cuda(emulator, [getattr(examples, example)]):
             require_agreement([finding], "the emulator")
