@@ -19,7 +19,6 @@ from nerfcore.kernels import backends, selfcheck
 from nerfcore.kernels.cpu import instruction_sets
 from nerfcore.kernels.cuda.kernels import CudaKernels
 from nerfcore.kernels.cuda.sources import CACHE_VARIABLE
-from nerfcore.kernels.examples import EXAMPLES
 from nerfcore.kernels.reference import ReferenceKernels
 from nerfcore.volume import space
 
@@ -191,7 +190,7 @@ def test_doctor_shows_the_machine_and_checks_its_kernels(monkeypatch):
     output = run([*NERFCORE, "doctor", "--device=cpu"])
     assert f"CPU            {instruction_sets()[-1]}" in output
     assert "back end       cpu" in output
-    assert output.count("  ok\n") == len(EXAMPLES)
+    assert output.count("  ok\n") == 18
     monkeypatch.setenv(backends.EMULATOR_VARIABLE, "1")
     output = run([*NERFCORE, "doctor", "--device=cuda"])
     assert "back end       cuda-emulator" in output
