@@ -3,10 +3,15 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Final, Literal
 
 from nerfcore.errors import InputError
 from nerfcore.store.records import file_digest
 from nerfcore.store.results import TRAINING
+
+COARSE: Final = "coarse"
+# Which job of `strategy: segments`: a cell's number, or the coarse stage. None for any other run.
+Segment = int | Literal["coarse"] | None
 
 
 class SceneFolder:
@@ -67,9 +72,19 @@ class RunFolder:
         self.edition = root / ".edition.json"
         self.partition = root / "partition.json"
         self.partition_figure = root / "partition.png"
+        self.products = root / "products"
+        self.lod = self.products / "lod" / "lod-meta.json"
+
+    def product_record(self, name: str) -> Path:
+        return self.products / f".{name}.json"
 
     def segment(self, number: int | str) -> "RunFolder":
         return RunFolder(self.root / "segments" / str(number))
+
+    @property
+    def coarse(self) -> "RunFolder":
+        """Of the model of the whole scene that the segments start from."""
+        return self.segment(COARSE)
 
     @property
     def is_restarting(self) -> bool:
