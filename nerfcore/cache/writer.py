@@ -122,7 +122,9 @@ def _write_index(
         file["points"], file["colors"] = points, colors
     # Of the contents rather than the files, so that rebuilding a cache keeps checkpoints good.
     contents = [{key: row[key] for key in row.keys() - {"shard"}} for row in rows]
-    cloud = hashlib.sha256(points.tobytes() + colors.tobytes())
+    cloud = hashlib.sha256()
+    for array in (points, colors):
+        cloud.update(np.ravel(array).data)
     manifest = {
         "digest": digest([contents, cloud.hexdigest()]),
         "index_sha256": file_digest(folder / INDEX_NAME),

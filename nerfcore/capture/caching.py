@@ -21,7 +21,8 @@ from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
-from nerfcore.formats.colmap import point_cloud, posed_images, read_model
+from nerfcore.formats.colmap import posed_images
+from nerfcore.formats.colmap_streams import ModelFiles
 from nerfcore.geometry.camera import Camera
 from nerfcore.store.atomic import disk_full, remove, write_text
 from nerfcore.store.records import Record
@@ -40,8 +41,8 @@ class _Views:
     def __init__(self, capture: Path, scene: SceneFolder, settings: SceneSettings) -> None:
         inventory = Inventory.read(scene)
         self._scene, self._source = scene, Source(capture, scene.frames)
-        self._poses, self.model = POSES.read(scene.poses), read_model(scene.sparse)
-        self._images = posed_images(self.model)
+        self._poses, self._model = POSES.read(scene.poses), ModelFiles(scene.sparse).poses()
+        self._images = posed_images(self._model)
         names, photos = [i.name for i in self._images], {p.name: p for p in inventory.photos}
         if gone := next((name for name in names if name not in photos), None):
             raise InputError(scene.sparse, f"poses {gone}, which is gone", "Make the poses again")
@@ -78,7 +79,7 @@ class _Views:
         return prefetch(self._load_view, views, ahead=threads, threads=threads)
 
     def _undistortion(self, camera_id: int, size: tuple[int, int]) -> Undistortion:
-        return Undistortion(self.model.camera(camera_id), size)
+        return Undistortion(self._model.camera(camera_id), size)
 
     def _load_view(self, view: int) -> writer.ViewData:
         image, photo = self._images[view], self._photos[view]
@@ -128,13 +129,13 @@ def build_cache(
         own = part.of(views.all)
         writer.write_part(scene, part, views.load(own, threads), own[0] if own else 0)
     else:
-        loaded = views.load(views.all, threads)
-        writer.write_cache(scene, loaded, *point_cloud(views.model), views.protocol)
+        loaded, cloud = views.load(views.all, threads), ModelFiles(scene.sparse).point_cloud()
+        writer.write_cache(scene, loaded, *cloud, views.protocol)
 
 
 def gather_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, parts: int) -> None:
-    views = _Views(capture, scene, settings)
-    writer.gather_parts(scene, parts, *point_cloud(views.model), views.protocol)
+    protocol = _Views(capture, scene, settings).protocol
+    writer.gather_parts(scene, parts, *ModelFiles(scene.sparse).point_cloud(), protocol)
 
 
 def repair_cache(capture: Path, scene: SceneFolder, settings: SceneSettings, threads: int) -> None:

@@ -13,8 +13,9 @@ from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.sampler import ViewSampler
 from nerfcore.cache.writer import ViewData, write_cache
-from nerfcore.capture.caching import repair_cache
+from nerfcore.capture.caching import build_cache, gather_cache, repair_cache
 from nerfcore.config.folders import SceneFolder
+from nerfcore.config.parts import Part
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 
@@ -166,3 +167,19 @@ def test_a_repair_gives_the_same_cache_again(tmp_path, name):
     assert Cache(scene).digest == before
     assert Cache(scene).read(16).pixels.any()
     assert not scene.damage.exists()
+
+
+def test_a_part_reads_no_points_and_the_parts_give_the_whole(tmp_path):
+    capture, settings = colmap_capture(tmp_path / "capture"), SceneSettings()
+    scene = imported(capture, tmp_path / "scene")
+    before, points = Cache(scene).digest, scene.sparse / "points3D.bin"
+    whole = points.read_bytes()
+    points.write_bytes(whole[:100])
+    for part in Part.all(3):
+        build_cache(capture, scene, settings, 1, part)
+    with pytest.raises(InputError, match=r"points3D\.bin is cut short"):
+        gather_cache(capture, scene, settings, 3)
+    points.write_bytes(whole)
+    gather_cache(capture, scene, settings, 3)
+    assert Cache(scene).digest == before
+    assert len(Cache(scene).shards()) == 3
