@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil
 from filelock import FileLock
 
 from nerfcore.config.folders import SceneFolder
 from nerfcore.store.records import digest
+from nerfcore.store.scratch import is_memory
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _SPARE_SHARE = 0.1  # of the disk, left to others
 @contextmanager
 def staged_shards(scene: SceneFolder, scratch: Path) -> Iterator[Callable[[Path], Path]]:
     """Yields where to read a shard. A node's ranks share the copies; the last removes them."""
-    if _is_memory(scratch):  # it would count against the job's own
+    if is_memory(scratch):  # it would count against the job's own
         yield lambda shard: shard
         return
     prefix = f"nerfcore-shards-{os.getuid()}-"
@@ -63,8 +63,3 @@ def _remove_if_unused(folder: Path) -> None:
         fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
         shutil.rmtree(folder, ignore_errors=True)
     os.close(users)
-
-
-def _is_memory(folder: Path) -> bool:
-    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
-    return bool(mounts) and max(mounts, key=lambda m: len(m.mountpoint)).fstype == "tmpfs"

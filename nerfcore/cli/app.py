@@ -49,7 +49,7 @@ def _options(
 
 
 def configure_torch() -> None:
-    """Set the variables that torch reads as it loads, unless the user has set them."""
+    """Set the variables that torch and NumPy read as they load, unless the user has set them."""
     # Its idle threads would otherwise spin on the kernels' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # oneDNN would keep a 16-bit kernel for every batch size that it meets: gigabytes of them.
@@ -58,6 +58,9 @@ def configure_torch() -> None:
     if sys.argv[1:2] == ["train"]:
         # Torch then asks for huge pages. Without them, most reads of a large model miss the TLB.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if sys.argv[1:2] in (["export"], ["lod"]):
+        # NumPy's products there are small: its threads would only spin, and past `--threads`.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Densifying asks for ever larger tensors, which the GPU's freed blocks could not hold.
     if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
         os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nerfcore.cli.options import Device, Plugins, Threads, allotted_threads
+from nerfcore.cli.job import job
+from nerfcore.cli.options import Device, Log, Plugins, Threads, allotted_threads
+from nerfcore.config.folders import RunFolder
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 
@@ -21,6 +23,9 @@ ModelPath = Annotated[
 ]
 Scene = Annotated[Path | None, typer.Option(help="Its scene's folder, if it has left its study.")]
 Up = Annotated[str | None, typer.Option(help="Such as +z or -y. Default: the scene's, or else -y.")]
+Axes = Annotated[
+    str, typer.Option(help="model, world (the input's or the Earth's), z-up, y-up or y-down.")
+]
 
 _AUTOMATIC_FRAMES = 180
 
@@ -98,13 +103,11 @@ def render(
 
 def export(
     model: ModelPath,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A .ply, .splat or .spz file.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="A .ply, .splat, .spz or .sog file.")],
     points: Annotated[
         bool, typer.Option("--points", help="A coloured point cloud, as PLY.")
     ] = False,
-    axes: Annotated[
-        str, typer.Option(help="model, world (the input's or the Earth's), z-up, y-up or y-down.")
-    ] = "model",
+    axes: Axes = "model",
     scene: Scene = None,
     up: Up = None,
     plugins: Plugins = None,
@@ -117,4 +120,39 @@ def export(
     export(_opened(model, scene, device, threads, up), out, axes, points)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"view": view, "render": render, "export": export}
+def lod(
+    model: ModelPath,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="A folder. Default: the run's products/lod.")
+    ] = None,
+    axes: Axes = "model",
+    scene: Scene = None,
+    up: Up = None,
+    threads: Threads = None,
+    log: Log = None,
+) -> None:
+    """Write a splat model in levels of detail, as streamed SOG."""
+    from nerfcore.freshness.products import record_product
+    from nerfcore.products.lod import write_lod
+
+    run = RunFolder(model)
+    is_product = out is None and model.is_dir()
+    with job(run.products if is_product and run.training.is_file() else None, log, threads) as this:
+        opened = _opened(model, scene, "cpu", this.threads, up)
+        if out is None and not (is_product and opened.training):
+            raise InputError(model, "is no run's folder", "Name a folder to write with --out")
+        if is_product and axes != "model":
+            raise InputError(
+                f"--axes {axes}", "a run's products are in its model's frame", "Add --out"
+            )
+        write_lod(opened, out or run.lod.parent, axes, this.threads)
+        if is_product:
+            record_product(run, "lod")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "view": view,
+    "render": render,
+    "export": export,
+    "lod": lod,
+}

@@ -12,13 +12,9 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from nerfcore.errors import InputError
-from nerfcore.formats.ply_vertices import Header, map_vertices, read_header
-from nerfcore.formats.splat_arrays import (
-    MAX_LOGIT,
-    SplatArrays,
-    constant_harmonic,
-    report_not_finite,
-)
+from nerfcore.formats.ply_vertices import Header, open_vertices, read_header
+from nerfcore.formats.splat_arrays import MAX_LOGIT, SplatArrays, constant_harmonic
+from nerfcore.formats.splat_source import SPLATS_AT_ONCE, SplatSource
 from nerfcore.store.atomic import atomic_path
 from nerfcore.store.records import Format
 
@@ -31,7 +27,6 @@ MODEL = Format("splats", 1, "train")
 _ANTIALIASED = "antialiased"
 _ANTIALIASED_BY_BRUSH = "SplatRenderMode: mip"
 _MAX_DEGREE = 3
-_SPLATS_AT_ONCE = 1 << 16
 
 _MEAN = "x", "y", "z"
 _SCALE = "scale_0", "scale_1", "scale_2"
@@ -66,8 +61,8 @@ def write_ply_parts(
         file.write("\n".join(header).encode())
         written = 0
         for splats in parts:
-            for start in range(0, len(splats.means), _SPLATS_AT_ONCE):
-                file.write(_packed(splats, slice(start, start + _SPLATS_AT_ONCE)))
+            for start in range(0, len(splats.means), SPLATS_AT_ONCE):
+                file.write(_packed(splats, slice(start, start + SPLATS_AT_ONCE)))
             written += len(splats.means)
         if written != count:
             raise ValueError(f"{path} was to get {count} splats, and got {written}")
@@ -101,8 +96,8 @@ def read_ply(path: Path) -> SplatArrays:
     return PlyFile(path).read(slice(None))
 
 
-class PlyFile:
-    """A splat PLY, mapped into memory so that some splats can be read without the others.
+class PlyFile(SplatSource):
+    """A splat PLY.
 
     Properties are found by name, and unknown ones are ignored. In a file that we wrote, a number
     that is not finite is damage. Other trainers do write such splats: they are left out with a
@@ -112,48 +107,48 @@ class PlyFile:
     def __init__(self, path: Path) -> None:
         if not path.exists():
             raise InputError(path, "no such file", "Check the path, or run `nerfcore train` first")
-        self.path, header = path, read_header(path)
+        header = read_header(path)
         self._properties = header.properties
         self._is_ours = _is_ours(path, header)
         self._harmonics = _harmonic_properties(path, header)
-        self.coefficients = len(self._harmonics) // 3
+        super().__init__(path, header.count, len(self._harmonics) // 3, is_antialiased(path))
         needed = *_MEAN, "opacity", *_SCALE, *_ROTATION, *self._harmonics
-        self._vertices = map_vertices(path, header, needed)
-        self._kept = None if self._is_ours else self._finite_indices()
-        self.count = header.count if self._kept is None else len(self._kept)
+        self._vertices = open_vertices(path, header, needed)
+        if not self._is_ours:
+            self._leave_out_not_finite()
 
     @property
     def means(self) -> NDArray[np.float64]:
-        axes = [self._property(axis) for axis in _MEAN]
-        return np.stack(axes, axis=1, dtype=np.float64)
+        return self._of_all(_MEAN)
 
     @property
     def opacity_logits(self) -> NDArray[np.float32]:
-        return self._logits(self._property("opacity"))
+        return self._logits(self._of_all(("opacity",))[:, 0])
 
-    def read(self, indices: slice | NDArray[np.intp]) -> SplatArrays:
-        chosen = indices if self._kept is None else self._kept[indices]
-        splats = self._decoded(self._vertices[chosen])
+    def _take(self, stored: NDArray[np.intp]) -> SplatArrays:
+        splats = self._decoded(self._vertices.take(stored))
         if self._is_ours and not all(np.isfinite(part).all() for part in vars(splats).values()):
             raise MODEL.damaged(self.path, "it holds numbers that are not finite")
         return splats
 
-    def _property(self, name: str) -> NDArray[Any]:
-        return self._vertices[name] if self._kept is None else self._vertices[name][self._kept]
+    def _of_all(self, names: tuple[str, ...]) -> NDArray[np.float64]:
+        values = np.empty((self.count, len(names)))
+        for part in self._slices():
+            vertices = self._vertices.take(self._stored(part))
+            values[part] = np.column_stack([vertices[name] for name in names])
+        return values
 
     def _logits(self, stored: NDArray[Any]) -> NDArray[np.float32]:
         return np.array(stored if self._is_ours else stored.clip(-MAX_LOGIT, MAX_LOGIT), np.float32)
 
     def _decoded(self, vertices: NDArray[Any]) -> SplatArrays:
         with np.errstate(all="ignore"):
-            # A view of the file if all properties are little-endian floats.
+            # A view if all properties are little-endian floats.
             values = structured_to_unstructured(vertices, np.dtype(np.float32))
-            # The floats follow a header of any length. `take` would copy unaligned ones first.
-            words = values.view("V4")
 
             def columns(names: Iterable[str]) -> NDArray[np.float32]:
                 positions = [self._properties.index(name) for name in names]
-                return np.asarray(words.take(positions, axis=1).view(np.float32))
+                return np.asarray(values.take(positions, axis=1))
 
             harmonics = columns(self._harmonics).reshape(-1, self.coefficients, 3)
             return SplatArrays(
@@ -165,15 +160,6 @@ class PlyFile:
                 if self._harmonics == _RGB
                 else harmonics,
             )
-
-    def _finite_indices(self) -> NDArray[np.intp] | None:
-        """None if all splats are finite."""
-        finite = np.empty(len(self._vertices), bool)
-        for start in range(0, len(finite), _SPLATS_AT_ONCE):
-            part = slice(start, start + _SPLATS_AT_ONCE)
-            finite[part] = self._decoded(self._vertices[part]).finite()
-        report_not_finite(self.path, finite)
-        return None if finite.all() else np.flatnonzero(finite)
 
 
 def _is_ours(path: Path, header: Header) -> bool:

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nerfcore.errors import InputError
+from nerfcore.store.file_arrays import FileArray, open_file
+from nerfcore.store.scratch import ScratchFile
 
 _MAX_HEADER_BYTES = 1 << 16
+_LINES_AT_ONCE = 1 << 14
 _TYPES = {
     **dict.fromkeys(("char", "int8"), "i1"),
     **dict.fromkeys(("uchar", "uint8"), "u1"),
@@ -68,8 +70,8 @@ def read_header(path: Path) -> Header:
         )
 
 
-def map_vertices(path: Path, header: Header, needed: tuple[str, ...]) -> NDArray[Any]:
-    """A structured array. A binary file is mapped into memory, and a text file is loaded."""
+def open_vertices(path: Path, header: Header, needed: tuple[str, ...]) -> FileArray:
+    """A structured array. A text file is first converted, in scratch space."""
     count, vertex = header.count, header.vertex
     too_short = ValueError(f"it is too short for its {count} vertices")
     with _explained(path), path.open("rb") as file:
@@ -78,15 +80,17 @@ def map_vertices(path: Path, header: Header, needed: tuple[str, ...]) -> NDArray
         least = 2 * len(header.properties) - 1 if header.is_text else vertex.itemsize
         if header.size + count * least > path.stat().st_size:
             raise too_short
-        if not count:
-            return np.empty(0, vertex)
         if not header.is_text:
-            return np.asarray(np.memmap(file, vertex, "r", header.size, count))
+            return FileArray(open_file(path), vertex, count, header.size)
         file.seek(header.size)
-        lines = [line for line in islice(file, count) if line.strip()]
-        if len(lines) < count or not lines[-1].endswith(b"\n"):
-            raise too_short
-        return np.loadtxt(lines, vertex, comments=None, ndmin=1)
+        converted = ScratchFile()
+        for start in range(0, count, _LINES_AT_ONCE):
+            wanted = min(_LINES_AT_ONCE, count - start)
+            lines = [line for line in islice(file, wanted) if line.strip()]
+            if len(lines) < wanted or not lines[-1].endswith(b"\n"):
+                raise too_short
+            converted.append(np.loadtxt(lines, vertex, comments=None, ndmin=1))
+        return FileArray(converted, vertex, count)
 
 
 @contextmanager

@@ -1,17 +1,21 @@
 """Coloured points in a PLY file."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nerfcore.formats.ply_vertices import map_vertices, read_header
-from nerfcore.store.atomic import write_bytes
+from nerfcore.formats.ply_vertices import open_vertices, read_header
+from nerfcore.store.atomic import atomic_path
+
+Points = tuple[NDArray[np.float64], NDArray[np.uint8]]  # positions and colours
 
 
-def read_point_cloud(path: Path) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
+def read_point_cloud(path: Path) -> Points:
     """The finite positions, and their colours: grey if there are none."""
-    vertices = map_vertices(path, read_header(path), ("x", "y", "z"))
+    header = read_header(path)
+    vertices = open_vertices(path, header, ("x", "y", "z")).read(0, header.count)
     colors = np.full((len(vertices), 3), 128.0)
     with np.errstate(all="ignore"):
         positions = np.column_stack([vertices[axis] for axis in "xyz"]).astype(np.float64)
@@ -28,12 +32,27 @@ def read_point_cloud(path: Path) -> tuple[NDArray[np.float64], NDArray[np.uint8]
 def write_point_cloud(
     path: Path, positions: NDArray[np.float64], colors: NDArray[np.uint8], normals: bool = False
 ) -> None:
-    """In doubles only where floats would lose a millimetre. `normals` adds zeros, for 3DGS."""
-    number, kind = ("double", "<f8") if abs(positions).max(initial=0) > 1e4 else ("float", "<f4")
+    write_point_cloud_parts(path, lambda: [(positions, colors)], normals)
+
+
+def write_point_cloud_parts(
+    path: Path, parts: Callable[[], Iterable[Points]], normals: bool = False
+) -> None:
+    """In doubles only where floats would lose a millimetre. `normals` adds zeros, for 3DGS.
+
+    `parts` is called twice, and must give the same points each time.
+    """
+    count, extent = 0, 0.0
+    for positions, _ in parts():
+        count, extent = count + len(positions), max(extent, abs(positions).max(initial=0))
+    number, kind = ("double", "<f8") if extent > 1e4 else ("float", "<f4")
     names = ["x", "y", "z", *["nx", "ny", "nz"] * normals]
-    vertices = np.zeros(len(positions), [("numbers", kind, len(names)), ("rgb", "u1", 3)])
-    vertices["numbers"][:, :3], vertices["rgb"] = positions, colors
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}"]
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {count}"]
     header += [f"property {number} {name}" for name in names]
     header += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
-    write_bytes(path, "\n".join([*header, "end_header\n"]).encode() + vertices.tobytes())
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        file.write("\n".join([*header, "end_header\n"]).encode())
+        for positions, colors in parts():
+            vertices = np.zeros(len(positions), [("numbers", kind, len(names)), ("rgb", "u1", 3)])
+            vertices["numbers"][:, :3], vertices["rgb"] = positions, colors
+            file.write(vertices.tobytes())

@@ -15,6 +15,14 @@ Float64 = NDArray[np.float64]
 # Between these axes and the right, up and back of OpenGL and of .spz.
 FLIP_YZ = np.diag([1.0, -1.0, -1.0])
 
+_PIXELS_A_STRIP = 1 << 21
+
+
+def strips(height: int, width: int) -> list[slice]:
+    """An image's rows, so many at a time that their floats take little memory."""
+    step = max(1, _PIXELS_A_STRIP // width)
+    return [slice(top, min(top + step, height)) for top in range(0, height, step)]
+
 
 @dataclass(frozen=True, eq=False)
 class Camera:

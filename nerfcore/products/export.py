@@ -1,19 +1,20 @@
 """A model in other tools' formats."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nerfcore.errors import InputError
-from nerfcore.formats.ply import write_ply
-from nerfcore.formats.point_cloud import write_point_cloud
-from nerfcore.formats.splat_formats import write_splat, write_spz
-from nerfcore.geometry.camera import FLIP_YZ, Float64
+from nerfcore.formats.point_cloud import Points, write_point_cloud_parts
+from nerfcore.formats.splat_arrays import SplatArrays
+from nerfcore.formats.splat_formats import WRITERS
+from nerfcore.formats.splat_rotation import rotated
+from nerfcore.formats.splat_source import SplatSource
+from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.level import levelling
 from nerfcore.kernels import layout
-from nerfcore.methods.splat.rotation import rotated
 from nerfcore.products.model import Model
 from nerfcore.products.paths import automatic_path
 from nerfcore.store.records import Format
@@ -28,47 +29,49 @@ _AXES = {
     "y-up": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]),
     "y-down": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
 }
-_WRITERS = {
-    ".ply": write_ply,
-    ".splat": write_splat,
-    ".spz": lambda path, splats, smooth: write_spz(path, rotated(splats, FLIP_YZ), smooth),
-}
 _FAINTEST_LOGIT = -2  # of a splat that counts as a point
 _VIEWS, _VIEW_SIZE = 24, 240  # from which other models' points are taken
 
 
 def export(model: Model, out: Path, axes: str, points: bool) -> None:
-    kind, matrix = out.suffix.lower(), _matrix(model, axes)
-    if kind not in ([".ply"] if points else _WRITERS):
+    kind, matrix = out.suffix.lower(), axes_matrix(model, axes)
+    if kind not in ([".ply"] if points else WRITERS):
         raise InputError(
-            out, "is of no known format", "End it in .ply, or for splats .splat or .spz"
+            out, "is of no known format", "End it in .ply, or for splats .splat, .spz or .sog"
         )
     if out.resolve() == model.path.resolve():
         raise InputError(out, "is the model itself", "Name another file")
     if points:
-        positions, colors = _points(model)
-        write_point_cloud(out, positions @ matrix[:3, :3].T + matrix[:3, 3], colors)
-    elif not model.splats:
+        _write_points(model, out, matrix)
+    else:
+        WRITERS[kind](out, splats_in_axes(model, matrix))
+    record_axes(model, matrix, out.with_name(f"{out.name}.json"))
+    log.info("wrote %s (%.1f MB)", out, out.stat().st_size / 1e6)
+
+
+def splats_in_axes(model: Model, matrix: Float64) -> SplatSource:
+    if not model.splat_file:
         raise InputError(model.path, "is no splat file", "Export it with --points")
-    elif matrix[:3, 3].any():
+    if matrix[:3, 3].any():
         raise InputError(
             "--axes world",
             "splat files are too coarse for coordinates so large",
-            "Add --points, or leave it out",
+            "Export with --points, or leave it out",
         )
-    else:
-        _WRITERS[kind](out, rotated(model.splats, matrix[:3, :3]), model.antialiased)
+    return rotated(model.splat_file, matrix[:3, :3])
+
+
+def record_axes(model: Model, matrix: Float64, path: Path) -> None:
     record = {"from_model": matrix.tolist(), "up": (matrix[:3, :3] @ model.up).tolist()}
     frame = {
         key: model.frame[key]
         for key in ("reference", "from_sparse", "origin")
         if key in model.frame
     }
-    EXPORT.write(out.with_name(f"{out.name}.json"), record | {"frame": frame})
-    log.info("wrote %s (%.1f MB)", out, out.stat().st_size / 1e6)
+    EXPORT.write(path, record | {"frame": frame})
 
 
-def _matrix(model: Model, axes: str) -> Float64:
+def axes_matrix(model: Model, axes: str) -> Float64:
     matrix = np.eye(4)
     if axes == "world":
         return np.array(model.frame.get("from_sparse", matrix))
@@ -79,11 +82,24 @@ def _matrix(model: Model, axes: str) -> Float64:
     return matrix
 
 
-def _points(model: Model) -> tuple[Float64, NDArray[np.uint8]]:
-    if splats := model.splats:
-        solid = splats.opacity_logits > _FAINTEST_LOGIT
-        colors = (0.5 + layout.SH_CONSTANT * splats.harmonics[solid, 0]).clip(0, 1)
-        return splats.means[solid].astype(np.float64), np.rint(255 * colors).astype(np.uint8)
+def _write_points(model: Model, out: Path, matrix: Float64) -> None:
+    file = model.splat_file
+    surfaces = [] if file else [_surface_points(model)]
+
+    def parts() -> Iterator[Points]:
+        for positions, colors in map(_centers, file.parts()) if file else surfaces:
+            yield positions @ matrix[:3, :3].T + matrix[:3, 3], colors
+
+    write_point_cloud_parts(out, parts)
+
+
+def _centers(splats: SplatArrays) -> Points:
+    solid = splats.opacity_logits > _FAINTEST_LOGIT
+    colors = (0.5 + layout.SH_CONSTANT * splats.harmonics[solid, 0]).clip(0, 1)
+    return splats.means[solid].astype(np.float64), np.rint(255 * colors).astype(np.uint8)
+
+
+def _surface_points(model: Model) -> Points:
     cameras, found = list(model.cameras.values()) or automatic_path(model, _VIEWS), []
     for whole in cameras[:: -(-len(cameras) // _VIEWS)]:
         camera = whole.resized(min(_VIEW_SIZE, max(whole.width, whole.height)))

@@ -1,28 +1,35 @@
-"""A finished model, with what is known of its scene."""
+"""A finished model, with what is known of its scene.
+
+Torch is loaded only once something needs it, since exporting splats does not.
+"""
 
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
-from nerfcore.formats.ply import SplatArrays
+from nerfcore.formats.splat_arrays import SplatArrays
+from nerfcore.formats.splat_formats import READERS, open_splat_file
+from nerfcore.formats.splat_source import SplatSource
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.level import up_direction
-from nerfcore.kernels.backends import load_kernels
-from nerfcore.kernels.interface import Color
-from nerfcore.methods.renderer import Renderer, open_renderer
-from nerfcore.methods.splat.files import READERS, is_antialiased
 from nerfcore.store.records import Record
-from nerfcore.store.results import FRAME, TRAINING
+from nerfcore.store.results import CACHE, FRAME, TRAINING
+
+if TYPE_CHECKING:
+    from nerfcore.cache.reader import Cache
+    from nerfcore.kernels.interface import Color
+    from nerfcore.methods.renderer import Renderer
+
+_FOCUS_SPLATS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +65,8 @@ class Model:
         is_ours = path.absolute() in self.folder.model_files and self.folder.training.is_file()
         self.training: Record = TRAINING.read(self.folder.training) if is_ours else {}
         self.scene = SceneFolder(scene) if scene else self._own_scene()
-        self.cache = Cache(self.scene) if self.scene else None
+        if self.scene:
+            CACHE.read(self.scene.manifest)  # so that a wrong scene shows now
         self._device, self._threads = device, threads
 
     def _own_scene(self) -> SceneFolder | None:
@@ -67,16 +75,27 @@ class Model:
         return scene if self.training and scene.manifest.is_file() else None
 
     @cached_property
+    def cache(self) -> "Cache | None":
+        if not self.scene:
+            return None
+        from nerfcore.cache.reader import Cache
+
+        return Cache(self.scene)
+
+    @cached_property
+    def splat_file(self) -> SplatSource | None:
+        return open_splat_file(self.path) if self.path.suffix.lower() in READERS else None
+
+    @cached_property
     def splats(self) -> SplatArrays | None:
-        read = READERS.get(self.path.suffix.lower())
-        return read(self.path) if read else None
+        """All of them, in memory."""
+        return self.splat_file.read() if self.splat_file else None
 
     @cached_property
-    def antialiased(self) -> bool:
-        return is_antialiased(self.path)
+    def renderer(self) -> "Renderer":
+        from nerfcore.kernels.backends import load_kernels
+        from nerfcore.methods.renderer import open_renderer
 
-    @cached_property
-    def renderer(self) -> Renderer:
         return open_renderer(self.path, load_kernels(self._device, self._threads), self.training)
 
     @cached_property
@@ -107,15 +126,14 @@ class Model:
         """What there is to look at, and from how far."""
         if self.cache:
             return self.cache.bounds.center, self.cache.bounds.depth
-        if not self.splats:
+        if not self.splat_file:
             raise InputError(self.path, "its scene is not beside it", "Name that with --scene")
-        center = np.median(self.splats.means, axis=0).astype(np.float64)
-        return center, 2.5 * float(
-            np.median(np.linalg.norm(self.splats.means - center, axis=1))
-        ) or 1
+        means = self.splat_file.sample(_FOCUS_SPLATS)[1].means
+        center = np.median(means, axis=0).astype(np.float64)
+        return center, 2.5 * float(np.median(np.linalg.norm(means - center, axis=1))) or 1
 
     def render(
-        self, camera: Camera, background: Color | None = None, depth: bool = False
+        self, camera: Camera, background: "Color | None" = None, depth: bool = False
     ) -> Picture:
         """On the background that the scene is scored on, unless another is given."""
         shade = float(bool(self.cache and self.cache.has_alpha))
@@ -132,6 +150,8 @@ def load(
 
     `scene` is the folder of its scene, for a model that has left its study.
     """
+    import torch
+
     model = Model(Path(path), device, Path(scene) if scene else None, torch.get_num_threads())
-    _ = model.renderer  # so that a bad file or device shows now
+    _ = model.cache, model.renderer  # so that a bad file or device shows now
     return model

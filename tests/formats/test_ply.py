@@ -151,7 +151,7 @@ def test_a_comment_marks_antialiasing(tmp_path, comment, expected):
 
 @pytest.mark.parametrize("comment", ["a", "ab"])  # so that the floats are unaligned in one at least
 def test_a_few_splats_are_read_without_loading_the_rest(tmp_path, monkeypatch, comment):
-    monkeypatch.setattr("nerfcore.formats.ply._SPLATS_AT_ONCE", 500)
+    monkeypatch.setattr("nerfcore.formats.splat_source.SPLATS_AT_ONCE", 500)
     path = written(tmp_path / "a.ply", properties(random_splats(20_000)), comment=comment)
     tracemalloc.start()
     PlyFile(path).read(np.arange(0, 20_000, 100))

@@ -1,8 +1,6 @@
 """Loading, rendering and exporting a finished model."""
 
 import json
-import os
-import shutil
 from contextlib import suppress
 from dataclasses import replace
 
@@ -25,7 +23,7 @@ from nerfcore.synthetic import surface_points
 from nerfcore.volume import OccupancyGrid
 
 from support.captures import to_world
-from support.commands import NERFCORE, REPOSITORY, lacking, real_capture, run, the_error
+from support.commands import NERFCORE, real_capture, run, splat_transform, the_error
 from support.damage import EDITS, damaged
 
 
@@ -80,11 +78,8 @@ def test_an_export_comes_back_within_its_precision(varied, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["ply", "splat", "spz"])
 def test_an_independent_reader_finds_the_same_splats(varied, tmp_path, kind):
-    places = f"{REPOSITORY}/build/node_modules/.bin:{os.environ['PATH']}"
-    if not (reader := shutil.which("splat-transform", path=places)):
-        lacking("needs `npm install --prefix build @playcanvas/splat-transform`")
     export(varied, tmp_path / f"out.{kind}", "model", points=False)
-    run([reader, f"out.{kind}", "read.ply"], cwd=tmp_path)
+    splat_transform(f"out.{kind}", "read.ply", cwd=tmp_path)
     assert_within_precision(read_ply(tmp_path / "read.ply"), varied.splats, kind)
 
 

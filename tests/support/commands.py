@@ -71,6 +71,14 @@ def lacking(reason):
     (pytest.fail if os.environ.get("NERFCORE_SKIP_NOTHING") else pytest.skip)(reason)
 
 
+def splat_transform(*arguments, cwd):
+    """PlayCanvas's own reader of the formats that we write."""
+    places = f"{REPOSITORY}/build/node_modules/.bin:{os.environ['PATH']}"
+    if not (reader := shutil.which("splat-transform", path=places)):
+        lacking("needs `npm install --prefix build @playcanvas/splat-transform@3.7.0`")
+    return run([reader, "--overwrite", *arguments], cwd=cwd)
+
+
 def made_once(tmp_path_factory, name, make):
     """A folder that `make` has filled, for all of pytest's workers."""
     base = tmp_path_factory.getbasetemp()

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
+from nerfcore.formats.splat_arrays import decoded_splats
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 
@@ -54,3 +55,19 @@ def degenerate_splats(camera):
     splats[14] = splats[13]  # at the same depth
     place(15, [0, 0, 1e6])
     return splats
+
+
+def meadow(count, coefficients=16):
+    """Flat splats that cover rolling ground, 10 across, in patches of colour."""
+    random = np.random.default_rng(0)
+    x, y = random.uniform(-5, 5, (2, count))
+    harmonics = random.normal(0, 0.03, (count, coefficients, 3))
+    harmonics[:, 0] += np.column_stack([np.sin(2 * x), np.cos(3 * y), np.sin(x + y)])
+    harmonics[:, 1:2] += 0.3 * np.sin(x)[:, None, None]
+    return decoded_splats(
+        np.column_stack([x, y, 0.3 * np.sin(x) * np.cos(y)]),
+        np.log(np.array([10, 7, 1]) / count**0.5) + random.normal(0, 0.2, (count, 3)),
+        random.normal(0, (0.1, 0.1, 0.1, 1), (count, 4)) + np.array([1, 0, 0, 0]),
+        random.normal(1, 1, count),
+        harmonics,
+    )

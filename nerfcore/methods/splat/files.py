@@ -6,25 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nerfcore.formats import ply
-from nerfcore.formats.ply import SplatArrays, read_ply, write_ply_parts
-from nerfcore.formats.splat_formats import is_antialiased_spz, read_splat, read_spz
-from nerfcore.geometry.camera import FLIP_YZ
+from nerfcore.formats.ply import SplatArrays, write_ply_parts
 from nerfcore.kernels import layout
 from nerfcore.methods.splat.model import Splats
-from nerfcore.methods.splat.rotation import rotated
-
-READERS = {
-    ".ply": read_ply,
-    ".splat": read_splat,
-    ".spz": lambda path: rotated(read_spz(path), FLIP_YZ),
-}
-
-
-def is_antialiased(path: Path) -> bool:
-    """Whether the file says that its splats were trained so."""
-    says = {".ply": ply.is_antialiased, ".spz": is_antialiased_spz}.get(path.suffix.lower())
-    return bool(says and says(path))
 
 
 def save_splats(

@@ -1,19 +1,25 @@
 """Rendering saved splats."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from nerfcore.formats.ply import PlyFile, SplatArrays
-from nerfcore.geometry.camera import Camera
+from nerfcore.formats.splat_arrays import SplatArrays
+from nerfcore.formats.splat_formats import open_splat_file
+from nerfcore.formats.splat_source import SplatSource
+from nerfcore.geometry.camera import Camera, strips
 from nerfcore.kernels import layout
+from nerfcore.kernels.capacity import capacity
 from nerfcore.kernels.interface import Color, Kernels
 from nerfcore.methods.renderer import Renderer
-from nerfcore.methods.splat.files import READERS, is_antialiased, splats_from
+from nerfcore.methods.splat.blocks import SplatBlocks
+from nerfcore.methods.splat.files import splats_from
 from nerfcore.store.records import Record
 
-LARGE_BYTES = 2 << 30
+LARGE_BYTES = 128 << 20  # of parameters
+_CPU_CACHE_BYTES = 256 << 20
+_GPU_CACHE_SHARE = 0.25
 
 
 class SplatRenderer(Renderer):
@@ -33,6 +39,12 @@ class SplatRenderer(Renderer):
     def color(self, camera: Camera, background: Color) -> Tensor:
         return self._blend(self._project(camera), camera, background)
 
+    def held_out_strips(self, name: str, camera: Camera, background: Color) -> Iterator[Tensor]:
+        projected = self._project(camera)
+        for rows in strips(camera.height, camera.width):
+            own = range(rows.start, rows.stop)
+            yield self._kernels.rasterize(projected, camera.width, own, background).image
+
     def geometry(self, camera: Camera) -> tuple[Tensor, Tensor]:
         projected = self._project(camera)
         projected[:, layout.COLOR.start], projected[:, layout.COLOR.start + 1] = (
@@ -44,25 +56,24 @@ class SplatRenderer(Renderer):
 
 
 class LargeSplatRenderer(SplatRenderer):
-    """For a model too large to load: only the projections of the splats in view are kept."""
+    """For a model that is not loaded: a view reads only the blocks that can touch it."""
 
-    def __init__(self, file: PlyFile, parts: int, kernels: Kernels) -> None:
-        self._file, self._size, self._kernels = file, max(1, -(-file.count // parts)), kernels
-        self._antialiased = is_antialiased(file.path)
+    def __init__(self, source: SplatSource, kernels: Kernels) -> None:
+        on_gpu = kernels.device.type == "cuda"
+        cache = int(_GPU_CACHE_SHARE * capacity(kernels.device)) if on_gpu else _CPU_CACHE_BYTES
+        self._blocks, self._kernels = SplatBlocks(source, kernels, cache), kernels
 
     def _project(self, camera: Camera) -> Tensor:
-        visible = []
-        for first in range(0, max(self._file.count, 1), self._size):
-            chunk = self._file.read(slice(first, first + self._size))
-            projected = SplatRenderer(chunk, self._kernels, self._antialiased)._project(camera)
-            visible.append(projected[projected[:, layout.OPACITY] > 0])
-        return torch.cat(visible)
+        return self._blocks.project(camera)
 
 
 def open_splats(model: Path, kernels: Kernels, training: Record) -> SplatRenderer:
-    # What needed many ranks or segments to train may not fit on one device.
-    sharded = training.get("settings", {}).get("strategy") == "grendel"
-    parts = training["world_size"] if sharded else len(training.get("segments", [model]))
-    if parts > 1 and model.stat().st_size > LARGE_BYTES:
-        return LargeSplatRenderer(PlyFile(model), parts, kernels)
-    return SplatRenderer(READERS[model.suffix.lower()](model), kernels, is_antialiased(model))
+    source, settings = open_splat_file(model), training.get("settings", {})
+    size = 4 * source.count * layout.padded_columns(round(source.coefficients**0.5) - 1)
+    # What one device has trained fits on it several times over, and renders fastest when loaded.
+    was_whole = (
+        settings.get("strategy") in ("single", "ddp") and settings.get("model") != "external"
+    )
+    if size > LARGE_BYTES and not was_whole:
+        return LargeSplatRenderer(source, kernels)
+    return SplatRenderer(source.read(), kernels, source.antialiased)
