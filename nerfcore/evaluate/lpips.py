@@ -18,6 +18,10 @@ _STAGES = {
     "vgg": ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)),
     "alex": ((0,), (3,), (6,), (8,), (10,)),
 }
+_STRIDES = {"vgg": (1, 2, 4, 8, 16), "alex": (4, 8, 16, 16, 16)}
+# VGG takes over a gigabyte a megapixel, so a large image goes in tiles. Their sides are multiples
+# of every stride, and the halo covers what the last stage sees.
+_LARGEST_TILE, _HALO, _ALIGNMENT = 1024, 96, 16
 _SHIFT, _SCALE = (-0.030, -0.088, -0.188), (0.458, 0.448, 0.450)
 
 
@@ -35,15 +39,31 @@ class Lpips:
 
     @torch.no_grad()
     def __call__(self, render: Pixels, truth: Pixels, valid: Valid) -> float:
-        counted, distance = torch.tensor(valid, device=self._device)[None, None].float(), 0.0
-        stages = zip(
-            self._features(render), self._features(truth), self._heads.values(), strict=True
-        )
-        for ours, theirs, head in stages:
-            apart = conv2d((ours - theirs).square_(), head)
-            share = adaptive_avg_pool2d(counted, (apart.shape[2], apart.shape[3]))
-            distance += float((apart * share).sum() / share.sum())
+        down, across = map(_tiles, valid.shape)
+        tiles = [[self._apart(render, truth, rows, columns) for columns in across] for rows in down]
+        counted, distance = torch.tensor(valid, device=self._device)[None].float(), 0.0
+        for _ in self._heads:
+            apart = torch.cat([torch.cat([tile.pop(0) for tile in row], 1) for row in tiles])
+            share = adaptive_avg_pool2d(counted, (apart.shape[0], apart.shape[1]))[0]
+            distance += float(apart.mul_(share).sum() / share.sum())
         return distance
+
+    def _apart(self, render: Pixels, truth: Pixels, *tile: range) -> list[Tensor]:
+        """Each stage's distances over these rows and columns, as the whole image gives them."""
+        held = tuple(slice(max(0, side.start - _HALO), side.stop + _HALO) for side in tile)
+        features, maps = (self._features(image[held]) for image in (render, truth)), []
+        for ours, theirs, head, stride in zip(
+            *features, self._heads.values(), _STRIDES[self._kind], strict=True
+        ):
+            own = tuple(
+                slice(
+                    (side.start - with_halo.start) // stride,
+                    (side.stop - with_halo.start) // stride,
+                )
+                for side, with_halo in zip(tile, held, strict=True)
+            )
+            maps.append(conv2d((ours - theirs).square_(), head)[0, 0][own].clone())
+        return maps
 
     def _features(self, image: Pixels) -> Iterator[Tensor]:
         x = torch.tensor(image, device=self._device) / 255
@@ -58,6 +78,13 @@ class Lpips:
                 stride, padding = (4, 2) if weight.shape[-1] == 11 else (1, weight.shape[-1] // 2)
                 x = conv2d(x, weight, bias, stride, padding).relu_()
             yield x / (x.square().sum(1, keepdim=True).sqrt() + 1e-10)
+
+
+def _tiles(size: int) -> list[range]:
+    """Along one side. The last may reach beyond it."""
+    count = -(-size // _LARGEST_TILE)
+    step = _ALIGNMENT * -(-size // (count * _ALIGNMENT))
+    return [range(start, start + step) for start in range(0, size, step)]
 
 
 def _read(path: Path, names: list[str], device: torch.device) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from nerfcore.config.folders import RunFolder
 from nerfcore.dataset.names import render_names
 from nerfcore.errors import InputError
 from nerfcore.evaluate.metrics import Pixels, Valid
+from nerfcore.geometry.camera import strips
 from nerfcore.geometry.view import View
 from nerfcore.methods.renderer import Renderer
 from nerfcore.store.atomic import atomic_path
@@ -32,16 +33,14 @@ def render_held_out(cache: Cache, renderer: Renderer, folder: RunFolder) -> list
             for path in (folder.renders, folder.truth, folder.masks)
         )
         for view in map(cache.read, cache.held_out):
-            truth, valid = _truth(view, shade)
-            start = time.perf_counter()
-            image = renderer.held_out(view.name, view.camera, (shade, shade, shade))
-            render = (image.clamp(0, 1) * 255).round().byte().cpu().numpy()
-            seconds.append(time.perf_counter() - start)
-            if image.shape != truth.shape or image.isnan().any():
-                cause = f"its render of {view.name} is not {truth.shape} numbers"
-                raise InputError(folder.saved_model(), cause, "Check the method's renderer")
-            _save(render * valid[..., None], renders / files[view.name])
-            _save(truth, truths / files[view.name])
+            valid = np.ones(view.pixels.shape[:2], bool)
+            if view.valid is not None:
+                valid = view.valid.numpy() > 0
+            _save(_truth(view, shade), truths / files[view.name], valid)
+            render, took = _rendered(renderer, view, shade, folder)
+            seconds.append(took)
+            _save(render, renders / files[view.name], valid)
+            del render  # before the next is made
             masks.mkdir(exist_ok=True)
             if not valid.all():
                 _save(valid * np.uint8(255), masks / files[view.name])
@@ -50,15 +49,40 @@ def render_held_out(cache: Cache, renderer: Renderer, folder: RunFolder) -> list
     return seconds
 
 
-def _truth(view: View, shade: float) -> tuple[Pixels, Valid]:
+def _rendered(
+    renderer: Renderer, view: View, shade: float, folder: RunFolder
+) -> tuple[Pixels, float]:
+    """And the seconds that it took."""
+    shape, done, seconds = (view.camera.height, view.camera.width, 3), 0, 0.0
+    cause = f"its render of {view.name} is not {shape} numbers"
+    fault = InputError(folder.saved_model(), cause, "Check the method's renderer")
+    render, start = np.empty(shape, np.uint8), time.perf_counter()
+    for image in renderer.held_out_strips(view.name, view.camera, (shade, shade, shade)):
+        if image.ndim != 3 or image.shape != (own := render[done : done + len(image)]).shape:
+            raise fault
+        for rows in strips(*own.shape[:2]):
+            own[rows] = (image[rows].clamp(0, 1) * 255).round().byte().cpu().numpy()
+        seconds += time.perf_counter() - start
+        if image.isnan().any():
+            raise fault
+        done, start = done + len(image), time.perf_counter()
+    if done != len(render):
+        raise fault
+    return render, seconds
+
+
+def _truth(view: View, shade: float) -> Pixels:
     pixels = view.pixels.numpy()
-    if pixels.shape[2] == 4:
-        alpha = pixels[..., 3:] / 255
-        pixels = np.rint(pixels[..., :3] * alpha + 255 * shade * (1 - alpha)).astype(np.uint8)
-    valid = np.ones(pixels.shape[:2], bool) if view.valid is None else view.valid.numpy() > 0
-    return pixels * valid[..., None], valid
+    truth = pixels[..., :3].copy()
+    for rows in strips(*truth.shape[:2]) if pixels.shape[2] == 4 else ():
+        alpha = pixels[rows, :, 3:] / 255
+        truth[rows] = np.rint(truth[rows] * alpha + 255 * shade * (1 - alpha))
+    return truth
 
 
-def _save(pixels: Pixels, path: Path) -> None:
+def _save(pixels: Pixels, path: Path, valid: Valid | None = None) -> None:
+    """What is not valid is made black, in place."""
+    if valid is not None:
+        pixels *= valid[..., None]
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path, compress_level=1)

@@ -34,6 +34,7 @@ def score(
         scored = render[:, own], truth[:, own], valid[:, own]
         perceptual = {f"lpips_{key}": network(*scored) for key, network in networks.items()}
         views.append({"name": name, "file": file, **perceptual, **_scores(*scored)})
+        del render, truth, scored  # before the next are read
     keys = "psnr", "ssim", "psnr_fitted", *(f"lpips_{key}" for key in networks)
     means = {key: fmean(view[key] for view in views) for key in keys}
     return means | ({"border": borders.record()} if borders else {}) | {"views": views}
@@ -50,6 +51,6 @@ def _scores(render: Pixels, truth: Pixels, valid: Valid) -> Record:
         "ssim": ssim(render, truth, valid),
         "psnr_fitted": psnr(with_fitted_exposure(render, truth, valid), truth, valid),
         "valid_share": float(valid.mean()),
-        "render_sha256": hashlib.sha256(render.tobytes()).hexdigest(),
-        "truth_sha256": hashlib.sha256(truth.tobytes()).hexdigest(),
+        "render_sha256": hashlib.sha256(np.ascontiguousarray(render)).hexdigest(),
+        "truth_sha256": hashlib.sha256(np.ascontiguousarray(truth)).hexdigest(),
     }

@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -28,6 +29,10 @@ class Renderer(ABC):
     def held_out(self, name: str, camera: Camera, background: Color) -> Tensor:
         """The render that is scored against the photo of this name."""
         return self.color(camera, background)
+
+    def held_out_strips(self, name: str, camera: Camera, background: Color) -> Iterator[Tensor]:
+        """`held_out`, from the top down. A method that can may hold only some rows at a time."""
+        yield self.held_out(name, camera, background)
 
     def fusion_cost(self) -> Record:
         """What joining segments has added to the renders so far."""

@@ -15,6 +15,7 @@ from nerfcore.config.folders import RunFolder
 from nerfcore.config.scene import Scene, SceneSettings
 from nerfcore.dataset.names import render_names
 from nerfcore.errors import InputError
+from nerfcore.evaluate.lpips import Lpips
 from nerfcore.evaluate.metrics import psnr, ssim
 from nerfcore.evaluate.stage import evaluate
 from nerfcore.formats.colmap import pycolmap
@@ -175,6 +176,35 @@ def test_lpips_is_torchmetrics(scene, tmp_path, weights):
     weight_files("alex")[0].unlink()
     evaluate(scene, folder, "cpu", 2, ["alex"])
     assert json.loads(folder.metrics.read_text())["lpips_missing"] == {"alex": "no weights"}
+
+
+@pytest.mark.parametrize(("network", "size"), [("alex", (301, 427)), ("vgg", (233, 37))])
+def test_lpips_in_tiles_is_that_of_the_whole(weights, monkeypatch, network, size):
+    random = np.random.default_rng(0)
+    render, truth = random.integers(0, 256, (2, *size, 3), np.uint8)
+    truth[: size[0] // 2] = render[: size[0] // 2]
+    valid, score = (
+        random.random(size) < np.linspace(0, 1, size[1]),
+        Lpips(network, torch.device("cpu")),
+    )
+    whole = score(render, truth, valid)
+    monkeypatch.setattr("nerfcore.evaluate.lpips._LARGEST_TILE", 112)
+    assert score(render, truth, valid) == pytest.approx(whole, rel=1e-5)
+
+
+@pytest.mark.parametrize("model", ["splat", "voxels"])
+def test_a_large_photo_is_scored_in_strips_as_it_is_whole(
+    alpha_scene, tmp_path, monkeypatch, model
+):
+    folder, views = trained(alpha_scene, tmp_path, model=model, steps=20), []
+    for pixels in (1 << 20, 64 * 7):
+        monkeypatch.setattr("nerfcore.geometry.camera._PIXELS_A_STRIP", pixels)
+        evaluate(alpha_scene, folder, "cpu", 2)
+        views.append(json.loads(folder.metrics.read_text())["views"])
+    for whole, in_strips in zip(*views, strict=True):
+        assert in_strips["truth_sha256"] == whole["truth_sha256"]
+        for key in ("psnr", "ssim", "psnr_fitted"):
+            assert in_strips[key] == pytest.approx(whole[key], rel=1e-5)
 
 
 def test_the_meganerf_protocol_scores_the_right_half_at_a_quarter_of_the_size(tmp_path):

@@ -1,11 +1,13 @@
 """Rendering a saved field, whole or fused from segments."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
 
 from nerfcore.formats.field_file import is_fused, open_field
-from nerfcore.geometry.camera import Camera
+from nerfcore.geometry.camera import Camera, strips
 from nerfcore.geometry.rays import RayCaster
 from nerfcore.kernels.interface import Color, Kernels
 from nerfcore.methods.field.files import field_from
@@ -15,7 +17,14 @@ from nerfcore.methods.renderer import Renderer
 from nerfcore.store.records import Record
 
 
-class FieldRenderer(Renderer):
+class _RayRenderer(Renderer):
+    def held_out_strips(self, name: str, camera: Camera, background: Color) -> Iterator[Tensor]:
+        for rows in strips(camera.height, camera.width):
+            own = replace(camera, height=rows.stop - rows.start, cy=camera.cy - rows.start)
+            yield self.color(own, background)
+
+
+class FieldRenderer(_RayRenderer):
     def __init__(self, field: FieldModel) -> None:
         self._field = field
 
@@ -29,7 +38,7 @@ class FieldRenderer(Renderer):
         return _as_depth(camera, distance * field.space.radius, opacity)
 
 
-class FusedRenderer(Renderer):
+class FusedRenderer(_RayRenderer):
     def __init__(self, field: FusedField) -> None:
         self._field = field
 
