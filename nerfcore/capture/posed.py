@@ -4,13 +4,17 @@ import csv
 import io
 import logging
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from nerfcore.capture.ingest import Inventory, summarise
 from nerfcore.config.folders import SceneFolder
 from nerfcore.formats.colmap import point_cloud, posed_images, pycolmap, write_model
+from nerfcore.formats.colmap_copy import copy_model
+from nerfcore.formats.colmap_streams import ModelFiles
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.level import up_direction
 from nerfcore.store.atomic import remove, write_text
@@ -35,13 +39,27 @@ class PosedScene:
     details: Record = field(default_factory=dict)
     frame: Record | None = None  # if it is not the input's
     remarks: dict[str, str] = field(default_factory=dict)  # on photos that are used
+    files: ModelFiles | None = None  # of keypoints and points that `model` leaves on disk
 
 
-def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene) -> None:
+def save_posed_scene(
+    scene: SceneFolder,
+    inventory: Inventory,
+    posed: PosedScene,
+    write: Callable[[Path], int] | None = None,
+) -> None:
+    """`write` saves the model with points that it does not hold, and returns their number."""
     used = [image.name for image in posed_images(posed.model)]
-    frame = posed.frame or _input_frame(posed.model)
+    origin = np.zeros(3) if posed.frame else _recentre(posed.model, posed.files)
+    frame = posed.frame or _input_frame(posed.model, origin)
     remove(scene.poses)  # it is written last, to mark the rest as whole
-    write_model(posed.model, scene.sparse)
+    if write:
+        points = write(scene.sparse)
+    elif posed.files:
+        points = copy_model(posed.files, posed.model, origin, scene.sparse)
+    else:
+        points = posed.model.num_points3D()
+        write_model(posed.model, scene.sparse)
     FRAME.write(scene.frame, frame)
     videos = Counter(photo.video for photo in inventory.photos if photo.video)
     remarks = {
@@ -58,7 +76,7 @@ def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene
         {
             "source": posed.source,
             "posed": len(used),
-            "points": posed.model.num_points3D(),
+            "points": points,
             "upright": posed.upright,
             "held_out": posed.held_out,
             **posed.details,
@@ -68,27 +86,29 @@ def save_posed_scene(scene: SceneFolder, inventory: Inventory, posed: PosedScene
         name: why for name, why in posed.left_out.items() if name not in inventory.skipped
     }:
         log.warning("%s lists what was left out: %s", scene.images, summarise(unreported))
-    log.info("%d photos posed, %d points", len(used), posed.model.num_points3D())
+    log.info("%d photos posed, %d points", len(used), points)
 
 
 def rotations_of(model: pycolmap.Reconstruction) -> Float64:
     return np.array([image.cam_from_world().rotation.matrix() for image in posed_images(model)])
 
 
-def _input_frame(model: pycolmap.Reconstruction) -> Record:
+def _input_frame(model: pycolmap.Reconstruction, origin: Float64) -> Record:
     input_from_scene = np.eye(4)
-    input_from_scene[:3, 3] = _recentre(model)
+    input_from_scene[:3, 3] = origin
     up = up_direction(rotations_of(model))
     return {"reference": "input", "from_sparse": input_from_scene.tolist(), "up": up.tolist()}
 
 
-def _recentre(model: pycolmap.Reconstruction) -> Float64:
+def _recentre(model: pycolmap.Reconstruction, files: ModelFiles | None) -> Float64:
     """Move a model that lies far from its origin, and return by how much to move it back."""
     centers = np.array([image.projection_center() for image in posed_images(model)])
     middle: Float64 = centers.mean(axis=0)
     size = np.linalg.norm(centers - middle, axis=1).max()
-    if np.linalg.norm(middle) > _FURTHEST * size and len(points := point_cloud(model)[0]):
-        size = max(size, np.median(np.linalg.norm(points - middle, axis=1)))
+    if np.linalg.norm(middle) > _FURTHEST * size:
+        points = (files.point_cloud() if files else point_cloud(model))[0]
+        if len(points):
+            size = max(size, np.median(np.linalg.norm(points - middle, axis=1)))
     if np.linalg.norm(middle) <= _FURTHEST * size:
         return np.zeros(3)
     model.transform(pycolmap.Sim3d(1.0, pycolmap.Rotation3d(), -middle))

@@ -140,18 +140,41 @@ def matches(
             match_features(*given, _part(part))
 
 
+def cut(
+    scene: SceneDir,
+    keys: Assignments = None,
+    parts: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: as `photos_per_part` gives.")
+    ] = None,
+    log: Log = None,
+) -> None:
+    """Cut the match graph into overlapping parts. Only `map --part` needs this first."""
+    from nerfcore.capture.sfm.cut import cut_matches
+
+    with _stage("cut", scene, keys, None, log) as (folder, settings, _):
+        cut_matches(folder, settings, parts)
+
+
 def map_(
     capture: Capture,
     scene: SceneDir,
     keys: Assignments = None,
+    part: OnePart = None,
+    gather: Gather = None,
     threads: Threads = None,
     log: Log = None,
 ) -> None:
     """Estimate camera poses from the matches."""
-    from nerfcore.capture.sfm.mapping import map_poses
+    from nerfcore.capture.sfm.joining.stage import join_parts
+    from nerfcore.capture.sfm.mapping import map_part, map_poses
 
-    with _stage("map", scene, keys, threads, log) as given:
-        map_poses(capture, *given)
+    with _stage("map", scene, keys, threads, log, own := _part(part)) as given:
+        if gather:
+            join_parts(capture, *given, gather)
+        elif own:
+            map_part(capture, *given, own)
+        else:
+            map_poses(capture, *given)
 
 
 def import_(
@@ -218,6 +241,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "features": features,
     "pairs": pairs,
     "matches": matches,
+    "cut": cut,
     "map": map_,
     "import": import_,
     "cache": cache,

@@ -24,6 +24,7 @@ class SceneFolder:
         self.features = root / "features.db"
         self.pairs = root / "pairs.json"
         self.matches = root / "matches.db"
+        self.cut = root / "cut.json"
         self.sparse = root / "sparse"
         self.poses = root / "poses.json"
         self.frame = root / "frame.json"

@@ -18,7 +18,8 @@ STAGE_KEYS = {
     ],
     "features": ["feature_size", "max_features"],
     "matches": ["matcher"],
-    "map": ["mapper", "gps"],
+    "cut": ["photos_per_part"],
+    "map": ["mapper", "gps", "photos_per_part"],
     "import": [],
     "cache": ["max_size", "downscale", "protocol"],
 }
@@ -64,6 +65,9 @@ class SceneSettings(Settings):
     triangulate: bool = Field(True, description="Find starting points for poses that bring none")
     photos_per_job: int = Field(
         250, ge=1, le=1000, description="Larger scenes' features, matches and cache are split"
+    )
+    photos_per_part: int = Field(
+        250, ge=8, description="Larger scenes are mapped in parts, which are then aligned"
     )
 
 

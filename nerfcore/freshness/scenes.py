@@ -43,6 +43,7 @@ def stage_outputs(scene: SceneFolder, name: str) -> list[Path]:
         "features": [scene.features],
         "pairs": [scene.pairs],
         "matches": [scene.matches],
+        "cut": [scene.cut],
         "map": poses,
         "import": poses,
         "cache": [scene.manifest, scene.cache],
@@ -80,7 +81,8 @@ class SceneRecords:
             "features": ["ingest"],
             "pairs": ["features"],
             "matches": ["pairs"] if part else ["features"],
-            "map": ["matches"],
+            "cut": ["matches"],
+            "map": ["cut"] if part else ["matches"],
             "cache": [posing],
         }.get(stage, [])
 

@@ -99,7 +99,7 @@ def test_the_same_matches_give_the_same_poses(untidy, mapped, tmp_path):
 
 
 def test_a_mapper_that_leaves_photos_out_is_followed_by_another(untidy, monkeypatch):
-    def in_fragments(database, threads):
+    def in_fragments(database, threads, budget):
         whole = mappers._incremental(database, threads)[0]
         fragments = [pycolmap.Reconstruction(whole), whole]
         for model, kept in zip(fragments, (3, 12), strict=True):
@@ -113,6 +113,38 @@ def test_a_mapper_that_leaves_photos_out_is_followed_by_another(untidy, monkeypa
     assert_true_poses(*untidy)
     attempts = json.loads(untidy[1].poses.read_text())["attempts"]
     assert [attempt["model_sizes"][:1] for attempt in attempts] == [[12], [], [COUNT]]
+
+
+def test_a_model_of_nearly_all_is_added_to_and_not_made_again(untidy, tmp_path, monkeypatch):
+    def all_but_two(database, threads, budget):
+        (model,) = mappers._global(database, threads)
+        for frame in model.reg_frame_ids()[-2:]:
+            model.deregister_frame(frame)
+        return [model]
+
+    others = dict.fromkeys(mappers._MAPPERS, lambda *_: pytest.fail("it began again"))
+    monkeypatch.setattr(mappers, "_MAPPERS", others | {"incremental": all_but_two})
+    capture, scene = mapped_copy(untidy, tmp_path)
+    assert_true_poses(capture, scene)
+    assert json.loads(scene.poses.read_text())["attempts"] == [
+        {"mapper": "incremental", "model_sizes": [COUNT - 2]},
+        {"mapper": "continued incremental", "model_sizes": [COUNT]},
+    ]
+
+
+def test_a_fallback_stops_when_its_registrations_are_spent(untidy, tmp_path, monkeypatch):
+    """The first is of a pair."""
+    budgets, incremental = [], mappers._incremental
+
+    def with_little_left(database, threads, budget):
+        budgets.append(budget)
+        return incremental(database, threads, 3) if budget else []
+
+    monkeypatch.setattr(mappers, "_MAPPERS", dict.fromkeys(mappers._MAPPERS, with_little_left))
+    monkeypatch.setattr(mappers, "rematch", lambda *_: None)
+    with pytest.raises(InputError, match="only 4 of its 21 photos"):
+        mapped_copy(untidy, tmp_path)
+    assert budgets == [None, 42, 42]
 
 
 def test_unrelated_photos_stop_with_advice(tmp_path):

@@ -1,13 +1,17 @@
 """A large scene's stages, split among jobs."""
 
+import json
+
+import numpy as np
 import pytest
 
 from nerfcore.cache.reader import Cache
 from nerfcore.capture.caching import build_cache
 from nerfcore.config.folders import StudyFolder
 from nerfcore.config.scene import SceneSettings
+from nerfcore.formats.colmap import posed_images, read_model
 
-from support.captures import shots
+from support.captures import distances_after_alignment, save, shots
 from support.commands import the_error
 from support.formats import transforms
 from support.workflow import jobs, snakemake
@@ -41,3 +45,34 @@ def test_a_failure_costs_one_part_and_the_parts_make_the_same_cache(tmp_path):
     assert [gathered.read(view).name for view in range(20)] == gathered.names
     build_cache(capture, scene, SceneSettings(), threads=2)
     assert Cache(scene).digest == gathered.digest
+
+
+@pytest.mark.slow
+def test_a_part_of_the_poses_that_fails_is_mapped_again_alone(tmp_path):
+    views = shots(24, 240)
+    for number, (_, pixels) in enumerate(views):
+        save(pixels, tmp_path / f"capture/{number:02}.png")
+    config = {"scenes": {"s": {"path": "capture", "photos_per_part": 12}}, "runs": {"a": {}}}
+    scene = StudyFolder(tmp_path / "results").scene("s")
+    target = "results/scenes/s/poses.json"
+    obstacle = scene.root / ".locks/map-2-of-2"
+    obstacle.parent.mkdir(parents=True)
+    obstacle.touch()
+    assert "cannot be written" in the_error(snakemake(tmp_path, config, target, expect=1))
+    obstacle.unlink()
+    assert jobs(snakemake(tmp_path, config, target)) == {
+        ("map_part", "s, part=2-of-2"),
+        ("map", "s"),
+    }
+    poses = json.loads(scene.poses.read_text())
+    assert (poses["posed"], len(poses["parts"]), poses["faults"]) == (24, 2, [])
+    centers = [image.projection_center() for image in posed_images(read_model(scene.sparse))]
+    true = np.array([camera.center for camera, _ in views])
+    assert distances_after_alignment(np.array(centers), true).max() < 0.01 * np.ptp(true)
+
+    assert not list(scene.root.glob("parts/*"))
+    scene.cut.unlink()
+    assert "Nothing to be done" in snakemake(tmp_path, config, target, "-n")
+    config["scenes"]["s"]["photos_per_part"] = 8
+    planned = jobs(snakemake(tmp_path, config, target, "-n", "--profile", "slurm-cpu"))
+    assert {job[0] for job in planned} == {"cut", "map_part", "map"}

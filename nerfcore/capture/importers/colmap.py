@@ -33,15 +33,23 @@ def find(names: list[str]) -> list[str]:
 def read(scene: "SceneBuilder") -> None:
     """Take the model with the most images, less those whose photos are missing."""
     from nerfcore.formats.colmap import posed_images, read_model
+    from nerfcore.formats.colmap_copy import check_tracks
+    from nerfcore.formats.colmap_streams import ModelFiles
 
     capture, folders = scene.capture, sorted(set(map(dirname, scene.pose_files)))
-    models = {folder: read_model(capture / folder) for folder in folders}
+    files = {folder: ModelFiles(capture / folder) for folder in folders}
+    models = {folder: own.poses() for folder, own in files.items()}
     sizes = {folder: model.num_reg_images() for folder, model in models.items()}
     # `colmap image_undistorter` leaves the model of images/ beside the one it started from.
     chosen = max(sizes, key=lambda folder: (sizes[folder], not folder.startswith("distorted/")))
     if len(models) > 1:
         log.warning("%s: using %s, the largest of the models %s", capture, chosen, sizes)
-    scene.model = model = models[chosen]
+    if next(files[chosen].points(), None):
+        scene.model, scene.files = models[chosen], files[chosen]
+        check_tracks(scene.files, list(scene.model.images))
+    else:  # points may be triangulated, and are then added in memory
+        scene.model = read_model(capture / chosen)
+    model = scene.model
     scene.details |= {"model": chosen, "model_sizes": sizes}
 
     images = posed_images(model)

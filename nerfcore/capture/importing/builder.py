@@ -9,6 +9,7 @@ from nerfcore.capture.importing.names import PhotoNames
 from nerfcore.capture.ingest import Inventory
 from nerfcore.errors import InputError
 from nerfcore.formats.colmap import pycolmap
+from nerfcore.formats.colmap_streams import ModelFiles
 from nerfcore.formats.point_cloud import read_point_cloud
 from nerfcore.geometry.camera import Float64
 from nerfcore.store.records import Record
@@ -29,6 +30,7 @@ class SceneBuilder:
         self.photo_finder = PhotoNames(capture, inventory).finder
         # What it fills in.
         self.model = pycolmap.Reconstruction()
+        self.files: ModelFiles | None = None  # of keypoints and points that `model` leaves on disk
         self.left_out: dict[str, str] = {}  # photos that it has a pose for but cannot use, and why
         self.held_out: set[str] = set()  # if the format has a split
         self.details: Record = {}  # for poses.json

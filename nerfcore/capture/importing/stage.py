@@ -58,7 +58,8 @@ def import_poses(
         sizes = first.camera.width, photos[first.name].size(first.name in upright)[0]
         log.warning("%s: %d photos posed %d wide are now %d wide", capture, len(resized), *sizes)
     is_matched = is_matched and scene.matches.is_file()
-    if is_matched and not posed.model.num_points3D() and "times" not in details:
+    has_points = posed.files or posed.model.num_points3D()
+    if is_matched and not has_points and "times" not in details:
         source = Source(capture, scene.frames)
         details |= triangulate(
             posed.model, set(upright), scene.matches, source, inventory.photos, threads
@@ -71,7 +72,9 @@ def _read(capture: Path, inventory: Inventory) -> PosedScene:
     built = SceneBuilder(capture, inventory)
     importers()[inventory.kind].read(built)
     held_out = sorted(built.held_out) or None
-    return PosedScene(built.model, inventory.kind, built.left_out, [], held_out, built.details)
+    return PosedScene(
+        built.model, inventory.kind, built.left_out, [], held_out, built.details, files=built.files
+    )
 
 
 def _needs_rotation(capture: Path, photo: Photo, image: pycolmap.Image) -> bool:

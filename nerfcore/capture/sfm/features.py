@@ -48,7 +48,7 @@ def extract_features(
     has_masks = any(photo.mask or photo.alpha_ignores for photo in photos)
 
     with scratch_folder() as scratch, ThreadPoolExecutor(threads) as pool:
-        database, staged = new_database(scratch, photos), scratch / "photos"
+        database, staged = new_database(scratch, photos, own), scratch / "photos"
         staged.mkdir()
         reader = pycolmap.ImageReaderOptions(**{"mask_path": staged} if has_masks else {})
 

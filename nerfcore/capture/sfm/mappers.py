@@ -1,10 +1,15 @@
-"""COLMAP's mappers, tried in turn until one has posed all that can be posed."""
+"""COLMAP's mappers, tried in turn until one has posed nearly all that can be posed.
 
+What follows the first is bounded by counts and not by the clock, so the poses are repeatable.
+"""
+
+import itertools
 import logging
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from nerfcore.capture.ingest import FEWEST_PHOTOS
 from nerfcore.capture.sfm.matches import overlapping_pairs, rematch
@@ -19,66 +24,95 @@ Model: TypeAlias = pycolmap.Reconstruction
 FindMisplaced = Callable[[Model], list[str]]  # the names of images that seem misplaced
 
 # A camera that rests on fewer points can lie anywhere and still reproject well.
-_FEWEST_POINTS_SEEN = 15
+FEWEST_POINTS_SEEN = 15
 _TRACKS_PER_VIEW = 250  # enough to place cameras; the other points come back afterwards
-_ENOUGH_OF_A_LARGE_SET = 0.9  # to spare it the hours of another mapper
+_NEARLY_ALL = 0.9  # of the photos that match. Such a model is added to, and not made again
+# COLMAP starts again from the photos that it left out, and poses their neighbours again each time.
+_REGISTRATIONS_PER_PHOTO, _INITIAL_PAIRS = 2, 20
 
 
-def largest_model(
+def mapped_models(
     database: Path, count: int, first: str, threads: int, misplaced: FindMisplaced
-) -> tuple[Model, list[Record]]:
+) -> tuple[list[Model], list[Record]]:
+    """The largest model, and then any others that its mapper made; and a record of each attempt."""
     if first == "auto":
         first = "global" if count > SMALL_SET else "incremental"
-    best, attempts = Model(), []
+    models, attempts = [Model()], []
 
-    def keep_best(name: str, models: list[Model]) -> Model:
-        for model in models:
+    def ranked(name: str, made: list[Model]) -> list[Model]:
+        for model in made:
             _drop(
-                model, [i.name for i in posed_images(model) if i.num_points3D < _FEWEST_POINTS_SEEN]
+                model, [i.name for i in posed_images(model) if i.num_points3D < FEWEST_POINTS_SEEN]
             )
-        sizes = sorted((model.num_reg_images() for model in models), reverse=True)
+        made = sorted(made, key=Model.num_reg_images, reverse=True)
+        sizes = [model.num_reg_images() for model in made]
         log.info("%s mapping of %d photos made models of %s", name, count, sizes)
         attempts.append({"mapper": name, "model_sizes": sizes})
-        return max([*models, best], key=lambda model: model.num_reg_images())
+        return made or [Model()]
+
+    def is_nearly_all() -> bool:
+        return len(posed(models[0])) >= _NEARLY_ALL * len(matched(database))
 
     for name in [first, *(name for name in _MAPPERS if name != first)]:
         pycolmap.set_random_seed(SEED)
-        before = best
-        best = keep_best(name, _MAPPERS[name](database, threads) if matched(database) else [])
-        if best.num_reg_images() == before.num_reg_images():
-            best = before
-        is_global = name == "global" and best is not before
-        if is_global:  # which can misplace a camera and still reproject well
-            _drop(best, misplaced(best))
-        if (left_out := set(range(count)) - posed(best)) and name == first:
+        budget = None if name == first else _REGISTRATIONS_PER_PHOTO * count
+        made = ranked(name, _MAPPERS[name](database, threads, budget) if matched(database) else [])
+        if is_better := made[0].num_reg_images() > models[0].num_reg_images():
+            models = made
+        if is_global := name == "global" and is_better:
+            _drop(models[0], misplaced(models[0]))  # it can misplace one that still reprojects well
+        if (left_out := set(range(count)) - posed(models[0])) and name == first:
             rematch(database, left_out, count, threads)
-        if is_global and left_out & matched(database):
-            best = keep_best("continued incremental", _incremental(database, threads, True, best))
-        is_enough = count > SMALL_SET and best.num_reg_images() >= _ENOUGH_OF_A_LARGE_SET * count
-        if is_enough or matched(database) <= posed(best):
+        if left_out & matched(database) and (is_global or is_nearly_all()):
+            budget = _REGISTRATIONS_PER_PHOTO * len(left_out)
+            made = _incremental(database, threads, budget, lenient=True, start=models[0])
+            models[0] = max(
+                ranked("continued incremental", made)[0], models[0], key=Model.num_reg_images
+            )
+        if is_nearly_all():
             break
-    return best, attempts
+    return models, attempts
 
 
 def _incremental(
-    database: Path, threads: int, lenient: bool = False, start: Model | None = None
+    database: Path,
+    threads: int,
+    budget: int | None = None,
+    lenient: bool = False,
+    start: Model | None = None,
 ) -> list[Model]:
+    """It stops with what it has after `budget` registrations, of a photo or of a first pair."""
     options = pycolmap.IncrementalPipelineOptions(
         num_threads=threads, random_seed=SEED, min_model_size=FEWEST_PHOTOS, extract_colors=False
     )
     if lenient:
         options.mapper.init_min_num_inliers = 50
         options.mapper.init_min_tri_angle = 4
-        options.mapper.abs_pose_min_num_inliers = _FEWEST_POINTS_SEEN
+        options.mapper.abs_pose_min_num_inliers = FEWEST_POINTS_SEEN
         options.triangulation.ignore_two_view_tracks = False
-    folder, given = database.parent, dict[str, Path]()
+    folder, given = database.parent, dict[str, Any]()
     if start is not None:
         options.multiple_models, options.ba_global_max_refinements = False, 1
         given["input_path"] = folder / "start"
         given["input_path"].mkdir(exist_ok=True)
         start.write(given["input_path"])
+    if budget is not None:
+        options.init_num_trials = _INITIAL_PAIRS
+        given |= _cancelled_after(budget + (start is not None))  # which counts as a first pair
     models = pycolmap.incremental_mapping(database, folder, folder / "models", options, **given)
     return list(models.values())
+
+
+def _cancelled_after(budget: int) -> dict[str, Any]:
+    token, numbers = pycolmap.CancellationToken(), itertools.count(1)
+
+    def registered() -> None:
+        if next(numbers) == budget:
+            log.info("the mapper is stopped after %d registrations", budget)
+            token.cancel()
+
+    callbacks = dict.fromkeys(("initial_image_pair_callback", "next_image_callback"), registered)
+    return {**callbacks, "cancellation_token": token}
 
 
 def _global(database: Path, threads: int) -> list[Model]:
@@ -94,10 +128,10 @@ def _global(database: Path, threads: int) -> list[Model]:
     )
 
 
-_MAPPERS: dict[str, Callable[[Path, int], list[Model]]] = {
+_MAPPERS: dict[str, Callable[[Path, int, int | None], list[Model]]] = {
     "incremental": _incremental,
-    "lenient incremental": lambda database, threads: _incremental(database, threads, lenient=True),
-    "global": _global,
+    "lenient incremental": partial(_incremental, lenient=True),
+    "global": lambda database, threads, _: _global(database, threads),  # which is one pass
 }
 
 

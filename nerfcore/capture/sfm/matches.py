@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 from nerfcore.capture.ingest import Inventory
@@ -13,7 +14,14 @@ from nerfcore.capture.sfm.databases import (
     publish_database,
     scratch_folder,
 )
-from nerfcore.capture.sfm.pairs import PAIRS, SMALL_SET, Pair, as_pairs, choose_pairs
+from nerfcore.capture.sfm.pairs import (
+    PAIRS,
+    PHOTOS_IN_MEMORY,
+    SMALL_SET,
+    Pair,
+    as_pairs,
+    choose_pairs,
+)
 from nerfcore.capture.sfm.runtime import SEED, device, internal_name, uses_gpu
 from nerfcore.capture.sfm.similarity import Similarity
 from nerfcore.config.folders import SceneFolder
@@ -24,6 +32,7 @@ from nerfcore.formats.colmap import pycolmap
 log = logging.getLogger(__name__)
 
 _REMATCH_CANDIDATES = 20  # for a photo of a large set
+_REMATCHED_PER_PHOTO = 2  # pairs in all, for each photo of that set
 
 
 def match_features(
@@ -35,8 +44,8 @@ def match_features(
     pairs: Sequence[Pair] = PAIRS.read(scene.pairs)["pairs"]
     pairs = part.of(pairs) if part else pairs
     with scratch_folder() as scratch:
-        database = new_database(scratch, photos)
         needed = {index for pair in pairs for index in pair} if part else None
+        database = new_database(scratch, photos, needed)
         copy_rows(scene.features, database, FEATURES, "features", needed)
         match_pairs(database, pairs, threads)
         log.info("%d of %d pairs of photos overlap", len(overlapping_pairs(database)), len(pairs))
@@ -70,7 +79,9 @@ def match_pairs(database: Path, pairs: Iterable[Pair], threads: int, guided: boo
         matching_options=pycolmap.FeatureMatchingOptions(
             num_threads=threads, guided_matching=guided, use_gpu=uses_gpu()
         ),
-        pairing_options=pycolmap.ImportedPairingOptions(match_list_path=listing),
+        pairing_options=pycolmap.ImportedPairingOptions(
+            match_list_path=listing, block_size=PHOTOS_IN_MEMORY
+        ),
         verification_options=verification,
         device=device(),
     )
@@ -86,6 +97,9 @@ def rematch(database: Path, left_out: set[int], count: int, threads: int) -> Non
     pairs = as_pairs(
         [*alike, *(pair for pair in overlapping_pairs(database) if left_out & {*pair})]
     )
+    if count > SMALL_SET and len(pairs) > _REMATCHED_PER_PHOTO * count:
+        by_rank = (alike[rank::_REMATCH_CANDIDATES] for rank in range(_REMATCH_CANDIDATES))
+        pairs = as_pairs(islice(chain.from_iterable(by_rank), _REMATCHED_PER_PHOTO * count))
     with pycolmap.Database.open(database) as opened:
         for a, b in pairs:
             opened.delete_two_view_geometry(a + 1, b + 1)

@@ -1,5 +1,6 @@
 """Which pairs of photos are worth matching. Beyond small sets, a fixed number for each photo."""
 
+import json
 import logging
 import re
 from collections.abc import Iterable
@@ -12,10 +13,12 @@ from scipy.spatial import KDTree
 from nerfcore.capture.georeference.gps import local_positions
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.media.photos import Photo
+from nerfcore.capture.sfm.graph import as_graph, cut
 from nerfcore.capture.sfm.similarity import Similarity
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.store.atomic import write_text
 from nerfcore.store.records import Format
 
 log = logging.getLogger(__name__)
@@ -24,6 +27,8 @@ PAIRS = Format("pairs", 1, "pairs")
 Pair = tuple[int, int]  # indices of photos, the lower first
 
 SMALL_SET = 150
+PHOTOS_IN_MEMORY = 256  # whose features COLMAP keeps while it matches
+_NEIGHBOURHOOD = PHOTOS_IN_MEMORY // 3
 _SMALL_CLIP = 30
 _GAPS = (*range(1, 9), 12, 16, 32)  # along a sequence; the long ones stiffen the path
 _NEAREST_BY_GPS, _SIMILAR, _SIMILAR_BESIDES = 24, 30, 6
@@ -34,7 +39,20 @@ def choose_pairs(scene: SceneFolder, settings: SceneSettings) -> None:
     photos = Inventory.read(scene).photos
     method, pairs = candidate_pairs(photos, scene.features, settings.matcher)
     log.info("%d pairs of %d photos, chosen as `%s`", len(pairs), len(photos), method)
-    PAIRS.write(scene.pairs, {"matcher": method, "pairs": pairs})
+    # On one line: an indented one takes several times the memory to write.
+    content = {"matcher": method, "pairs": _by_neighbourhood(pairs, len(photos))}
+    write_text(scene.pairs, json.dumps(PAIRS.tagged(content)))
+
+
+def _by_neighbourhood(pairs: list[Pair], count: int) -> list[Pair]:
+    """In an order in which any stretch has few photos, however the photos are named."""
+    if count <= PHOTOS_IN_MEMORY:
+        return pairs
+    ends, groups = np.array(pairs).reshape(-1, 2), np.empty(count, np.intp)
+    neighbourhoods = cut(as_graph(count, ends), np.arange(count), -(-count // _NEIGHBOURHOOD))
+    for number, own in enumerate(neighbourhoods):
+        groups[own] = number
+    return [pairs[index] for index in np.lexsort(np.sort(groups[ends]).T[::-1])]
 
 
 def candidate_pairs(photos: list[Photo], features: Path, matcher: str) -> tuple[str, list[Pair]]:

@@ -1,42 +1,55 @@
 """Which photos look alike, by VLAD over their own SIFT features: no vocabulary is downloaded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nerfcore.capture.sfm.databases import read_descriptors
+from nerfcore.store.file_arrays import FileArray
+from nerfcore.store.scratch import ScratchFile
 
 Floats = NDArray[np.float32]
 
 _WORDS = 64
 _SAMPLED_PHOTOS, _SAMPLED_FEATURES = 200, 200  # of each of those
 _ROUNDS = 10
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 256
 
 
 class Similarity:
+    """A photo's vector is 32 kB, so they lie in scratch space."""
+
     def __init__(self, features: Path, count: int) -> None:
         sampled = read_descriptors(features, range(0, count, count // _SAMPLED_PHOTOS + 1))
         words = _vocabulary([found[:: len(found) // _SAMPLED_FEATURES + 1] for found in sampled])
-        self._vectors = np.empty((count, words.size), np.float32)
-        for index, found in enumerate(read_descriptors(features, range(count))):
-            self._vectors[index] = _vlad(found.astype(np.float32), words)
-        self._vectors -= self._vectors.mean(axis=0)
-        self._vectors /= (
-            np.sqrt(np.einsum("ij,ij->i", self._vectors, self._vectors))[:, None] + 1e-9
-        )
+        file, total = ScratchFile(), np.zeros(words.size, np.float32)
+        for found in read_descriptors(features, range(count)):
+            file.append(vector := _vlad(found.astype(np.float32), words))
+            total += vector
+        self._vectors = FileArray(file, np.dtype((np.float32, words.size)), count)
+        for first, block in self._blocks():
+            block -= total / count
+            block /= np.sqrt(np.einsum("ij,ij->i", block, block))[:, None] + 1e-9
+            file.write(block, first * total.nbytes)
+
+    def _blocks(self) -> Iterator[tuple[int, Floats]]:
+        for first in range(0, self._vectors.count, _ROWS_AT_ONCE):
+            yield first, self._vectors.read(first, first + _ROWS_AT_ONCE)
 
     def nearest(self, photos: Sequence[int], wanted: int) -> NDArray[np.intp]:
         """(photos, up to `wanted`): the others that are most like each, best first."""
-        wanted, rows = min(wanted, len(self._vectors) - 1), []
+        wanted, rows = min(wanted, self._vectors.count - 1), []
         for first in range(0, len(photos), _ROWS_AT_ONCE):
-            block = np.array(photos[first : first + _ROWS_AT_ONCE])
-            scores = self._vectors[block] @ self._vectors.T
-            scores[np.arange(len(block)), block] = -np.inf
-            rows.append(np.argsort(-scores, axis=1, kind="stable")[:, :wanted].copy())
-        return np.concatenate(rows)
+            own = photos[first : first + _ROWS_AT_ONCE]
+            vectors = np.concatenate([self._vectors.read(photo, photo + 1) for photo in own])
+            scores = np.hstack([vectors @ block.T for _, block in self._blocks()])
+            for photo, row in zip(own, scores, strict=True):
+                row[photo] = -np.inf
+                best = np.flatnonzero(row >= np.partition(row, -wanted)[-wanted])
+                rows.append(best[np.argsort(-row[best], kind="stable")[:wanted]])
+        return np.array(rows)
 
 
 def _vocabulary(samples: list[NDArray[np.uint8]]) -> Floats:
