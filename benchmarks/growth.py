@@ -1,76 +1,151 @@
-"""How pairs, caching and memory grow from 200 to 2,000 photos of a generated aerial survey."""
+"""How each stage's time and memory grow from 500 to 5,000 views of a made-up survey.
 
+The jobs are those that Snakemake plans, run one at a time on one thread. One study estimates the
+poses. The other imports the true ones, with 200 points a view, and goes on to the report.
+"""
+
+import argparse
 import json
-import math
-import os
-import subprocess
+import re
+import shlex
+import sys
 import tempfile
 import time
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
+from costs import Cost, measured
 from runs import NERFCORE
 
-from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.folders import RunFolder, StudyFolder
+from nerfcore.store.atomic import atomic_path
+from nerfcore.store.records import Record
 
-WIDTH, HEIGHT, STRIDE, FOCAL = 640, 480, 160, 600  # pixels; the ground lies FOCAL below
-CELL = 16  # pixels, of the ground's random pattern
-
-
-def fly(folder: Path, count: int) -> None:
-    """With poses, and without GPS or any order: the hardest case for choosing pairs."""
-    random, side = np.random.default_rng(0), math.isqrt(count - 1) + 1
-    cells = (side * STRIDE + WIDTH) // CELL
-    ground = Image.fromarray(random.integers(256, size=(cells, cells, 3), dtype=np.uint8))
-    (folder / "images").mkdir(parents=True)
-    frames = []
-    for number, place in enumerate(random.permutation(count)):
-        y, x = (STRIDE * int(index) for index in divmod(place, side))
-        box = x / CELL, y / CELL, (x + WIDTH) / CELL, (y + HEIGHT) / CELL
-        name, pose = f"images/{number}.jpg", np.eye(4)
-        ground.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC, box).save(folder / name)
-        pose[:3, 3] = x / FOCAL, -y / FOCAL, 1
-        frames.append({"file_path": name, "transform_matrix": pose.tolist()})
-    (folder / "transforms.json").write_text(json.dumps({"fl_x": FOCAL, "frames": frames}))
+SIZES = 500, 5000
+MOST_TIME, MOST_MEMORY = 12, 1.5  # times as much, for ten times the views
+VIEWS_PER_CELL = 125
+CELL = {"preset": "quick", "steps": 100, "max_gaussians": 30_000, "device": "cpu"}
+_SCENE, _OUTPUT = "survey", Path("out")
 
 
-def measured(*arguments: object) -> tuple[float, float]:
-    """A stage's seconds, and its peak memory in MB."""
-    start, command = time.perf_counter(), [*NERFCORE, *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {command}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+@dataclass(frozen=True)
+class Job:
+    command: list[str]
+    output: Path  # its first
 
 
-def figures(folder: Path, count: int) -> dict[str, float]:
-    capture, scene, run = (
-        folder / "capture",
-        SceneFolder(folder / "scene"),
-        RunFolder(folder / "run"),
+@dataclass(frozen=True)
+class Stage:
+    """The jobs of one rule."""
+
+    jobs: int
+    cpu_seconds: float  # of all jobs
+    peak_mb: float  # of the largest
+    disk_mb: float
+
+
+class Study:
+    def __init__(self, folder: Path, views: int, poses: str) -> None:
+        self._folder, scene = folder / poses, StudyFolder(_OUTPUT).scene(_SCENE)
+        self._targets = [scene.poses] if poses == "estimate" else ["all", scene.held_out_cameras]
+        run = CELL | {"strategy": "segments", "segments": views // VIEWS_PER_CELL}
+        config = {
+            "output": str(_OUTPUT),
+            "scenes": {_SCENE: {"path": "../capture", "poses": poses}},
+            "runs": {"cells": run},
+            "lpips": [],
+        }
+        self._folder.mkdir(exist_ok=True)
+        (self._folder / "study.json").write_text(json.dumps(config))
+        # A real start records the plan, which the tables and the report check results against.
+        self._snakemake(scene.ingest, "--forcerun", "ingest")
+
+    def _snakemake(self, *options: object) -> Cost:
+        return measured([*NERFCORE, "run", "study.json", *options], self._folder)
+
+    def plan(self) -> tuple[dict[str, list[Job]], Stage]:
+        """Each rule's jobs, in an order in which they can run; and the cost of planning them."""
+        cost = self._snakemake(*self._targets, "--dry-run", "--printshellcmds", "--forceall")
+        rules: dict[str, list[Job]] = {}
+        for block in re.split(r"^(?:local)?rule ", cost.output, flags=re.MULTILINE)[1:]:
+            if command := re.search(r"^Shell command: exec (.*)", block, re.MULTILINE):
+                output = re.findall(r"^ +output: ([^ ,\n]+)", block, re.MULTILINE)[0]
+                job = Job(shlex.split(command[1]), self._folder / output)
+                rules.setdefault(block.partition(":")[0], []).append(job)
+        return rules, Stage(1, cost.cpu_seconds, cost.peak_mb, 0)
+
+    def run(self, jobs: list[Job]) -> Stage:
+        start, costs = time.time(), []
+        for job in jobs:
+            if "--unless-fresh" in job.command and job.output.exists():
+                RunFolder(job.output.parent).restart.touch()  # as when Snakemake forces it
+            costs.append(measured(job.command, self._folder))
+        files = (path.stat() for path in (self._folder / _OUTPUT).rglob("*") if path.is_file())
+        return Stage(
+            len(jobs),
+            sum(cost.cpu_seconds for cost in costs),
+            max(cost.peak_mb for cost in costs),
+            sum(file.st_size for file in files if file.st_mtime >= start) / 1e6,
+        )
+
+
+def measure(folder: Path, views: int, wanted: list[str] | None) -> dict[str, Stage]:
+    """Those rules that are not `wanted` keep their figures from an earlier run in this folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "capture").exists():
+        with atomic_path(folder / "capture") as capture:
+            measured([sys.executable, Path(__file__).with_name("survey.py"), capture, views])
+    saved = folder / "figures.json"
+    earlier: Record = json.loads(saved.read_text()) if saved.exists() else {}
+    stages: dict[str, Stage] = {}
+    for poses in ("estimate", "colmap"):
+        study = Study(folder, views, poses)
+        rules, planning = study.plan()
+        for rule, jobs in rules.items():
+            if wanted is None or rule in wanted:
+                print(f"{views} views: {rule}, {len(jobs)} jobs", file=sys.stderr, flush=True)
+                earlier[rule] = asdict(study.run(jobs))
+                saved.write_text(json.dumps(earlier, indent=1))
+            if rule in earlier:
+                stages[rule] = Stage(**earlier[rule])
+    if unknown := set(wanted or ()) - set(stages):
+        sys.exit(f"the workflow ran no rule named {', '.join(sorted(unknown))}")
+    return stages | {"planning": planning}
+
+
+def print_growth(few: dict[str, Stage], many: dict[str, Stage]) -> bool:
+    """Returns whether every stage is within the limits."""
+    print("| Rule | Jobs | CPU seconds | Ratio | Largest job's MB | Ratio | MB written |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    misses = []
+    for rule in (rule for rule in many if rule in few):
+        a, b = few[rule], many[rule]
+        slower, larger = b.cpu_seconds / a.cpu_seconds, b.peak_mb / a.peak_mb
+        misses += [f"the time of {rule}"] * (slower > MOST_TIME)
+        misses += [f"the memory of {rule}"] * (larger > MOST_MEMORY)
+        print(
+            f"| `{rule}` | {a.jobs} → {b.jobs} | {a.cpu_seconds:.1f} → {b.cpu_seconds:.1f} "
+            f"| {slower:.1f} | {a.peak_mb:.0f} → {b.peak_mb:.0f} | {larger:.2f} "
+            f"| {a.disk_mb:.0f} → {b.disk_mb:.0f} |"
+        )
+    limits = f"{MOST_TIME} times the time or {MOST_MEMORY} times the memory"
+    print(f"\nOver {limits}: {', '.join(misses) or 'nothing'}.")
+    return not misses
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--work", type=Path, help="a folder to work in, which is kept")
+    parser.add_argument(
+        "--rules", nargs="*", help="measure only these, on what earlier runs left in --work"
     )
-    fly(capture, count)
-    measured("ingest", capture, scene.root)
-    measured("features", capture, scene.root, "--set=feature_size=160")
-    pairing = measured("pairs", scene.root)
-    measured("import", capture, scene.root)
-    caching = measured("cache", capture, scene.root)
-    keys = "preset=quick", "steps=300", "densify=none", "random_points=5000", "cache_memory_mb=64"
-    training = measured("train", scene.root, run.root, *(f"--set={key}" for key in keys))
-    return {
-        "candidate pairs": len(json.loads(scene.pairs.read_text())["pairs"]),
-        "choosing them, s": pairing[0],
-        "caching, s": caching[0],
-        "caching, peak MB": caching[1],
-        "training, peak MB": training[1],
-    }
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        work = (arguments.work or Path(scratch)).resolve()
+        few, many = (measure(work / str(views), views, arguments.rules) for views in SIZES)
+    is_within = print_growth(few, many)
+    sys.exit(not is_within)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        few, many = (figures(Path(scratch) / str(count), count) for count in (200, 2000))
-    print(f"{'photos':20}{200:10}{2000:10}{'ratio':>8}")
-    for name, value in few.items():
-        print(f"{name:20}{value:10.1f}{many[name]:10.1f}{many[name] / value:8.2f}")
+    main()

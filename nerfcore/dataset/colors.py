@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from nerfcore.dataset.tracks import Tracks
 from nerfcore.geometry.camera import Float64
+from nerfcore.geometry.point_index import PointIndex
 from nerfcore.geometry.view import View
 
 # A point without a track counts as occluded if it is this much deeper than another in its cell.
@@ -28,12 +29,14 @@ class PointColors:
 
     def __init__(self, positions: Float64, tracks: Tracks) -> None:
         self._positions, self._tracks = positions, tracks
+        self._untracked = PointIndex(positions[tracks.untracked]) if len(tracks.untracked) else None
         self._sums, self._weights = np.zeros((len(positions), 3)), np.zeros(len(positions))
 
     def sample(self, number: int, view: View) -> Samples:
         """Of the points that the view observes, and of those in its frustum that have no track."""
-        camera, tracked = view.camera, self._tracks.observations[number].points
-        points = np.concatenate([tracked, self._tracks.untracked])
+        camera, tracked = view.camera, self._tracks.observations(number).points
+        near = self._untracked.near_view(camera) if self._untracked else slice(0)
+        points = np.concatenate([tracked, self._tracks.untracked[near]])
         pixels, inside = camera.project(self._positions[points])
         has_track = (np.arange(len(points)) < len(tracked))[inside]
         points, (x, y) = points[inside], pixels[inside].astype(int).T
@@ -57,4 +60,7 @@ class PointColors:
     def result(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
         """The indices of the points that some view has coloured, and their colours."""
         seen = np.flatnonzero(self._weights)
-        return seen, np.rint(self._sums[seen] / self._weights[seen, None]).astype(np.uint8)
+        colors = np.empty((len(seen), 3), np.uint8)
+        for channel, sums in enumerate(self._sums.T):
+            colors[:, channel] = np.rint(sums[seen] / self._weights[seen])
+        return seen, colors

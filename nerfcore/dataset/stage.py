@@ -14,7 +14,7 @@ from nerfcore.config.folders import SceneFolder
 from nerfcore.dataset.colors import PointColors, Samples
 from nerfcore.dataset.names import image_names, render_names
 from nerfcore.dataset.sparse import write_sparse
-from nerfcore.dataset.tracks import read_tracks
+from nerfcore.dataset.tracks import Tracks
 from nerfcore.dataset.transforms import write_transforms
 from nerfcore.geometry.view import View
 from nerfcore.store.atomic import atomic_path
@@ -29,29 +29,37 @@ def write_dataset(scene: SceneFolder, threads: int) -> None:
     cache = Cache(scene)
     all_names = image_names(cache.names)
     names = {view: all_names[view] for view in cache.training}
-    tracks = read_tracks(scene, cache)
-    colors = PointColors(cache.points, tracks)
-    # nerfstudio wants a mask for every image or for none.
-    masked = any(cache.is_masked(view) for view in cache.training)
+    tracks = Tracks(scene, cache)
     _warn_of_principal_points(scene, cache)
 
     with atomic_path(scene.dataset) as folder:
-
-        def write_view(number: int) -> Samples:
-            view = cache.read(number)
-            _write_images(folder, names[number], view, masked)
-            return colors.sample(number, view)
-
-        with closing(prefetch(write_view, cache.training, threads, threads)) as written:
-            for samples in written:
-                colors.add(samples)
-        write_sparse(folder / "sparse" / "0", cache, names, tracks, *colors.result())
+        colored = _write_views(folder, cache, names, tracks, threads)
+        write_sparse(folder / "sparse" / "0", cache, names, tracks, *colored)
         images = {view: f"images/{name}" for view, name in names.items()}
         write_transforms(folder / "training.json", cache, images)
         renders = render_names([cache.names[view] for view in cache.held_out])
         held_out = dict(zip(cache.held_out, renders, strict=True))
         write_transforms(folder / scene.held_out_cameras.name, cache, held_out)
     log.info("%d training views, and %d held-out cameras", len(names), len(held_out))
+
+
+def _write_views(
+    folder: Path, cache: Cache, names: dict[int, str], tracks: Tracks, threads: int
+) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
+    """Returns the points that they show, and their colours."""
+    colors = PointColors(cache.points, tracks)
+    # nerfstudio wants a mask for every image or for none.
+    masked = any(cache.is_masked(view) for view in cache.training)
+
+    def write_view(number: int) -> Samples:
+        view = cache.read(number)
+        _write_images(folder, names[number], view, masked)
+        return colors.sample(number, view)
+
+    with closing(prefetch(write_view, cache.training, threads, threads)) as written:
+        for samples in written:
+            colors.add(samples)
+    return colors.result()
 
 
 def _write_images(folder: Path, name: str, view: View, masked: bool) -> None:
