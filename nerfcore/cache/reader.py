@@ -19,6 +19,7 @@ from nerfcore.cache.format import (
     group_name,
     shard_name,
 )
+from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.geometry.bounds import scene_bounds
@@ -49,6 +50,9 @@ class Cache:
         self.training: list[int] = np.flatnonzero(~index["held_out"]).tolist()
         self.epoch = self.training  # the views of one pass, in which some may come twice
         self.region = Region()
+        self.stride = 1  # training takes one pixel of each square of so many a side
+        self.segment: Record | None = None  # which job of `strategy: segments` it serves
+        self.coarse: Record | None = None  # the record of the coarse stage that it starts from
         self.held_out: list[int] = np.flatnonzero(index["held_out"]).tolist()
         self.points: Float64 = index["points"]
         self.colors: Bytes = index["colors"]
@@ -58,6 +62,10 @@ class Cache:
         self.bounds = scene_bounds([cameras[view] for view in self.training], self.points)
         self.cameras = [replace(camera, near=self.bounds.near) for camera in cameras]
         self._first_band = np.cumsum([0, *(-(-index["size"][:, 1] // BAND_ROWS))])
+
+    def budgeted(self, coverage: Coverage) -> Coverage:
+        """What the job's budget goes by, given the coverage of its views."""
+        return coverage
 
     def shards(self) -> dict[int, list[int]]:
         """The views of each shard, by its number."""

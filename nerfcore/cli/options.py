@@ -1,7 +1,9 @@
 """The arguments that several commands share."""
 
 import json
+import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,6 +69,27 @@ def run_settings(folder: RunFolder, keys: dict[str, Any]) -> tuple[Method, int]:
         raise InputError("--set", f"`edition` cannot be {edition!r}", f"Use {' or '.join(known)}")
     own = {key: value for key, value in keys.items() if key != "edition"}
     return parse_run(own, "--set", int(edition)), int(edition)
+
+
+def segment_settings(
+    folder: RunFolder, keys: dict[str, Any], is_coarse: bool = False
+) -> tuple[Method, int]:
+    """As `run_settings`, for a stage that follows `partition`.
+
+    By hand, the coarse stage may be left out unless the keys call for it.
+    """
+    keys = {"strategy": "segments"} | keys
+    settings, edition = run_settings(folder, keys)
+    if is_coarse and not settings.coarse_steps:
+        raise InputError("--set", "this run has no coarse stage", "Add --set coarse_steps=auto")
+    if settings.coarse_steps and not (is_coarse or "coarse_steps" in keys):
+        with suppress(InputError):
+            if not folder.coarse.root.exists():
+                settings, _ = run_settings(folder, keys | {"coarse_steps": 0})
+                logging.getLogger(__name__).warning(
+                    "`nerfcore coarse` has not been run, so this run has `coarse_steps: 0`"
+                )
+    return settings, edition
 
 
 def allotted_threads() -> int:

@@ -16,8 +16,9 @@ from nerfcore.cli.options import (
     Threads,
     parse_assignments,
     run_settings,
+    segment_settings,
 )
-from nerfcore.cli.train import train
+from nerfcore.cli.train import coarse, train
 from nerfcore.cli.unless_fresh import UnlessFresh, keep_if_fresh
 from nerfcore.config.editions import record_run
 from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
@@ -36,7 +37,14 @@ Rows = Annotated[
 
 
 def partition(
-    scene: SceneDir, run: RunDir, keys: Assignments = None, plugins: Plugins = None, log: Log = None
+    scene: SceneDir,
+    run: RunDir,
+    keys: Assignments = None,
+    plugins: Plugins = None,
+    cells: Annotated[
+        int | None, typer.Option(min=1, help="For `segments: auto`: what a study has planned.")
+    ] = None,
+    log: Log = None,
 ) -> None:
     """Cut a scene into the cells of `strategy: segments`, and draw the plan."""
     settings, edition = run_settings(
@@ -46,7 +54,7 @@ def partition(
 
     with job(run, log):
         record_run(RunFolder(run), edition)
-        partition(SceneFolder(scene), RunFolder(run), settings)
+        partition(SceneFolder(scene), RunFolder(run), settings, cells)
 
 
 def fuse(
@@ -58,7 +66,7 @@ def fuse(
     log: Log = None,
 ) -> None:
     """Join a run's trained segments into one model. Give it the keys that they trained with."""
-    settings, _ = run_settings(RunFolder(run), {"strategy": "segments"} | parse_assignments(keys))
+    settings, _ = segment_settings(RunFolder(run), parse_assignments(keys))
     if unless_fresh and keep_if_fresh(SceneFolder(scene), RunFolder(run), settings, log):
         return
     from nerfcore.segments.fuse import fuse
@@ -140,6 +148,7 @@ def _pairs(rows: list[str] | None) -> list[tuple[str, str]]:
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "partition": partition,
+    "coarse": coarse,
     "train": train,
     "fuse": fuse,
     "evaluate": evaluate,

@@ -6,7 +6,7 @@ import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,15 +20,16 @@ from nerfcore.cli.options import (
     Threads,
     parse_assignments,
     run_settings,
+    segment_settings,
 )
 from nerfcore.cli.unless_fresh import UnlessFresh, keep_if_fresh
 from nerfcore.config import variables
 from nerfcore.config.editions import record_run
-from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.folders import COARSE, RunFolder, SceneFolder, Segment
 from nerfcore.parallel.launch import find_place, reported_to_launcher, run_ranks
 from nerfcore.study.lifeline import stop_with_parent
 
-Segment = Annotated[int | None, typer.Option(help="With `strategy: segments`: which, from 0.")]
+Cell = Annotated[int | None, typer.Option(help="With `strategy: segments`: which, from 0.")]
 
 
 def train(
@@ -36,14 +37,42 @@ def train(
     run: RunDir,
     keys: Assignments = None,
     plugins: Plugins = None,
-    segment: Segment = None,
+    segment: Cell = None,
     unless_fresh: UnlessFresh = False,
     threads: Threads = None,
     log: Log = None,
 ) -> None:
     """Train a model on a scene's cache, going on from its last checkpoint."""
-    folder, implied = RunFolder(run), {} if segment is None else {"strategy": "segments"}
-    settings, edition = run_settings(folder, implied | parse_assignments(keys))
+    _train(scene, run, parse_assignments(keys), segment, unless_fresh, threads, log)
+
+
+def coarse(
+    scene: SceneDir,
+    run: RunDir,
+    keys: Assignments = None,
+    plugins: Plugins = None,
+    unless_fresh: UnlessFresh = False,
+    threads: Threads = None,
+    log: Log = None,
+) -> None:
+    """Train the model of the whole scene that a run's segments start from, with their keys."""
+    _train(scene, run, parse_assignments(keys), COARSE, unless_fresh, threads, log)
+
+
+def _train(
+    scene: Path,
+    run: Path,
+    keys: dict[str, Any],
+    segment: Segment,
+    unless_fresh: bool,
+    threads: int | None,
+    log: Path | None,
+) -> None:
+    folder = RunFolder(run)
+    if segment is None:
+        settings, edition = run_settings(folder, keys)
+    else:
+        settings, edition = segment_settings(folder, keys, is_coarse=segment == COARSE)
     if unless_fresh and keep_if_fresh(SceneFolder(scene), folder, settings, log, segment):
         return
     place = find_place(settings.world_size)

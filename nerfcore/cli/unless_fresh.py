@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from nerfcore.cli.job import job
-from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.folders import RunFolder, SceneFolder, Segment
 from nerfcore.freshness.runs import RunRecords
 from nerfcore.freshness.scenes import SceneRecords
 from nerfcore.freshness.wanted import RunFiles, WantedRun
@@ -20,7 +20,7 @@ UnlessFresh = Annotated[
 
 
 def keep_if_fresh(
-    scene: SceneFolder, folder: RunFolder, run: Method, log: Path | None, segment: int | None = None
+    scene: SceneFolder, folder: RunFolder, run: Method, log: Path | None, segment: Segment = None
 ) -> bool:
     """Whether the job is done with that. A fresh fused model needs no segment."""
     if (manifest := SceneRecords(scene).manifest) is None:

@@ -8,6 +8,8 @@ from nerfcore.config.auto import AUTO, OrAuto
 from nerfcore.config.run import Run
 
 _USUAL_OVERLAP = 8  # views of a surface. Few, so that a guess errs on the large side
+# By the clock, when the study is planned, and by the coarse stage.
+_SETTLED_ELSEWHERE = "checkpoint_every", "segments", "coarse_steps"
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,14 @@ class Coverage:
 
 
 def auto_keys(run: Run) -> list[str]:
-    """The keys that are `auto`, but for `checkpoint_every`, which goes by the clock."""
+    """The keys that are `auto`, and that a job settles when its training starts."""
     fields = type(run).model_fields
     return [
         key
         for key, value in run
         if any(isinstance(note, OrAuto) for note in fields[key].metadata)
         and value == AUTO
-        and key != "checkpoint_every"
+        and key not in _SETTLED_ELSEWHERE
     ]
 
 

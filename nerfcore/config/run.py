@@ -1,13 +1,21 @@
 """The keys of every run."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from nerfcore.config.auto import OrAuto
 from nerfcore.config.base import Settings
 
-_SEGMENT_KEYS = "segments", "segment_overlap", "segment_strategy"
+MOST_SEGMENTS = 4096
+_SEGMENT_KEYS = (
+    "segments",
+    "segment_overlap",
+    "segment_strategy",
+    "segment_memory_mb",
+    "coarse_steps",
+)
 
 
 class Run(Settings):
@@ -23,9 +31,12 @@ class Run(Settings):
     # They change neither the model nor any figure in a table.
     OPERATIONAL: ClassVar = frozenset(
         {"scenes", "device", "checkpoint_every", "cache_memory_mb", "tensorboard", "profile"}
+        | {"products"}
     )
     # A change of these reruns nothing. The start is compared by its digest, wherever it lies.
-    UNCOMPARED: ClassVar = frozenset({"scenes", "checkpoint_every", "init_from"})
+    UNCOMPARED: ClassVar = frozenset({"scenes", "checkpoint_every", "init_from", "products"})
+    # `segments: auto` is worked out again when one of these changes.
+    SIZING: ClassVar = frozenset({"preset", "segment_memory_mb"})
 
     model: str = Field(
         "splat",
@@ -42,8 +53,14 @@ class Run(Settings):
         1, ge=1, le=4096, description="Machines. Without a cluster, this one does it all"
     )
     ranks_per_node: int = Field(1, ge=1, le=256, description="Processes on each: one for each GPU")
-    segments: int = Field(
-        1, ge=1, le=4096, description="Cells. With `strategy: segments`, 4 unless set"
+    segments: Annotated[int, OrAuto(1, MOST_SEGMENTS)] = Field(
+        1, description="Cells. With `strategy: segments`, 4 unless set"
+    )
+    segment_memory_mb: int | None = Field(
+        None, ge=1, description="Of a job, for `segments: auto`. Unset: the machine's or the site's"
+    )
+    coarse_steps: Annotated[int, OrAuto(0)] = Field(
+        0, description="Of a model of the whole scene that segments start from. `auto` for splats"
     )
     segment_overlap: float = Field(
         0.05, ge=0, le=1, description="Trained beyond a cell's borders, as a share of its side"
@@ -70,6 +87,7 @@ class Run(Settings):
     init_from: str | None = Field(
         None, min_length=1, description="Start from this run's model on the scene, or this file"
     )
+    products: tuple[Literal["lod"], ...] = Field((), description="To make from the finished model")
     tensorboard: bool = Field(False, description="Log to the run's `tensorboard/`")
     profile: bool = Field(False, description="Write a torch.profiler trace to `trace.json`")
     gradient_accumulation: Literal["auto", "atomic", "serialized", "butterfly", "bucketed"] = Field(
@@ -78,6 +96,12 @@ class Run(Settings):
     balancing_threshold: int | None = Field(
         None, ge=0, le=32, description="Fewer lanes than this use atomics. Unset: found by timing"
     )
+
+    @field_validator("products", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: object) -> object:
+        """Also as a command line has them: `a,b`, or a list in JSON."""
+        return re.findall(r"\w+", given.lower()) if isinstance(given, str) else given or ()
 
     @model_validator(mode="after")
     def _spread_as_it_can_be(self) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from nerfcore.config.folders import RunFolder
+from nerfcore.config.folders import COARSE, RunFolder
 from nerfcore.formats.checkpoint_headers import newest_identity
 from nerfcore.freshness.reasons import (
     NOT_RUN,
@@ -54,6 +54,10 @@ class RunRecords:
             return self._why_not_resumed(run) or why_no_record(self._folder.training)
         if partition and record.get("segment", {}).get("partition") != _digest_of(partition):
             return f"its cell has changed{_AFRESH}"
+        if start := record.get("segment", {}).get("coarse"):
+            coarse = read_record(TRAINING, RunFolder(self._folder.root.parent / COARSE).training)
+            if start != (coarse or {}).get("model_sha256"):
+                return f"the coarse model has changed{_AFRESH}"
         if reason := self.why_other_model(run, files):
             stays = reason.endswith(_AFRESH) and (self._folder.root / run.model).exists()
             return reason + ". The old result stays until the new one is whole" * stays
@@ -65,6 +69,7 @@ class RunRecords:
         record = self.training or {}
         job = record.get("segments", [record])[0]
         automatic = dict.fromkeys(job.get("budget", {}).get("numbers", ()), "auto")
+        automatic |= {key: "auto" for key, own in job.get("settings", {}).items() if own == "auto"}
         if reason := _why_other_settings(record.get("settings", {}) | automatic, run):
             return reason
         if (version := job.get("method_version", 1)) != run.version:

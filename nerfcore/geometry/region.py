@@ -33,6 +33,10 @@ class Region:
         """The points that may have a surface within these distances."""
         return np.ones(len(points), bool)
 
+    def is_shared(self, points: Float64, scales: Float64) -> Chosen:
+        """The splats, in any region, that show in the pixels of another's too."""
+        return np.zeros(len(points), bool)
+
     def largest_scales(self, means: "Tensor") -> "Tensor | None":
         """How large a splat at each point may be, if there is a limit."""
         return None

@@ -12,11 +12,12 @@ from pathlib import Path
 from types import UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Union, get_args, get_origin
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
+from nerfcore.config.auto import AUTO
 from nerfcore.config.budget import Coverage, auto_keys, rounded
-from nerfcore.config.folders import RunFolder, SceneFolder
-from nerfcore.config.run import Run
+from nerfcore.config.folders import RunFolder, SceneFolder, Segment
+from nerfcore.config.run import MOST_SEGMENTS, Run
 from nerfcore.methods.estimate import Estimate
 from nerfcore.methods.plugins import users_line
 from nerfcore.store.digests import outside_digests
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
 
 Keys = dict[str, Any]
 Presets = Mapping[str, Keys]  # by name
+
+_CELL_VIEWS = 20, 1000  # the fewest that `segments: auto` gives a cell, and the most
+_COARSE_EPOCHS = 10
 
 
 class Method(Run):
@@ -61,6 +65,13 @@ class Method(Run):
             with suppress(ValueError):
                 return json.loads(value)
         return value
+
+    @model_validator(mode="after")
+    def _can_give_its_products(self) -> Self:
+        anywhere = RunFolder(Path())
+        if self.products and self.model_file(anywhere) != anywhere.splats:
+            raise ValueError(f"`{self.products[0]}` is made from splats: remove it from `products`")
+        return self
 
     @classmethod
     def preset_keys(cls, name: str, edition: int) -> Keys:
@@ -119,6 +130,28 @@ class Method(Run):
         numbers = self.auto_values(coverage, memory_bytes)
         return {key: numbers[key] for key in auto_keys(self)}
 
+    def fits_one_job(self, coverage: Coverage, memory_bytes: int) -> bool:
+        """Whether a model that may take so much memory can have the detail that these call for."""
+        return coverage.views <= _CELL_VIEWS[1]
+
+    def segments_needed(self, coverage: Coverage, job_bytes: int) -> int:
+        """For `segments: auto`: the fewest cells of which each fits a job with this memory."""
+        most = min(max(1, coverage.views // _CELL_VIEWS[0]), MOST_SEGMENTS)
+        estimate = Estimate(self, coverage.views, coverage.longest_side, on_gpu=False)
+        room = estimate.room_for_the_model(job_bytes)
+        return next((n for n in range(1, most) if self.fits_one_job(coverage.share(n), room)), most)
+
+    def as_coarse(self, segments: int, views: int) -> Self:
+        """The coarse stage's settings, from a segment's, whose `auto` keys have their numbers."""
+        steps = self.coarse_steps
+        if steps == AUTO:  # at most a quarter of all segments' steps
+            steps = max(1, min(max(self.steps, _COARSE_EPOCHS * views), segments * self.steps // 4))
+        return self.model_copy(update={"steps": steps, "progressive_resolution": 0})
+
+    def most_starting_points(self) -> int | None:
+        """That leave the model room to grow."""
+        return None
+
     def estimate(self, coverage: Coverage, on_gpu: bool) -> Estimate:
         sized = self.sized(coverage.share(self.segments))
         return Estimate(sized, coverage.views, coverage.longest_side, on_gpu)
@@ -171,7 +204,7 @@ class Method(Run):
         threads: int,
         report: "Watcher",
         place: "Place",
-        segment: int | None,
+        segment: Segment,
     ) -> None:
         """The train stage: leave `model_file` and `train.json`."""
         from nerfcore.train.stage import train
@@ -188,7 +221,8 @@ class Method(Run):
 
     def partition_settings(self) -> Record:
         """What decides the cells of `strategy: segments`, and their views."""
-        return {"splats": self.is_point_based, **self.changed(("segments", "segment_overlap"))}
+        keys = {"segments", "segment_overlap", *(self.SIZING if self.segments == AUTO else ())}
+        return {"splats": self.is_point_based, **self.changed(keys)}
 
     def fuse(self, models: list[Path], plan: "Plan", cache: "Cache", path: Path) -> dict[str, int]:
         """Write one model from the segments'. Returns its counts, if they are not the sums."""

@@ -62,6 +62,11 @@ def find_ground(cameras: Sequence[Camera], points: Float64, center: Float64) -> 
     return Ground(origin, np.array([longest, np.cross(up, longest), up]), bool(flat))
 
 
+def within(places: Float64, low: Float64, high: Float64) -> NDArray[np.bool_]:
+    x, y = places[..., 0], places[..., 1]
+    return np.asarray((x >= low[0]) & (x < high[0]) & (y >= low[1]) & (y < high[1]))
+
+
 class Cut(NamedTuple):
     axis: int
     at: float
@@ -81,8 +86,7 @@ class Cell:
         return box
 
     def holds(self, places: Float64, grown: float = 0.0) -> NDArray[np.bool_]:
-        low, high = self.box(grown)
-        return np.asarray(((places >= low) & (places < high)).all(axis=-1))
+        return within(places, *self.box(grown))
 
     def crossing(
         self, eye: Float64, slopes: Float64, grown: float = 0.0

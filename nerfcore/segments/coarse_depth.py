@@ -1,6 +1,7 @@
 """A photo's coarse depth map, from the scene's points and its ground."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from nerfcore.segments.cells import Cell, Ground
 
 _BINS, _TILES_PER_BIN = 12, 4  # along a photo's longer side, for depth; and for the rays of each
 _BEYOND = 1.1  # how far behind the surface a ray may really end
+_ENDLESS = 1e30
 _FURTHEST_GROUND = 10  # times the scene's usual depth
 
 
@@ -26,7 +28,7 @@ class CoarseDepth:
     surface: Float64  # (down, across)
     furthest: Float64
 
-    @property
+    @cached_property
     def places(self) -> Float64:
         """Where on the ground each ray ends."""
         return self.eye + self.surface[..., None] * self.slopes
@@ -35,6 +37,14 @@ class CoarseDepth:
     def ends(self) -> bool:
         """Whether every ray meets something, and none goes off into the sky."""
         return bool(np.isfinite(self.furthest).all())
+
+    def footprint(self, beyond: float = 1) -> Float64:
+        """(2, 2): the corners of the ground under all rays, if they were so many times as long."""
+        ends = (beyond * np.minimum(self.furthest, _ENDLESS)[..., None] * self.slopes).reshape(
+            -1, 2
+        )
+        along = np.ascontiguousarray(ends.T)
+        return self.eye + np.array([along.min(axis=1, initial=0), along.max(axis=1, initial=0)])
 
     def crossing(self, cell: Cell) -> NDArray[np.bool_]:
         """The rays that pass through the cell or its overlap before they end."""
@@ -49,9 +59,12 @@ class CoarseDepth:
 
 
 def coarse_depth(
-    camera: Camera, points: Float64, ground: Ground, usual_depth: float
+    camera: Camera, points: Float64, ground: Ground, usual_depth: float, rough: bool = False
 ) -> CoarseDepth:
-    tile = -(-max(camera.width, camera.height) // (_BINS * _TILES_PER_BIN))
+    """If `rough`, it has one ray for each bin of depth."""
+    size = _TILES_PER_BIN * -(-max(camera.width, camera.height) // (_BINS * _TILES_PER_BIN))
+    tiles_per_bin = 1 if rough else _TILES_PER_BIN
+    tile = size // tiles_per_bin
     y, x = np.indices((-(-camera.height // tile), -(-camera.width // tile)))
     across, down = (
         ((x + 0.5) * tile - camera.cx) / camera.fx,
@@ -59,14 +72,14 @@ def coarse_depth(
     )
     directions = np.stack([across, down, np.ones_like(down)], axis=-1) @ camera.rotation
 
-    binned = _median_depths(camera, points, tile * _TILES_PER_BIN)
-    surface = binned[y // _TILES_PER_BIN, x // _TILES_PER_BIN]
+    binned = _median_depths(camera, points, size)
+    surface = binned[y // tiles_per_bin, x // tiles_per_bin]
     if ground.flat:
         height, fall = ground.heights(camera.center), -directions @ ground.axes[2]
         meets = np.isinf(surface) & (height > 0) & (height < _FURTHEST_GROUND * usual_depth * fall)
         surface[meets] = height / fall[meets]
     # With nothing to go by, as in the sky, a ray goes on for ever.
-    furthest = _BEYOND * maximum_filter(surface, size=2 * _TILES_PER_BIN + 1)
+    furthest = _BEYOND * maximum_filter(surface, size=2 * tiles_per_bin + 1)
     surface[np.isinf(surface)] = usual_depth
     slopes = directions @ ground.axes[:2].T
     return CoarseDepth(
@@ -77,10 +90,18 @@ def coarse_depth(
 def _median_depths(camera: Camera, points: Float64, size: int) -> Float64:
     """In bins of so many pixels a side. Infinite where there is no point."""
     depths = np.full((-(-camera.height // size), -(-camera.width // size)), np.inf)
-    pixels, seen = camera.project(points)
-    x, y = (pixels[seen] // size).astype(int).T
-    bins, own = y * depths.shape[1] + x, (points[seen] - camera.center) @ camera.forward
-    order = np.lexsort([own, bins])
-    filled, firsts, counts = np.unique(bins[order], return_index=True, return_counts=True)
-    depths.ravel()[filled] = own[order][firsts + counts // 2]
+    x, y, z = camera.rotation @ points.T + camera.translation[:, None]
+    x, y = camera.fx * x + camera.cx * z, camera.fy * y + camera.cy * z
+    seen = (z > camera.near) & (x >= 0) & (x < camera.width * z)
+    seen = np.flatnonzero(seen & (y >= 0) & (y < camera.height * z))
+    seen = seen[z[seen].argsort()]
+    column, row = (
+        (along[seen] / (size * z[seen])).astype(np.uint8).clip(max=count - 1)
+        for along, count in zip((x, y), depths.shape[::-1], strict=True)
+    )
+    bins = row * depths.shape[1] + column  # as bytes, which sort in linear time
+    counts = np.bincount(bins)
+    filled = np.flatnonzero(counts)
+    middles = (counts.cumsum() - (counts + 1) // 2)[filled]
+    depths.ravel()[filled] = z[seen[bins.argsort(kind="stable")[middles]]]
     return depths

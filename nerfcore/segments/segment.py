@@ -12,8 +12,11 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
+from nerfcore.geometry.point_index import PointIndex
 from nerfcore.geometry.region import Chosen, Region
 from nerfcore.geometry.view import View
+from nerfcore.segments.cells import within
+from nerfcore.segments.coarse import Coarse, job_of
 from nerfcore.segments.plan import CoarseDepths, Plan
 from nerfcore.segments.seeds import ground_seeds
 from nerfcore.segments.terrain import Terrain
@@ -22,17 +25,20 @@ if TYPE_CHECKING:
     from nerfcore.methods.interface import Method
 
 _LEAST_MARGIN = 0.05  # across a border, in usual depths
+_PARALLAX = 0.6  # the slope of a ray at the edge of a usual photo
+_BEHIND = 3  # times a view's depth, as far as it may show points behind a surface
 _MOST_REPEATS = 3  # in an epoch, of a view that the cell fills
 
 
 class CellRegion(Region):
     def __init__(self, cache: Cache, plan: Plan, number: int, point_based: bool) -> None:
         self._ground, self._cell = plan.ground, plan.cells[number]
-        self._margin = max(self._cell.margin, _LEAST_MARGIN * cache.bounds.depth)
+        self._plan, self._least_margin = plan, _LEAST_MARGIN * cache.bounds.depth
+        self._margin = max(self._cell.margin, self._least_margin)
         depths = CoarseDepths(cache, plan.ground)
         self.depths = {view: depths[view] for view in plan.views[number]}
         # Seen from above, splats stay out of the air, so rays that only cross it can go.
-        cell, ends_only = self._cell, point_based and plan.backdrop
+        cell, ends_only = self._cell, point_based and plan.from_above
         self.tiles = {
             view: cell.holds(depth.places, cell.margin) if ends_only else depth.crossing(cell)
             for view, depth in self.depths.items()
@@ -42,9 +48,15 @@ class CellRegion(Region):
             self._terrain = Terrain(plan.ground, depths.points, cache.bounds.depth)
 
     def visible(self, points: Float64) -> Chosen:
-        wanted = self.contains(points)
+        places = self._ground.places(points)
+        wanted = self._cell.holds(places, self._cell.margin)
+        footprints = np.array([depth.footprint(_BEHIND) for depth in self.depths.values()])
+        under_views = within(places, footprints[:, 0].min(axis=0), footprints[:, 1].max(axis=0))
+        others = np.flatnonzero(under_views & ~wanted)
+        index = PointIndex(points[others])
         for view, depth in self.depths.items():
-            rest = np.flatnonzero(~wanted)
+            rest = others[index.near_view(depth.camera)]
+            rest = rest[~wanted[rest]]
             pixels, seen = depth.camera.project(points[rest])
             x, y = (pixels[seen] // depth.tile).astype(int).T
             wanted[rest[seen]] = self.tiles[view][y, x]
@@ -62,6 +74,20 @@ class CellRegion(Region):
             if self._terrain
             else super().may_be_occupied(points, radii)
         )
+
+    def is_shared(self, points: Float64, scales: Float64) -> Chosen:
+        """The same for every cell, as it goes by the owner's borders."""
+        radii = 2 * scales
+        if self._plan.from_above:  # pixels go by where they end, so what floats shows far aside
+            radii = radii + _PARALLAX * abs(self._ground.heights(points))
+        large = np.flatnonzero(radii > self._least_margin)
+        places, shared = self._ground.places(points[large]), np.zeros(len(points), bool)
+        for cell in self._plan.cells:
+            own = cell.holds(places)
+            low, high = cell.box(max(cell.margin, self._least_margin))
+            clearance = np.minimum(places[own] - low, high - places[own]).min(axis=1)
+            shared[large[own]] = radii[large[own]] > clearance
+        return shared
 
     def largest_scales(self, means: Tensor) -> Tensor | None:
         """Fusion goes by centres, so a splat must fade out soon after it crosses the border."""
@@ -97,7 +123,9 @@ class SegmentCache(Cache):
             raise InputError(
                 f"--segment {number}", "no such segment", f"Use 0 to {len(plan.cells) - 1}"
             )
-        self.segment = {"number": number, "partition": plan.digest}
+        coarse = Coarse.read(folder, plan, run) if run.coarse_steps else None
+        self.segment = job_of(number, plan, coarse)
+        self.start, self.coarse = (coarse.model, coarse.record) if coarse else (None, None)
         self.region = CellRegion(self, plan, number, run.is_point_based)
         self.training, self.epoch = plan.views[number], self.region.epoch()
         wanted = self.region.visible(self.points)

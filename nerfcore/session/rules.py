@@ -9,8 +9,9 @@ from typing import Any
 
 from snakemake.io import ancient, local
 
+from nerfcore.config.auto import AUTO
 from nerfcore.config.editions import begin_study
-from nerfcore.config.folders import RunFolder
+from nerfcore.config.folders import COARSE, RunFolder
 from nerfcore.errors import InputError
 from nerfcore.freshness.published import write_plan
 from nerfcore.freshness.reasons import NOT_RUN
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 
 Wildcards = Any  # Snakemake's
 OfJob = Callable[..., Any]  # an input, a parameter or a resource, as a function of the wildcards
+
+_WITH_OVERLAP = 1.2  # the photos of a part, for each of its own
 
 
 def parameter(of_job: OfJob) -> OfJob:
@@ -61,7 +64,7 @@ class StudyRules:
         self.run_flags = parameter(lambda job: plan.run_flags(job.scene, job.run))
         self.device_flags = parameter(lambda job: plan.device_flags(job.run))
         self.evaluate_flags = parameter(lambda job: plan.evaluate_flags(job.run))
-        self.gather_flag = parameter(self._gather_flag)
+        self.cells_flag = parameter(self._cells_flag)
         self.posing = parameter(self._posing)
         self.sources = parameter(self._sources)
 
@@ -123,7 +126,9 @@ class StudyRules:
     def _is_forced(self, key: tuple[str, ...], outputs: list[Path]) -> bool:
         rules, files = self._forced
         names = list(map(str, outputs))
-        if key[0].startswith("train") and any(self._is_train(rule, *key[1:]) for rule in rules):
+        if key[0].startswith(("train", COARSE)) and any(
+            self._is_train(rule, *key[1:]) for rule in rules
+        ):
             return True
         return not files.isdisjoint(names) or any(rule.is_producer(names[0]) for rule in rules)
 
@@ -148,9 +153,16 @@ class StudyRules:
             )
         )
 
-    def _gather_flag(self, wildcards: Wildcards) -> str:
-        parts = self.plan.parts(wildcards.scene)
-        return f"--gather={len(parts)}" if parts else ""
+    def _cells_flag(self, wildcards: Wildcards) -> str:
+        is_auto = self.runs[wildcards.run].segments == AUTO
+        return f"--cells={self._planned_run(wildcards).segments}" if is_auto else ""
+
+    def parts_flag(self, stage: str, option: str = "gather") -> OfJob:
+        def of_job(wildcards: Wildcards) -> str:
+            parts = self.plan.parts(wildcards.scene, stage)
+            return f"--{option}={len(parts)}" if parts else ""
+
+        return parameter(of_job)
 
     def _posing(self, wildcards: Wildcards) -> str:
         return "import" if self.plan.has_poses(wildcards.scene) else "map"
@@ -178,25 +190,54 @@ class StudyRules:
         scenes = self.plan.study.scenes
         return lambda wildcards: round(base + each * scenes[wildcards.scene].photos_per_job)
 
+    def per_mapped_photo(self, base: float, each: float, each_joined: float = 0) -> OfJob:
+        """`each` is for the photos that one job maps, and `each_joined` for all of the scene's."""
+
+        def of_job(wildcards: Wildcards) -> int:
+            photos = self.plan.photo_count(wildcards.scene)
+            most = _WITH_OVERLAP * self.plan.study.scenes[wildcards.scene].photos_per_part
+            mapped = most if self.plan.parts(wildcards.scene, "map") else photos
+            return round(base + each * mapped + each_joined * photos)
+
+        return of_job
+
     def estimated(self, resource: Callable[[Estimate], int]) -> OfJob:
         def of_job(wildcards: Wildcards) -> int:
-            run = self.runs[wildcards.run]
+            run = self._planned_run(wildcards)
             coverage = self.plan.coverage(wildcards.scene, wildcards.run)
             return resource(run.estimate(coverage, self.session.gives_gpu(run.device)))
 
         return of_job
 
     def by_run(self, resource: Callable[[Method], int]) -> OfJob:
-        return lambda wildcards: resource(self.runs[wildcards.run])
+        return lambda wildcards: resource(self._planned_run(wildcards))
+
+    def _planned_run(self, wildcards: Wildcards) -> Method:
+        """With a number for `segments`."""
+        run = self.runs[wildcards.run]
+        if run.segments != AUTO:
+            return run
+        count = self._stages.segments(wildcards.scene, wildcards.run)
+        return run.model_copy(update={"segments": count})
 
     def group(self, name: str) -> OfJob:
         return lambda wildcards: self.session.group(name)
 
     def scene_group(self, if_split: str | None = None) -> OfJob:
         """On a cluster, a small scene's stages would wait in the queue for longer than they run."""
-        return lambda wildcards: self.session.group(
-            if_split if self.plan.parts(wildcards.scene) else "scene"
-        )
+
+        def of_job(wildcards: Wildcards) -> str | None:
+            is_split = any(self.plan.parts(wildcards.scene, stage) for stage in ("cache", "map"))
+            return self.session.group(if_split if is_split else "scene")
+
+        return of_job
+
+    def map_group(self, wildcards: Wildcards) -> str | None:
+        """Its parts run between `matches` and it, so those two cannot then be one job."""
+        if self.plan.parts(wildcards.scene, "map"):
+            return None
+        group: str | None = self.scene_group("poses")(wildcards)
+        return group
 
     # Starting
 
@@ -227,7 +268,7 @@ class StudyRules:
     def _prepare(self, stage: Stage) -> None:
         if (
             stage.is_forced
-            and stage.name.startswith(("train", "fuse"))
+            and stage.name.startswith(("train", COARSE, "fuse"))
             and not self._workflow.touch
         ):
             # A segment's run is marked too, so that it is fused again.

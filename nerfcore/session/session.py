@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from nerfcore.session.rules import StudyRules
     from nerfcore.slurm.executor import Executor
 
+# What a node is sure to have, and whose splats a GPU of 16 GB holds.
+_USUAL_JOB_MB = 32_000
+
 
 class Session:
     _latest: ClassVar["Session | None"] = None
@@ -77,6 +80,13 @@ class Session:
             self._has_site if self.workflow.dryrun else executor and executor.name == "slurm"
         )
         return name if on_cluster else None
+
+    def job_memory_mb(self) -> int | None:
+        """What `segments: auto` may plan a job with. None for all of this machine's memory."""
+        if self._has_site:
+            return self.site.max_memory_mb or _USUAL_JOB_MB
+        limit = self.workflow.global_resources.get("mem_mb")
+        return int(getattr(limit, "value", limit) or 0) or None
 
     def gives_gpu(self, device: str) -> bool:
         """Whether a job is sure to get a GPU, which only a cluster can promise."""

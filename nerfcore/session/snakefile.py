@@ -33,7 +33,8 @@ def open_study(
         session = Session.of(workflow)
         # Every `use rule` reads the Snakefile again.
         if (rules := session.studies.get(Path(prefixed))) is None:
-            rules = StudyRules(session, Plan(parse_study(config, source)), config, is_embedded)
+            plan = Plan(parse_study(config, source), session.job_memory_mb())
+            rules = StudyRules(session, plan, config, is_embedded)
             rules.checkpoints, session.studies[Path(prefixed)] = checkpoints, rules
         return rules, StudyFolder(output)
 

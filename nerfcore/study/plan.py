@@ -12,6 +12,7 @@ from typing import Any
 from nerfcore.capture.discovery.survey import Survey, survey_capture
 from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import RunFolder, StudyFolder
+from nerfcore.config.memory import host_memory
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import STAGE_KEYS
 from nerfcore.errors import InputError
@@ -21,7 +22,7 @@ from nerfcore.study.braces import as_pattern
 from nerfcore.study.config import Study, as_argument
 from nerfcore.study.remote import RemoteScene
 
-_BUILTIN_PHOTOS = 50
+_BUILTIN_PHOTOS, _PHOTOS_OPENED = 50, 8
 
 
 def unfetched_scenes(study: Study) -> dict[str, RemoteScene]:
@@ -33,7 +34,9 @@ def unfetched_scenes(study: Study) -> dict[str, RemoteScene]:
 class Plan:
     """A scene that is yet to be fetched is planned as a small one."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, job_memory_mb: int | None = None) -> None:
+        """`job_memory_mb` is the most that a job may have, if that is not all of this machine's."""
+        self._job_memory_mb = job_memory_mb
         self.study, self.folder, self.pairs = study, StudyFolder(study.output), study.pairs()
         self.unfetched = set(unfetched_scenes(study))
         self.surveys = {name: self._survey(name) for name in dict(self.pairs)}
@@ -78,9 +81,38 @@ class Plan:
             coverage, start=sum(map(self.study.runs[run].start_size, self.start_model(scene, run)))
         )
 
-    def parts(self, scene: str) -> list[Part]:
-        """Of each stage that is split. None if the scene is small."""
-        count = -(-self.photo_count(scene) // self.study.scenes[scene].photos_per_job)
+    def segments_needed(self, scene: str, run: str) -> int:
+        """For `segments: auto`. It goes by the capture's files alone, as there may be no cache."""
+        settings = self.study.runs[run]
+        megabytes = settings.segment_memory_mb or self._job_memory_mb
+        coverage = Coverage.guessed(self.photo_count(scene), self._longest_side(scene))
+        return settings.segments_needed(coverage, megabytes << 20 if megabytes else host_memory())
+
+    def _longest_side(self, scene: str) -> int:
+        """In training, by the headers of a few photos."""
+        from PIL import Image
+
+        settings, survey, sides = self.study.scenes[scene], self.surveys[scene], []
+        if survey and not survey.videos:
+            for name in survey.photos[:: len(survey.photos) // _PHOTOS_OPENED + 1]:
+                # Ingest reports what cannot be read.
+                with (
+                    suppress(OSError, Image.DecompressionBombError),
+                    Image.open(survey.root / name) as photo,
+                ):
+                    sides.append(min(max(photo.size) // settings.downscale, settings.max_size))
+        return max(sides, default=settings.likely_size)
+
+    def parts(self, scene: str, stage: str) -> list[Part]:
+        """None if the scene is small, or the stage is never split."""
+        settings = self.study.scenes[scene]
+        if stage == "map" and not self.has_poses(scene):
+            size = settings.photos_per_part
+        elif stage in ("features", "matches", "cache"):
+            size = settings.photos_per_job
+        else:
+            return []
+        count = -(-self.photo_count(scene) // size)
         lone_video = (
             (survey := self.surveys[scene]) and len(survey.videos) == 1 and not survey.photos
         )
@@ -169,7 +201,7 @@ class Plan:
 
     def run_flags(self, scene: str, run: str) -> str:
         settings = self.study.runs[run].model_dump(
-            mode="json", exclude_unset=True, exclude={"scenes"}
+            mode="json", exclude_unset=True, exclude={"scenes", "products"}
         )
         for path in self.start_model(scene, run):
             settings["init_from"] = str(path)

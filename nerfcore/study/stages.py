@@ -7,8 +7,10 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from nerfcore.capture.discovery.survey import survey_capture
-from nerfcore.config.folders import RunFolder
+from nerfcore.config.auto import AUTO
+from nerfcore.config.folders import COARSE, RunFolder
 from nerfcore.errors import InputError
+from nerfcore.freshness.products import why_product
 from nerfcore.freshness.published import Publication, published_files, why_publish
 from nerfcore.freshness.reasons import NOT_RUN
 from nerfcore.freshness.runs import RunRecords
@@ -18,9 +20,9 @@ from nerfcore.study.plan import Plan
 
 Check = Callable[[], str | None]
 # They are made again only for a stage that needs them, so they may be deleted to save space.
-_DISPOSABLE = "features", "pairs", "matches", "dataset"
+_DISPOSABLE = "features", "pairs", "matches", "cut", "dataset"
 # Nor does the chain of records behind a result lead through these, or through parts.
-_UNCHAINED = "pairs", "dataset"
+_UNCHAINED = "pairs", "cut", "dataset"
 
 
 @dataclass(eq=False)
@@ -60,6 +62,7 @@ class Stages:
     ) -> None:
         self._plan, self._folder, self._is_forced = plan, plan.folder, is_forced
         self._stages: dict[tuple[str, ...], Stage] = {}
+        self._segments: dict[tuple[str, str], int] = {}
         self._records = cache(lambda scene: SceneRecords(self._folder.scene(scene)))
         self._manifest = cache(lambda scene: self._records(scene).manifest)
         self._networks = list(filter(has_weights, plan.study.publishing.lpips))
@@ -75,6 +78,7 @@ class Stages:
     def forget(self, scene: str) -> None:
         """Once it has been fetched, and its files decide its stages."""
         self._stages = {key: stage for key, stage in self._stages.items() if key[1:2] != (scene,)}
+        self._segments = {key: count for key, count in self._segments.items() if key[0] != scene}
 
     def in_order(self) -> Iterator[Stage]:
         """All of the study's, each after those that it waits for."""
@@ -101,6 +105,11 @@ class Stages:
         if name == "report":
             needs += [
                 self.get("fly-through", *pair) for pair in plan.pairs if plan.has_model(*pair)
+            ]
+            needs += [
+                self.get(product, scene, run)
+                for scene, run in plan.pairs
+                for product in dict.fromkeys(plan.study.runs[run].products)
             ]
             repairs = (self.get("repair", scene) for scene in dict(plan.pairs))
             needs += [repair for repair in repairs if repair.is_due]
@@ -147,15 +156,16 @@ class Stages:
             "features": ["ingest"],
             "pairs": ["features"],
             "matches": ["pairs"] if part else ["features"],
-            "map": ["matches"],
+            "cut": ["matches"],
+            "map": ["cut"] if part else ["matches"],
             "import": ["ingest", *["matches"] * plan.needs_points(scene)],
             "cache": [posing],
             "dataset": ["cache", posing],
         }[stage]
         if part:
-            return before, ["features"] * (stage == "matches")
-        is_split = stage in ("features", "matches", "cache")
-        return before, [f"{stage}-{own}" for own in plan.parts(scene) if is_split]
+            return before, {"matches": ["features"], "map": ["matches"]}.get(stage, [])
+        parts = [f"{stage}-{own}" for own in plan.parts(scene, stage)]
+        return before, ["cut"] * bool(parts and stage == "map") + parts
 
     def _why_other_capture(self, scene: str) -> str | None:
         survey, settings = self._plan.surveys[scene], self._plan.study.scenes[scene]
@@ -182,11 +192,25 @@ class Stages:
             stage = self._stage(
                 key, [folder.fly_through], needs, lambda: records().why_fly_through()
             )
+        elif name == "lod":
+            needs = [self._model(scene, run)]
+            stage = self._stage(key, [folder.lod], needs, lambda: why_product(folder, name))
         else:
             stage = self._training(name, scene, run)
         stage.needs.append(self.get("cache", scene))
         stage.repair = self.get("repair", scene)
         return stage
+
+    def segments(self, scene: str, run: str) -> int:
+        """With `auto`, a partition that is fresh keeps its cells, on any machine."""
+        if (count := self._plan.study.runs[run].segments) != AUTO:
+            return count
+        if (scene, run) not in self._segments:
+            is_due = self.get("partition", scene, run).is_due
+            kept = not is_due and self._run_records(scene, self._folder.run(scene, run)).partition
+            count = len(kept["cells"]) if kept else self._plan.segments_needed(scene, run)
+            self._segments[scene, run] = count
+        return self._segments[scene, run]
 
     def _run_records(self, scene: str, folder: RunFolder) -> RunRecords:
         """Not kept, or a large study's would all be in memory at once."""
@@ -197,9 +221,9 @@ class Stages:
         return self.get("fuse" if is_fused else "train", scene, run)
 
     def _training(self, name: str, scene: str, run: str) -> Stage:
-        """`train`, a segment's `train-N`, or `fuse`."""
+        """`train`; or `coarse`, a segment's `train-N`, or `fuse`."""
         plan, folder = self._plan, self._folder.run(scene, run)
-        settings, segment = plan.study.runs[run], name.partition("-")[2]
+        settings, segment = plan.study.runs[run], name if name == COARSE else name.partition("-")[2]
         own = folder.segment(segment) if segment else folder
 
         def check() -> str | None:
@@ -213,8 +237,10 @@ class Stages:
             return self._run_records(scene, own).why_train(*wanted, whole.partition)
 
         needs = [self.get("partition", scene, run)] if settings.strategy == "segments" else []
+        if settings.coarse_steps and name != COARSE:
+            needs.append(self.get(COARSE, scene, run))
         if name == "fuse":
-            needs += [self.get(f"train-{n}", scene, run) for n in range(settings.segments)]
+            needs += [self.get(f"train-{n}", scene, run) for n in range(self.segments(scene, run))]
         if settings.init_from in plan.study.runs:
             needs.append(self._model(scene, settings.init_from))
         others = settings.inputs(self._folder.scene(scene))

@@ -2,16 +2,15 @@
 
 import logging
 import os
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
 import torch
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.budget import Coverage
+from nerfcore.config.memory import host_memory
 from nerfcore.geometry.coverage import measure_coverage
 from nerfcore.kernels.capacity import capacity
 from nerfcore.store.records import Record
@@ -23,7 +22,6 @@ log = logging.getLogger(__name__)
 
 _MODEL_SHARE = 0.75  # of the memory that is left beside the process and its pixels
 _PROCESS_BYTES = 600 << 20
-_CGROUP_LIMITS = "memory.max", "memory/memory.limit_in_bytes"  # of a container: versions 2 and 1
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def budget_for(cache: Cache, run: "Method", device: torch.device) -> Budget:
     inherited: dict[str, int] = {}
     if run.init_from:
         coverage, inherited = run.adapt_to_start(cache, coverage)
-    memory = _model_memory(cache, run, device)
+    coverage, memory = cache.budgeted(coverage), _model_memory(cache, run, device)
     return Budget(run.budget(coverage, memory) | inherited, asdict(coverage), memory)
 
 
@@ -80,7 +78,7 @@ def warn_of_a_small_gpu(cache: Cache, run: "Method", device: torch.device) -> No
 def _model_memory(cache: Cache, run: "Method", device: torch.device) -> int:
     """Of the total and not of what is free, so that other work on the machine changes nothing."""
     pixels = min(sum(map(cache.view_bytes, cache.training)), run.cache_memory_mb << 20)
-    room = _host_memory() // _local_ranks(run) - pixels - _PROCESS_BYTES
+    room = host_memory() // _local_ranks(run) - pixels - _PROCESS_BYTES
     if device.type == "cuda":  # the host holds only the checkpoint's copy
         room = min(2 * room, torch.cuda.get_device_properties(device).total_memory)
     shards = run.world_size if run.rank_strategy == "grendel" else 1
@@ -90,15 +88,3 @@ def _model_memory(cache: Cache, run: "Method", device: torch.device) -> int:
 def _local_ranks(run: "Method") -> int:
     """Without a cluster, one machine runs every node's ranks."""
     return run.ranks_per_node if "SLURM_JOB_ID" in os.environ else run.world_size
-
-
-def _host_memory() -> int:
-    limits = [int(psutil.virtual_memory().total)]
-    for name in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    per_node, per_cpu, cpus = (
-        int(os.environ.get(f"SLURM_{name}") or 0)
-        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
-    )
-    return min([*limits, *(mib << 20 for mib in (per_node, per_cpu * cpus) if mib)])

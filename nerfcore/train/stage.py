@@ -12,7 +12,7 @@ from nerfcore.cache.reader import Cache
 from nerfcore.cache.staging import staged_shards
 from nerfcore.config import variables
 from nerfcore.config.budget import auto_keys
-from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.folders import COARSE, RunFolder, SceneFolder, Segment
 from nerfcore.errors import InputError
 from nerfcore.formats.checkpoints import saved_budget
 from nerfcore.kernels.backends import load_kernels
@@ -22,6 +22,7 @@ from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import Place
 from nerfcore.parallel.ranks import Ranks, process_group, take_gpu
 from nerfcore.provenance import hardware, provenance
+from nerfcore.segments.coarse import CoarseCache
 from nerfcore.segments.segment import SegmentCache
 from nerfcore.store.atomic import remove, write_text
 from nerfcore.store.digests import Digests
@@ -54,14 +55,14 @@ def train(
     threads: int,
     report: Watcher = lambda _: None,
     place: Place = _ALONE,
-    segment: int | None = None,
+    segment: Segment = None,
 ) -> None:
     if (run.strategy == "segments") != (segment is not None):
         raise InputError("--segment", "goes with `strategy: segments`", "Give both, or neither")
     keep_freed_memory()
     take_gpu(place, run.device)
     kernels = load_kernels(run.device, threads, run.gradient_accumulation, run.balancing_threshold)
-    cache = Cache(scene) if segment is None else SegmentCache(scene, folder, run, segment)
+    cache = _open_cache(scene, folder, run, segment)
     with ExitStack() as stack:
         pixels = sum(map(cache.view_bytes, cache.training))
         if (scratch := os.environ.get(variables.SCRATCH)) and pixels > run.cache_memory_mb << 20:
@@ -86,6 +87,14 @@ def train(
                 log.warning("the GPU's memory limited this run: %s", listed)
 
 
+def _open_cache(scene: SceneFolder, folder: RunFolder, run: "Method", segment: Segment) -> Cache:
+    if segment is None:
+        return Cache(scene)
+    if segment == COARSE:
+        return CoarseCache(scene, folder, run)
+    return SegmentCache(scene, folder, run, segment)
+
+
 def _as_measured(folder: RunFolder, record: Record) -> Record:
     """The figures of the job that trained the model, if this one only wrote it out again."""
     with suppress(InputError):
@@ -105,8 +114,10 @@ def _train(
     ranks: Ranks,
     report: Watcher,
 ) -> Record:
-    settings = run.training_identity()
-    part = {"segment": cache.segment} if isinstance(cache, SegmentCache) else {}
+    settings, given = run.training_identity(), run
+    part = {"segment": cache.segment} if cache.segment else {}
+    if isinstance(cache, SegmentCache) and cache.start:
+        run = run.model_copy(update={"init_from": str(cache.start)})
     identity: Record = {"run": settings, "cache": cache.digest, **part}
     if files:
         identity["files"] = files
@@ -116,7 +127,9 @@ def _train(
     budget = _budget(cache, folder, run, identity, kernels, ranks)
     if budget.numbers:
         identity["budget"] = asdict(budget)
-    run = run.model_copy(update=budget.numbers)
+    run, given = (each.model_copy(update=budget.numbers) for each in (run, given))
+    if isinstance(cache, CoarseCache):
+        run = cache.fitted(run)
     warn_of_a_small_gpu(cache, run, kernels.device)
     trainer = run.make_trainer(cache, kernels, ranks)
     identity |= trainer.identity()
@@ -166,10 +179,11 @@ def _train(
         "counts": trainer.counts(),
         "ranks": entries,
         "curve": loop.curve,
-        "settings": run.model_dump(mode="json", exclude={"scenes"}),
+        "settings": given.model_dump(mode="json", exclude={"scenes"}),
         "budget": asdict(budget),
         "identity": settings,
         **part,
+        **(trainer.handed_on() if isinstance(cache, CoarseCache) else {}),
         "cache_digest": cache.digest,
         "nerfcore": nerfcore.__version__,
     }

@@ -42,6 +42,10 @@ class Trainer(ABC):
     def restore_shared(self, record: Record) -> None:  # noqa: B027
         pass
 
+    def handed_on(self) -> Record:
+        """What else a coarse stage has learnt. Its segments find it in `cache.coarse`."""
+        return {}
+
     def tallies(self) -> Record:
         """What this rank has counted, for the record."""
         return {}

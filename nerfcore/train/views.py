@@ -70,7 +70,7 @@ class TrainingViews:
     def sampling(self, steps: range, step: int) -> tuple[int, int]:
         """The stride and the phase. From epoch to epoch, a view takes each phase in turn."""
         phase = self.sampler.view_at(step) + step // len(self._cache.epoch)
-        return 1 << halvings(self._run, steps.start), phase
+        return self._cache.stride << halvings(self._run, steps.start), phase
 
     def names(self, steps: range) -> str:
         return ", ".join(self._cache.names[self.sampler.view_at(step)] for step in steps)

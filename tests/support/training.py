@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nerfcore.config.folders import RunFolder
+from nerfcore.config.folders import COARSE, RunFolder
 from nerfcore.evaluate.stage import evaluate
 from nerfcore.methods.registry import parse_run
 from nerfcore.segments.fuse import fuse
@@ -47,7 +47,8 @@ def retrains(scene, folder, **keys):
 def segmented(scene, folder, **keys):
     run, folder = parse_run(small(strategy="segments", **keys), "test"), RunFolder(folder)
     partition(scene, folder, run)
-    for number in range(run.segments):
+    cells = json.loads(folder.partition.read_text())["cells"]
+    for number in [*[COARSE] * bool(run.coarse_steps), *range(len(cells))]:
         train(scene, folder, run, 2, segment=number)
     fuse(scene, folder, run)
     return folder, run

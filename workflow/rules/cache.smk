@@ -37,7 +37,7 @@ rule cache:
         capture=STUDY.capture,
         scene=STUDY.scene,
         flags=STUDY.scene_flags("cache"),
-        gather=STUDY.gather_flag,
+        gather=STUDY.parts_flag("cache"),
     shell:
         "{params.nerfcore} cache {params.capture:q} {params.scene:q} {params.flags} {params.gather}"
         " --log {log:q}"

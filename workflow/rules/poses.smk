@@ -1,7 +1,7 @@
 from nerfcore.provenance import has_gpu_colmap
 
 # A scene that is yet to be fetched goes by rule `map`, though it may turn out to bring poses.
-POSING = "{params.nerfcore} {params.stage} {params.capture:q} {params.scene:q} {params.flags} --log {log:q}"
+POSING = "{params.nerfcore} {params.stage} {params.capture:q} {params.scene:q} {params.flags}"
 
 
 # Local, since a cluster's nodes often cannot reach the internet.
@@ -109,7 +109,7 @@ rule features:
         capture=STUDY.capture,
         scene=STUDY.scene,
         flags=STUDY.scene_flags("features"),
-        gather=STUDY.gather_flag,
+        gather=STUDY.parts_flag("features"),
     shell:
         "{params.nerfcore} features {params.capture:q} {params.scene:q} {params.flags} {params.gather}"
         " --log {log:q}"
@@ -172,9 +172,52 @@ rule matches:
         nerfcore=STUDY.nerfcore,
         scene=STUDY.scene,
         flags=STUDY.scene_flags("matches"),
-        gather=STUDY.gather_flag,
+        gather=STUDY.parts_flag("matches"),
     shell:
         "{params.nerfcore} matches {params.scene:q} {params.flags} {params.gather} --log {log:q}"
+
+
+rule cut:
+    input:
+        *STUDY.inputs("cut"),
+    output:
+        SCENE.cut,
+    log:
+        OUTPUT.log("cut", "{scene}"),
+    group:
+        STUDY.scene_group("poses")
+    threads: 1
+    resources:
+        mem_mb=STUDY.per_photo(1000, 0.02),
+        runtime=STUDY.per_photo(10, 0.001),
+    params:
+        nerfcore=STUDY.nerfcore,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("cut"),
+        parts=STUDY.parts_flag("map", "parts"),
+    shell:
+        "{params.nerfcore} cut {params.scene:q} {params.flags} {params.parts} --log {log:q}"
+
+
+rule map_part:
+    input:
+        *STUDY.inputs("map-{part}"),
+    output:
+        temp(directory(SCENE.part("map", "{part}"))),
+    log:
+        OUTPUT.log("map-{part}", "{scene}"),
+    threads: THREADS
+    resources:
+        mem_mb=STUDY.per_mapped_photo(2000, 10),
+        runtime=STUDY.per_mapped_photo(30, 0.5),
+    params:
+        nerfcore=STUDY.nerfcore,
+        capture=STUDY.capture,
+        scene=STUDY.scene,
+        flags=STUDY.scene_flags("map"),
+    shell:
+        "{params.nerfcore} map {params.capture:q} {params.scene:q} {params.flags}"
+        " --part={wildcards.part} --log {log:q}"
 
 
 rule map:
@@ -190,19 +233,20 @@ rule map:
     wildcard_constraints:
         scene=STUDY.plan.scenes_matching(posed=False),
     group:
-        STUDY.scene_group("poses")
+        STUDY.map_group
     threads: THREADS
     resources:
-        mem_mb=STUDY.per_photo(2000, 10),
-        runtime=STUDY.per_photo(30, 0.5),
+        mem_mb=STUDY.per_mapped_photo(2000, 10, each_joined=0.1),
+        runtime=STUDY.per_mapped_photo(30, 0.5, each_joined=0.01),
     params:
         nerfcore=STUDY.nerfcore,
         capture=STUDY.capture,
         scene=STUDY.scene,
         stage=STUDY.posing,
         flags=STUDY.scene_flags("poses"),
+        gather=STUDY.parts_flag("map"),
     shell:
-        POSING
+        POSING + " {params.gather} --log {log:q}"
 
 
 rule import_poses:
@@ -230,4 +274,4 @@ rule import_poses:
         stage=STUDY.posing,
         flags=STUDY.scene_flags("poses"),
     shell:
-        POSING
+        POSING + " --log {log:q}"

@@ -1,4 +1,7 @@
 SEGMENT = RUN.segment("{segment}")
+COARSE_RESOURCES = TRAINING_RESOURCES | {
+    "runtime": STUDY.estimated(lambda estimate: estimate.coarse_minutes())
+}
 
 
 rule partition:
@@ -12,20 +15,47 @@ rule partition:
     localrule: True
     threads: 1
     resources:
-        mem_mb=2000,
+        mem_mb=STUDY.per_photo(1500, 0.05),
         runtime=STUDY.per_photo(10, 0.002),
     params:
         nerfcore=STUDY.nerfcore,
         scene=STUDY.scene,
         run=STUDY.run,
         flags=STUDY.run_flags,
+        cells=STUDY.cells_flag,
     shell:
-        "{params.nerfcore} partition {params.scene:q} {params.run:q} {params.flags} --log {log:q}"
+        "{params.nerfcore} partition {params.scene:q} {params.run:q} {params.flags} {params.cells}"
+        " --log {log:q}"
 
 
 for suffix, kind in MODEL_FILES.items():
     if kind == "supplied":  # renders have no segments
         continue
+
+    rule:
+        name:
+            f"coarse{suffix}"
+        input:
+            *STUDY.inputs("coarse"),
+        output:
+            update(getattr(RUN.coarse, kind)),
+            update(RUN.coarse.training),
+        log:
+            OUTPUT.log("coarse", "{scene}", "{run}"),
+        wildcard_constraints:
+            run=STUDY.plan.runs_matching(getattr(RUN, kind)),
+        threads: THREADS
+        resources:
+            **COARSE_RESOURCES,
+        params:
+            nerfcore=STUDY.nerfcore,
+            scene=STUDY.scene,
+            run=STUDY.run,
+            flags=STUDY.run_flags,
+            sources=STUDY.sources,
+        shell:
+            "{params.nerfcore} coarse {params.scene:q} {params.run:q} {params.flags} --unless-fresh"
+            " --log {log:q}"
 
     rule:
         name:

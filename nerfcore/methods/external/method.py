@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from pydantic import Field, model_validator
 
 from nerfcore.config.budget import Coverage
-from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.folders import RunFolder, SceneFolder, Segment
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 from nerfcore.methods.estimate import Estimate
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from nerfcore.train.loop import Watcher
 
 # The keys of `Run` that apply. Its others configure our training loop.
-COMMON_KEYS = {"model", "scenes", "device", "seed"}
+COMMON_KEYS = {"model", "scenes", "device", "seed", "products"}
 _IN_PATHS = "scene", "seed"
 _PLACEHOLDERS = {
     "train": (*_IN_PATHS, "dataset", "out", "threads"),
@@ -152,7 +152,7 @@ class ExternalMethod(Method):
         threads: int,
         report: "Watcher",
         place: "Place",
-        segment: int | None,
+        segment: Segment,
     ) -> None:
         from nerfcore.methods.external.stage import obtain
 

@@ -10,13 +10,13 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
-from nerfcore.formats.ply import PlyFile, write_ply, write_ply_parts
+from nerfcore.formats.ply import write_ply_parts
+from nerfcore.formats.splat_formats import READERS
 from nerfcore.kernels import layout
 from nerfcore.kernels.backends import why_no_gpu
 from nerfcore.methods.external.method import COMMON_KEYS, ExternalMethod
 from nerfcore.methods.external.process import run_command
 from nerfcore.methods.external.supplied import take_renders
-from nerfcore.methods.splat.files import READERS, is_antialiased
 from nerfcore.provenance import hardware, provenance
 from nerfcore.store.atomic import explained_write_errors, remove
 from nerfcore.store.digests import tree_digests
@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 COMMAND = Format("command", 1, "train", has_checksum=True)
 _COMMAND_RECORD = ".command.json"
-_SPLATS_AT_ONCE = 1 << 16
 
 
 def obtain(scene: SceneFolder, folder: RunFolder, run: ExternalMethod, threads: int) -> None:
@@ -127,15 +126,8 @@ def _take_splats(source: Path, path: Path, antialiased: bool | None) -> dict[str
     """As a standard PLY, so that every later stage treats it as one of ours."""
     if (kind := source.suffix.lower()) not in READERS:
         raise InputError(source, "is no splat file", f"Name a {' or '.join(READERS)} file")
-    antialiased = is_antialiased(source) if antialiased is None else antialiased
-    if kind == ".ply":
-        file = PlyFile(source)
-        count, coefficients = file.count, file.coefficients
-        starts = range(0, count, _SPLATS_AT_ONCE)
-        parts = (file.read(slice(first, first + _SPLATS_AT_ONCE)) for first in starts)
-        write_ply_parts(path, count, coefficients, parts, antialiased)
-    else:
-        splats = READERS[kind](source)
-        count, coefficients, _ = splats.harmonics.shape
-        write_ply(path, splats, antialiased)
+    file = READERS[kind](source)
+    count, coefficients = file.count, file.coefficients
+    antialiased = file.antialiased if antialiased is None else antialiased
+    write_ply_parts(path, count, coefficients, file.parts(), antialiased)
     return {"splats": count, "parameters": count * (layout.HARMONICS + 3 * coefficients)}

@@ -20,13 +20,18 @@ class _Effort:
 _QUICK, _FULL = _Effort((17, 20), 1024, 384), _Effort((19, 22), 4096, 1024)
 
 
+def wanted_hash_size(coverage: Coverage) -> int:
+    """As a power of two."""
+    return round(math.log2(coverage.distinct_pixels / 8))
+
+
 def field_budget(quick: bool, published_steps: int, coverage: Coverage) -> dict[str, int]:
     effort, fewest_steps = (_QUICK, _QUICK_STEPS) if quick else (_FULL, published_steps)
     least, most = effort.hash_sizes
     side = coverage.longest_side
     return {
         "steps": rounded(fewest_steps * max(1, math.sqrt(coverage.detail / _SMALL_DETAIL))),
-        "hash_log2_size": min(max(least, round(math.log2(coverage.distinct_pixels / 8))), most),
+        "hash_log2_size": min(max(least, wanted_hash_size(coverage)), most),
         # Contraction leaves half of the cells to the main cube, where one should match a pixel.
         "hash_resolution": min(max(effort.fewest_cells, 2 ** round(math.log2(2.5 * side))), 32_768),
         "march_steps": max(effort.fewest_march_steps, min(side // 2 // 128 * 128, 4096)),

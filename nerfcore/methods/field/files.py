@@ -15,7 +15,14 @@ from nerfcore.methods.registry import method_named
 from nerfcore.store.records import Record
 
 # They say how a field was trained, and nothing that rendering it needs.
-_UNSAVED = {"init_from", "strategy", "segments", "segment_overlap"}
+_UNSAVED = {
+    "init_from",
+    "strategy",
+    "segments",
+    "segment_overlap",
+    "segment_memory_mb",
+    "coarse_steps",
+}
 
 
 def save_field(path: Path, model: FieldModel) -> None:

@@ -8,7 +8,7 @@ import pydantic
 
 from nerfcore.config.budget import Coverage, auto_keys
 from nerfcore.methods.field import presets
-from nerfcore.methods.field.budget import field_budget
+from nerfcore.methods.field.budget import field_budget, wanted_hash_size
 from nerfcore.methods.field.settings import FieldRun, HashGridKeys, MlpKeys
 from nerfcore.methods.interface import Keys, Method
 from nerfcore.methods.registry import register
@@ -97,7 +97,16 @@ class FieldMethod(FieldRun, Method):
 @register("hashgrid")
 class HashGridMethod(HashGridKeys, FieldMethod):
     SHAPING: ClassVar = FieldRun.SHAPING.union(HashGridKeys.model_fields)
+    SIZING: ClassVar = FieldRun.SIZING | {"hash_log2_size"}
     editions = presets.HASHGRID
+
+    def fits_one_job(self, coverage: Coverage, memory_bytes: int) -> bool:
+        sized = self.sized(coverage)
+        return (
+            sized.hash_log2_size >= wanted_hash_size(coverage)
+            and sized.memory_bytes() <= memory_bytes
+            and super().fits_one_job(coverage, memory_bytes)
+        )
 
     def make_field(self) -> "Field":
         from nerfcore.methods.field.hashgrid import HashGridField

@@ -38,10 +38,12 @@ def _effort(run: SplatRun) -> _Effort:
 
 def wanted_splats(run: SplatRun, coverage: Coverage) -> int:
     """With room for the scene's own points, and for growth."""
-    return max(rounded(max(_effort(run).fewest_splats, _by_capture(run, coverage))), coverage.start)
+    return max(
+        rounded(max(_effort(run).fewest_splats, splats_by_capture(run, coverage))), coverage.start
+    )
 
 
-def _by_capture(run: SplatRun, coverage: Coverage) -> float:
+def splats_by_capture(run: SplatRun, coverage: Coverage) -> float:
     return max(_effort(run).splats_per_detail * coverage.detail, 1.5 * coverage.points)
 
 

@@ -19,6 +19,7 @@ _GAIN, _ROTATION, _SHIFT = slice(0, 3), slice(3, 6), slice(6, 9)  # log gains; r
 _RATES = np.repeat([1e-2, 2e-4, 2e-4], 3)  # at the start. They fall to a tenth
 _BETAS = 0.7, 0.99
 _POSES_FROM = 0.1  # of the steps: before that, the model is too rough to tell a camera anything
+_PHOTOS_A_STEP = 500
 
 
 class Corrections:
@@ -30,6 +31,14 @@ class Corrections:
         self._common = _common_changes(list(cameras.values()), depth)
         self.state = np.zeros((4, len(cameras), 9))  # the values, Adam's moments, and its counts
         self.gradient = np.zeros((len(cameras), 9))
+        self.is_frozen = False
+
+    def by_name(self) -> dict[str, list[float]]:
+        return dict(zip(self._numbers, self.state[0].round(9).tolist(), strict=True))
+
+    def freeze(self, by_name: Mapping[str, Sequence[float]]) -> None:
+        """At the values of another run, so that all segments correct a photo alike."""
+        self.state[0], self.is_frozen = [by_name[name] for name in self._numbers], True
 
     def camera(self, name: str, camera: Camera) -> Camera:
         if not self._run.refine_cameras:
@@ -44,6 +53,8 @@ class Corrections:
 
     def observe_image(self, view: View, image: Tensor, background: Color, d_image: Tensor) -> None:
         """`image` has the gains in it."""
+        if self.is_frozen:
+            return
         if view.pixels.shape[2] == 4:
             image = image - image.new_tensor(background) * (1 - view.pixels[..., 3:] / 255)
         self.gradient[self._numbers[view.name], _GAIN] += (
@@ -54,7 +65,7 @@ class Corrections:
         self, name: str, step: int, camera: Camera, projected: Tensor, d_projected: Tensor
     ) -> None:
         """By how the splats' centres move. That their shapes change too is left out."""
-        if not self._run.refine_cameras or step < _POSES_FROM * self._run.steps:
+        if self.is_frozen or not self._run.refine_cameras or step < _POSES_FROM * self._run.steps:
             return
         # Rows of zeros would change how the sums round, and so culling the result.
         moving = d_projected[:, layout.CENTER].any(1).nonzero()[:, 0]
@@ -84,8 +95,10 @@ class Corrections:
         )
         values -= _RATES * 0.1 ** (step / self._run.steps) * mean / (np.sqrt(square) + 1e-15)
         self.state[:, seen] = values, first, second, counts
-        common = (self._common * self.state[0]).sum(axis=(1, 2), keepdims=True)
-        self.state[0] -= (common * self._common).sum(axis=0)
+        # This touches every photo, so with many it is done less often.
+        if step // self._run.batch_size % (1 + len(gradient) // _PHOTOS_A_STEP) == 0:
+            common = (self._common * self.state[0]).sum(axis=(1, 2), keepdims=True)
+            self.state[0] -= (common * self._common).sum(axis=0)
         self.gradient[:] = 0
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nerfcore.cache.reader import Cache
 from nerfcore.formats.ply import PlyFile, SplatArrays, is_antialiased, write_ply_parts
@@ -20,31 +21,35 @@ _FEWEST_SPLATS = 16
 
 
 def fuse_splats(models: list[Path], plan: Plan, cache: Cache, path: Path) -> dict[str, int]:
-    files = [PlyFile(model) for model in models]
-    owned = [
-        np.flatnonzero(cell.holds(plan.ground.places(file.means)))
-        for file, cell in zip(files, plan.cells, strict=True)
-    ]
+    """One segment's file is open at a time, and is read twice: the count heads the fused file."""
 
-    for number, indices in enumerate(owned):
-        if len(indices) < _FEWEST_SPLATS:
-            log.warning("segment %d owns only %d splats, so its cell is bare", number, len(indices))
+    def owned(number: int) -> tuple[PlyFile, NDArray[np.intp]]:
+        file = PlyFile(models[number])
+        return file, np.flatnonzero(plan.cells[number].holds(plan.ground.places(file.means)))
+
+    counts = [len(owned(number)[1]) for number in range(len(models))]
+    for number, own in enumerate(counts):
+        if own < _FEWEST_SPLATS:
+            log.warning("segment %d owns only %d splats, so its cell is bare", number, own)
 
     def parts() -> Iterator[SplatArrays]:
-        for file, indices in zip(files, owned, strict=True):
+        for file, indices in map(owned, range(len(models))):
             for first in range(0, len(indices), _SPLATS_AT_ONCE):
                 yield file.read(indices[first : first + _SPLATS_AT_ONCE])
         yield from backdrop
 
-    coefficients = files[0].coefficients
+    coefficients = PlyFile(models[0]).coefficients
     backdrop = [_backdrop(plan.ground, plan.backdrop, cache, coefficients)] if plan.backdrop else []
-    count = sum(map(len, owned)) + len(backdrop)
-    write_ply_parts(path, count, coefficients, parts(), is_antialiased(files[0].path))
+    count = sum(counts) + len(backdrop)
+    write_ply_parts(path, count, coefficients, parts(), is_antialiased(models[0]))
     return {"splats": count, "parameters": count * (layout.HARMONICS + 3 * coefficients)}
 
 
 def _backdrop(ground: Ground, color: Color, cache: Cache, coefficients: int) -> SplatArrays:
-    """The colour that all segments trained against: one splat, far below all others."""
+    """The colour that the segments trained against, as one splat far below all others.
+
+    Only a partition by commit 5d43eb2 gives splats a backdrop, and its segments need it.
+    """
     radius = max(np.linalg.norm(camera.center - ground.origin) for camera in cache.cameras)
     harmonics = np.zeros((1, coefficients, 3), np.float32)
     harmonics[0, 0] = (np.array(color) / layout.MAX_ALPHA - 0.5) / layout.SH_CONSTANT

@@ -6,15 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import TypeAdapter, ValidationError, model_validator
 
+from nerfcore.config.auto import AUTO
 from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import RunFolder
 from nerfcore.methods.interface import Keys, Method
 from nerfcore.methods.registry import register
-from nerfcore.methods.splat.budget import check_splat_budget, gpu_bytes, splat_budget, splat_bytes
+from nerfcore.methods.splat.budget import (
+    check_splat_budget,
+    gpu_bytes,
+    splat_budget,
+    splat_bytes,
+    splats_by_capture,
+)
 from nerfcore.methods.splat.presets import EDITIONS
-from nerfcore.methods.splat.settings import SplatRun
+from nerfcore.methods.splat.settings import CORRECTIONS, SplatRun
 from nerfcore.store.records import Record
 
 if TYPE_CHECKING:
@@ -34,6 +41,13 @@ _CLASSIC_KEYS = {"densify_gradient", "densify_threshold", "densify_paced", "opac
 # Seconds a step, by whether it is on a GPU. A CPU's are twice what two cores take.
 _SECONDS_PER_MEGAPIXEL = {False: 0.25, True: 0.01}
 _SECONDS_PER_MILLION_SPLATS = {False: 0.4, True: 0.015}
+
+
+def _is_true(value: object) -> bool:
+    """As a key would take it. What none would take is refused later."""
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(value)
+    return False
 
 
 @register("splat")
@@ -77,6 +91,10 @@ class SplatMethod(SplatRun, Method):
         keys = super().defaults(given, edition)
         if "densify" in keys and given.keys() & _CLASSIC_KEYS:  # or they would have no effect
             keys["densify"] = "classic"
+        if given.get("strategy") == "segments":
+            corrects = any(_is_true(given.get(key, keys.get(key))) for key in CORRECTIONS)
+            if corrects or (edition > 1 and not given.get("init_from")):
+                keys["coarse_steps"] = "auto"
         return keys
 
     def model_file(self, folder: RunFolder) -> Path:
@@ -95,6 +113,22 @@ class SplatMethod(SplatRun, Method):
     def auto_values(self, coverage: Coverage, memory_bytes: int | None) -> dict[str, int]:
         return splat_budget(self, coverage, memory_bytes)
 
+    def fits_one_job(self, coverage: Coverage, memory_bytes: int) -> bool:
+        sized = self.sized(coverage)
+        if self.max_gaussians != AUTO:  # more cells would not make a job any smaller
+            return self.max_gaussians >= splats_by_capture(self, coverage)
+        return sized.memory_bytes() <= memory_bytes
+
+    def as_coarse(self, segments: int, views: int) -> Self:
+        """With at most a quarter of all segments' splats."""
+        cap = max(1, self.max_gaussians * min(segments, 4) // 4)
+        coarse = super().as_coarse(segments, views)
+        every = max(self.densify_every, min(views, coarse.steps // 30))
+        return coarse.model_copy(update={"max_gaussians": cap, "densify_every": every})
+
+    def most_starting_points(self) -> int | None:
+        return max(1, self.max_gaussians // 2)
+
     def memory_bytes(self) -> int:
         return splat_bytes(self) * self.max_gaussians * 3 // 2  # training budgets with 3/4 of it
 
@@ -112,7 +146,8 @@ class SplatMethod(SplatRun, Method):
         from nerfcore.formats.ply import PlyFile
 
         own = cache.region.visible(PlyFile(Path(str(self.init_from))).means)
-        return replace(coverage, points=0, start=int(own.sum())), {}
+        points = coverage.points if cache.coarse else 0  # they are added to a coarse model
+        return replace(coverage, points=points, start=int(own.sum())), {}
 
     def check_budget(self, numbers: dict[str, int], coverage: Coverage, saved: Path | None) -> None:
         check_splat_budget(self, numbers, coverage, saved)

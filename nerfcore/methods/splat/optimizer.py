@@ -11,6 +11,10 @@ from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.schedule import active_degree, position_rate, rate_share
 from nerfcore.methods.splat.settings import SplatRun
 
+# A splat with such second moments takes steps too small for a float. Being Adam's state, the mark
+# follows the splat through densification, shards and checkpoints.
+_FROZEN, _STILL_FROZEN = 1e26, 1e20
+
 
 class SplatOptimizer:
     def __init__(self, splats: Splats, run: SplatRun, extent: float, kernels: Kernels) -> None:
@@ -92,6 +96,13 @@ class SplatOptimizer:
         """Clear Adam's history of values that were changed by other means."""
         self.first[indices, columns] = 0
         self.second[indices, columns] = 0
+
+    def freeze(self, chosen: Tensor) -> None:
+        """`chosen` is a mask. Moments decay, so it must be repeated within 10,000 steps."""
+        self.second.masked_fill_(chosen[:, None], _FROZEN)
+
+    def frozen(self) -> Tensor:
+        return self.second[:, 0] > _STILL_FROZEN
 
     def state(self) -> dict[str, Tensor]:
         return {

@@ -1,14 +1,18 @@
 """The keys of splats. The defaults are the published recipe."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from nerfcore.config.auto import OrAuto
 from nerfcore.config.run import Run
 
+CORRECTIONS = "exposure", "refine_cameras"
+
 
 class SplatRun(Run):
+    SIZING: ClassVar = Run.SIZING | {"max_gaussians"}
+
     batch_size: int = Field(1, ge=1, description="Views in each update")
     batch_scaling: Literal["sqrt", "linear", "none"] = Field(
         "sqrt", description="How Adam follows the batch size. The others are for comparison"
@@ -81,9 +85,10 @@ class SplatRun(Run):
 
     @model_validator(mode="after")
     def _corrections_have_one_reference(self) -> Self:
-        if self.strategy == "segments" and (keys := self.changed(("exposure", "refine_cameras"))):
+        lacks_coarse = self.strategy == "segments" and not self.coarse_steps
+        if lacks_coarse and (keys := self.changed(CORRECTIONS)):
             raise ValueError(
                 f"With `{min(keys)}`, each segment would correct the photos its own way, and the "
-                "borders would show: remove it, or use `strategy: grendel`"
+                "borders would show: remove it, or remove `coarse_steps: 0`"
             )
         return self

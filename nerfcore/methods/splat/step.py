@@ -39,7 +39,7 @@ _DENSIFIERS = {
     "error": ErrorDensifier,
     "mcmc": McmcDensifier,
 }
-_STEPS_BETWEEN_LIMITS = 8
+_STEPS_BETWEEN_LIMITS, _STEPS_BETWEEN_FREEZES = 8, 1000
 _MOST_RETRIES = 4  # in one step
 
 
@@ -84,6 +84,11 @@ class SplatStep:
     def keep_to(self, region: Region) -> None:
         self._densifier.region = region
 
+    def freeze(self, chosen: Tensor) -> None:
+        """These splats, as a mask, are rendered and never changed."""
+        self._optimizer.freeze(chosen.to(self._kernels.device))
+        self._densifier.has_frozen = True
+
     def own_steps(self, steps: range) -> Sequence[int]:
         """Those of a batch whose views `update` is to be given."""
         return steps
@@ -101,12 +106,14 @@ class SplatStep:
             self._optimizer.update(steps, self._indices)
             if self._spheres is not None:
                 self._kernels.bounding_spheres(self.splats.parameters, self._spheres, self._indices)
-        if self.corrections:
+        if self.corrections and not self.corrections.is_frozen:
             self.corrections.update(
                 steps.start, self._shares.all_reduce_sum(self.corrections.gradient)
             )
         if passes(steps, _STEPS_BETWEEN_LIMITS):
             self._limit_scales()
+        if self._densifier.has_frozen and passes(steps, _STEPS_BETWEEN_FREEZES):
+            self._optimizer.freeze(self._optimizer.frozen())
         self._clock.lap("optimizer")
         if self._densifier.after_update(steps):
             self._after_densification()
@@ -239,6 +246,8 @@ class SplatStep:
 
     def _limit_scales(self) -> None:
         if (largest := self._densifier.region.largest_scales(self.splats.means)) is not None:
+            if self._densifier.has_frozen:
+                largest.masked_fill_(self._optimizer.frozen(), torch.inf)
             self.splats.log_scales.clamp_(max=largest.log()[:, None])
 
     def _after_densification(self) -> None:

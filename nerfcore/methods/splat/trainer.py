@@ -8,32 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nerfcore.cache.prefetch import prefetch
 from nerfcore.cache.reader import Cache
 from nerfcore.cache.transfer import views_on
-from nerfcore.errors import InputError
-from nerfcore.formats.ply import PlyFile, is_antialiased
 from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Kernels
 from nerfcore.methods.splat.corrections import Corrections
 from nerfcore.methods.splat.culling import morton_order
 from nerfcore.methods.splat.ddp import DdpSplatStep
-from nerfcore.methods.splat.files import save_splats, splats_from
+from nerfcore.methods.splat.files import save_splats
 from nerfcore.methods.splat.grendel.step import Division, GrendelStep
-from nerfcore.methods.splat.initialize import (
-    at_degree,
-    starting_cloud,
-    starting_splats,
-    warn_of_thinning,
-)
 from nerfcore.methods.splat.losses import with_halo
 from nerfcore.methods.splat.memory import most_at_the_start
 from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
+from nerfcore.methods.splat.start import shared_among_cells, start_of
 from nerfcore.methods.splat.step import SplatStep
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.store.records import Record
@@ -42,12 +34,6 @@ from nerfcore.train.trainer import Trainer
 from nerfcore.train.views import TrainingViews
 
 log = logging.getLogger(__name__)
-
-_SEEDING_VIEWS, _SEEDING_SIZE = 100, 200
-
-
-def _small(view: View) -> View:
-    return view.sampled(-(-max(view.camera.width, view.camera.height) // _SEEDING_SIZE))
 
 
 class SplatTrainer(Trainer):
@@ -65,16 +51,24 @@ class SplatTrainer(Trainer):
         fitting = most_at_the_start(run, largest_megapixels(cache), kernels.device)
         self._fitting = float(ranks.gather([fitting]).min())
         self._thinned: dict[str, int] = {}
-        start = self._start()  # on the host, so that a GPU never holds it twice
+        # On the host, so that a GPU never holds it twice.
+        start = start_of(cache, run, self._within_memory, self._own_part)
         parameters = (
             start.parameters[morton_order(start.means)] if run.morton_order else start.parameters
         )
         self.step = self._new_step(Splats(parameters.to(kernels.device), start.degree))
         self.step.free_photos = self._views.free
         self.step.keep_to(cache.region)
+        if cache.coarse:
+            self.step.freeze(shared_among_cells(cache, Splats(parameters, start.degree)))
         if run.exposure or run.refine_cameras:
             cameras = {cache.names[view]: cache.cameras[view] for view in cache.training}
             self.step.corrections = Corrections(run, cameras, cache.bounds.depth)
+            if cache.coarse:
+                self.step.corrections.freeze(cache.coarse["corrections"])
+
+    def handed_on(self) -> Record:
+        return {"corrections": own.by_name()} if (own := self.step.corrections) else {}
 
     def shared_state(self) -> Record:
         corrections = {"corrections": own.state.tolist()} if (own := self.step.corrections) else {}
@@ -95,42 +89,6 @@ class SplatTrainer(Trainer):
     def _own_part(self, count: int) -> slice:
         own = self._ranks.share_of(count) if self.sharded else range(count)
         return slice(own.start, own.stop)
-
-    def _start(self) -> Splats:
-        run, cache = self._run, self._cache
-        if not run.init_from:
-            cameras = [cache.cameras[view] for view in cache.training]
-            seeding = (
-                cache.training[:: -(-len(cameras) // _SEEDING_VIEWS)] if run.seed_points else []
-            )
-            views = [_small(cache.read(view)) for view in seeding]
-            known = cache.points, cache.colors, cameras, cache.bounds
-            points, colors = starting_cloud(run, *known, views)
-            if (count := self._within_memory(len(points))) < len(points):
-                kept = np.linspace(0, len(points) - 1, count).round().astype(int)
-                points, colors = points[kept], colors[kept]
-            return starting_splats(run, points, colors, cache.bounds, self._own_part(len(points)))
-        file = PlyFile(Path(run.init_from))
-        if (theirs := is_antialiased(file.path)) != run.antialiased:
-            log.warning(
-                "%s was trained with `antialiased: %s`, so its thin splats will start out wrong",
-                run.init_from,
-                str(theirs).lower(),
-            )
-        indices = np.flatnonzero(cache.region.visible(file.means))
-        if not len(indices):
-            raise InputError(
-                run.init_from,
-                "has no splat in this part of the scene",
-                "Name a model in the scene's frame",
-            )
-        if len(indices) > run.max_gaussians:
-            warn_of_thinning(f"the {len(indices):,} splats of {run.init_from}", run)
-        count = self._within_memory(min(len(indices), run.max_gaussians))
-        most_opaque = np.argsort(-file.opacity_logits[indices], kind="stable")[:count]
-        indices = np.sort(indices[most_opaque])
-        own = file.read(indices[self._own_part(len(indices))])
-        return at_degree(splats_from(own, torch.device("cpu")), run.sh_degree)
 
     def _within_memory(self, count: int) -> int:
         if count <= self._fitting:

@@ -53,7 +53,7 @@ class Densifier:
     ) -> None:
         self.optimizer, self.run, self.extent, self.kernels = optimizer, run, extent, kernels
         self.shares, self.memory = shares, MemoryGuard(optimizer, run, kernels, shares)
-        self.region = Region()
+        self.region, self.has_frozen = Region(), False
         self._prepare()
 
     def _prepare(self) -> None:
@@ -76,7 +76,11 @@ class Densifier:
 
     def may_grow(self) -> Tensor:
         """Which splats lie where detail is wanted."""
-        return self.region.contains_means(self.optimizer.splats.means)
+        return self.unfrozen(self.region.contains_means(self.optimizer.splats.means))
+
+    def unfrozen(self, chosen: Tensor) -> Tensor:
+        """Of a mask of splats, those that training may change."""
+        return chosen & ~self.optimizer.frozen() if self.has_frozen else chosen
 
     def random(self, draw: Draw, steps: range) -> np.random.Generator:
         return generator(self.run.seed, draw, steps.start, self.shares.number)

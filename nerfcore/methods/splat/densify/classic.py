@@ -30,8 +30,11 @@ class ClassicDensifier(TallyingDensifier):
         due = super().after_update(steps)
         if self._reset_is_due(steps):
             logit = math.log(_RESET_OPACITY / (1 - _RESET_OPACITY))
-            self.optimizer.splats.opacity_logits.clamp_(max=logit)
+            logits = self.optimizer.splats.opacity_logits
+            logits.masked_fill_(self.unfrozen(logits > logit), logit)
             self.optimizer.forget(slice(None), layout.OPACITY_LOGIT)
+            if self.has_frozen:
+                self.optimizer.freeze(self.optimizer.frozen())
         return due
 
     def _reset_is_due(self, steps: range) -> bool:
@@ -43,7 +46,7 @@ class ClassicDensifier(TallyingDensifier):
         size = splats.log_scales.amax(1).exp() / self.extent
         alive = self._useful()
         if steps.start > self._reset_period:
-            alive &= size <= _PRUNE_SIZE
+            alive &= ~self.unfrozen(size > _PRUNE_SIZE)
 
         # Cloning and splitting each add one splat. Under the cap, the largest gradients go first.
         gradient = (alive & self.may_grow()) * self._tally.gradient / self._tally.views.clamp(min=1)

@@ -50,7 +50,7 @@ class TallyingDensifier(Densifier):
         )
         if least := self.run.prune_weight:
             useful &= (tally.weight >= least * tally.views) | (tally.views < _ENOUGH_VIEWS)
-        return useful
+        return ~self.unfrozen(~useful)
 
     def _restart_tally(self) -> None:
         parameters = self.optimizer.splats.parameters
