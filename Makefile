@@ -7,7 +7,7 @@ WORKFLOW := Snakefile workflow/Snakefile $(wildcard workflow/*.smk workflow/rule
 # More workers than cores, since many tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: setup bytecode demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-atomics bench-scaling bench-host gpu-check
+.PHONY: setup bytecode demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-large-sites bench-atomics bench-scaling bench-host gpu-check
 
 setup: .venv/.built
 
@@ -79,6 +79,12 @@ bench-settings: setup
 
 bench-captures: setup
 	$(BIN)/python benchmarks/captures.py
+
+# make bench-large-sites [ROOM=/path/to/room] [FIRST_RELEASE=/path/to/its/python]
+bench-large-sites: setup
+	$(if $(ROOM),$(BIN)/python benchmarks/room.py '$(ROOM)')
+	$(if $(FIRST_RELEASE),$(BIN)/python benchmarks/cells_against_commit.py '$(FIRST_RELEASE)')
+	$(BIN)/python benchmarks/exports.py
 	$(BIN)/python benchmarks/growth.py
 
 bench-atomics: setup

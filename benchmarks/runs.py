@@ -50,6 +50,8 @@ def train(
 def train_segments(scene: SceneFolder, folder: Path, keys: Record) -> None:
     arguments = str(scene.root), str(folder), *_flags(keys)
     _quietly("partition", *arguments)
+    if keys.get("model", "splat") == "splat":
+        _quietly("coarse", *arguments)
     for number in range(keys["segments"]):
         _quietly("train", *arguments, f"--segment={number}")
     _quietly("fuse", *arguments)

@@ -53,7 +53,7 @@ def write_sparse(
         observed = tracks.observations(views[image_id])
         own = np.empty(len(observed.points), KEYPOINT)
         own["xy"], own["point"] = observed.keypoints, point_ids[observed.points]
-        return own[own["point"] != NO_POINT]
+        return own.compress(own["point"] != NO_POINT)
 
     def observations(image_id: int) -> NDArray[np.void]:
         own = keypoints(image_id)

@@ -51,6 +51,6 @@ def _scores(render: Pixels, truth: Pixels, valid: Valid) -> Record:
         "ssim": ssim(render, truth, valid),
         "psnr_fitted": psnr(with_fitted_exposure(render, truth, valid), truth, valid),
         "valid_share": float(valid.mean()),
-        "render_sha256": hashlib.sha256(np.ascontiguousarray(render)).hexdigest(),
-        "truth_sha256": hashlib.sha256(np.ascontiguousarray(truth)).hexdigest(),
+        "render_sha256": hashlib.sha256(np.ascontiguousarray(render).data).hexdigest(),
+        "truth_sha256": hashlib.sha256(np.ascontiguousarray(truth).data).hexdigest(),
     }

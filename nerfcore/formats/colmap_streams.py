@@ -220,7 +220,7 @@ def _text_images(file: BinaryIO) -> Iterator[tuple[int, _Image]]:
 def _text_points(file: BinaryIO) -> Iterator[Points]:
     lines = _text_lines(file)
     while batch := list(islice(lines, _BATCH)):
-        records, tracks = [], []
+        records, tracks = [], list[int]()
         for line in batch:
             point_id, x, y, z, red, green, blue, error, *track = line.split()
             if len(track) % 2:

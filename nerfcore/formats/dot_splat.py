@@ -71,7 +71,7 @@ def write_dot_splat(path: Path, source: SplatSource) -> None:
 
 def _keys(ranked: NDArray[Any], indices: NDArray[np.intp]) -> NDArray[np.complex128]:
     """NumPy orders complex numbers by their real parts first. The index divides equal ranks."""
-    return ranked["rank"] + 1j * indices
+    return np.asarray(ranked["rank"] + 1j * indices)
 
 
 def _ranked(splats: SplatArrays) -> NDArray[Any]:

@@ -39,7 +39,7 @@ class SplatArrays:
             getattr(self, name)[indices] = values
 
     def scales(self) -> NDArray[np.float64]:
-        return np.exp(self.log_scales.clip(*LOG_SCALE_RANGE), dtype=np.float64)
+        return np.asarray(np.exp(self.log_scales.clip(*LOG_SCALE_RANGE), dtype=np.float64))
 
     def unit_rotations(self) -> NDArray[np.float64]:
         lengths = np.linalg.norm(self.rotations.astype(np.float64), axis=1, keepdims=True)

@@ -37,6 +37,10 @@ class Region:
         """The splats, in any region, that show in the pixels of another's too."""
         return np.zeros(len(points), bool)
 
+    def lift(self, means: "Tensor") -> bool:
+        """Move those that lie too deep, in place. Returns whether any may have moved."""
+        return False
+
     def largest_scales(self, means: "Tensor") -> "Tensor | None":
         """How large a splat at each point may be, if there is a limit."""
         return None

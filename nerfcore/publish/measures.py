@@ -22,8 +22,13 @@ class Finished:
         return list(self.training.get("segments", [self.training]))
 
     @property
+    def with_coarse(self) -> list[Record]:
+        """All that its `seconds` are the sum of."""
+        return [*([self.training["coarse"]] if "coarse" in self.training else []), *self.jobs]
+
+    @property
     def ranks(self) -> list[Record]:
-        return [rank for job in self.jobs for rank in job.get("ranks", [])]
+        return [rank for job in self.with_coarse for rank in job.get("ranks", [])]
 
     def percent(self, *parts: str) -> float:
         """Of all ranks' time."""
@@ -102,7 +107,7 @@ MEASURES = {
     "steps_per_second": Measure(
         "Steps a second",
         1,
-        lambda r: sum(j["steps"] for j in r.jobs) / r.training["seconds"],
+        lambda r: sum(j["steps"] for j in r.with_coarse) / r.training["seconds"],
         "high",
     ),
     "input_stall": Measure("Input stall (%)", 1, lambda r: r.percent("input"), "low"),

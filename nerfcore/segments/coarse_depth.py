@@ -44,7 +44,7 @@ class CoarseDepth:
             -1, 2
         )
         along = np.ascontiguousarray(ends.T)
-        return self.eye + np.array([along.min(axis=1, initial=0), along.max(axis=1, initial=0)])
+        return np.array([self.eye + end(along, axis=1, initial=0) for end in (np.min, np.max)])
 
     def crossing(self, cell: Cell) -> NDArray[np.bool_]:
         """The rays that pass through the cell or its overlap before they end."""

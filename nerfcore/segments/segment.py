@@ -13,10 +13,11 @@ from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.point_index import PointIndex
-from nerfcore.geometry.region import Chosen, Region
+from nerfcore.geometry.region import Chosen
 from nerfcore.geometry.view import View
 from nerfcore.segments.cells import within
 from nerfcore.segments.coarse import Coarse, job_of
+from nerfcore.segments.floor import SiteRegion
 from nerfcore.segments.plan import CoarseDepths, Plan
 from nerfcore.segments.seeds import ground_seeds
 from nerfcore.segments.terrain import Terrain
@@ -30,8 +31,9 @@ _BEHIND = 3  # times a view's depth, as far as it may show points behind a surfa
 _MOST_REPEATS = 3  # in an epoch, of a view that the cell fills
 
 
-class CellRegion(Region):
+class CellRegion(SiteRegion):
     def __init__(self, cache: Cache, plan: Plan, number: int, point_based: bool) -> None:
+        super().__init__(cache, plan)
         self._ground, self._cell = plan.ground, plan.cells[number]
         self._plan, self._least_margin = plan, _LEAST_MARGIN * cache.bounds.depth
         self._margin = max(self._cell.margin, self._least_margin)
@@ -125,7 +127,8 @@ class SegmentCache(Cache):
             )
         coarse = Coarse.read(folder, plan, run) if run.coarse_steps else None
         self.segment = job_of(number, plan, coarse)
-        self.start, self.coarse = (coarse.model, coarse.record) if coarse else (None, None)
+        self.start = coarse.model if coarse else None
+        self.coarse = coarse.record if coarse else None
         self.region = CellRegion(self, plan, number, run.is_point_based)
         self.training, self.epoch = plan.views[number], self.region.epoch()
         wanted = self.region.visible(self.points)

@@ -151,8 +151,6 @@ def three(scene, tmp_path_factory):
 def test_fused_splats_are_each_owners_own(scene, three, tmp_path):
     folder, _ = three
     plan, fused = Plan.read(folder.partition, Cache(scene)), PlyFile(folder.splats).means
-    fused, backdrop = fused[:-1], fused[-1]
-    assert plan.ground.heights(backdrop) < plan.ground.heights(fused).min()
     assert not set(Cache(scene).held_out) & {view for views in plan.views for view in views}
     for number, cell in enumerate(plan.cells):
         own = PlyFile(folder.segment(number).splats).means
@@ -161,7 +159,7 @@ def test_fused_splats_are_each_owners_own(scene, three, tmp_path):
         np.testing.assert_array_equal(fused[cell.holds(plan.ground.places(fused))], kept)
     assert scored(scene, folder) > scored(scene, trained(scene, tmp_path)) - 1.5
     assert 0 < json.loads(folder.metrics.read_text())["border"]["pixel_share"] < 1
-    assert record(folder)["counts"]["splats"] == len(fused) + 1
+    assert record(folder)["counts"]["splats"] == len(fused)
     assert len(Image.open(folder.partition_figure).getcolors(1 << 20)) > 6
 
 

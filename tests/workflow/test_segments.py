@@ -1,13 +1,14 @@
 """Segments as jobs of the DAG."""
 
 import csv
+import json
 import shutil
 
 import pytest
 
 from nerfcore.config.folders import StudyFolder
 
-from support.captures import colmap_capture
+from support.captures import colmap_capture, true_model
 from support.commands import the_error
 from support.training import record, small
 from support.workflow import NOTHING, jobs, snakemake
@@ -37,7 +38,7 @@ def test_a_failed_segment_reruns_alone(tmp_path):
         assert [row["run"] for row in csv.DictReader(file)] == ["wide", "field"]
     runs["wide"]["steps"] = 30
     planned = {job[0] for job in jobs(snakemake(tmp_path, config, "-n"))}
-    assert planned == {"train_segment", "fuse", "evaluate", "tables"}
+    assert planned == {"coarse", "train_segment", "fuse", "evaluate", "tables"}
 
 
 @pytest.mark.slow
@@ -63,3 +64,25 @@ def test_a_fused_model_outlives_its_segments_until_training_is_forced(tmp_path):
         assert new["seconds"] != old["seconds"]
         assert new["model_sha256"] == old["model_sha256"]
     assert NOTHING in snakemake(tmp_path, config, "tables")
+
+
+@pytest.mark.slow
+def test_segments_size_themselves_and_give_levels_of_detail(tmp_path):
+    colmap_capture(tmp_path / "capture", true_model(views=48))
+    tiled = small(strategy="segments", segments="auto", steps=20, exposure=True)
+    tiled |= {"max_gaussians": "auto", "segment_memory_mb": 100, "products": ["lod"]}
+    config = {"scenes": {"s": {"path": "capture"}}, "runs": {"tiled": tiled}, "lpips": []}
+    folder, target = StudyFolder(tmp_path / "results").run("s", "tiled"), "results/runs/s/tiled"
+    snakemake(tmp_path, config, f"{target}/products/lod/lod-meta.json")
+    assert record(folder)["settings"]["segments"] == len(record(folder)["segments"]) == 2
+    assert json.loads(folder.lod.read_text())["lodLevels"] == 4
+
+    next(folder.lod.parent.glob("1_0/*.webp")).unlink()
+    assert {job[0] for job in jobs(snakemake(tmp_path, config, "-n"))} == {
+        *("lod", "evaluate", "tables")
+    }
+    tiled["products"] = []
+    assert {job[0] for job in jobs(snakemake(tmp_path, config, "-n"))} == {"evaluate", "tables"}
+    tiled["segment_memory_mb"] = 100_000
+    planned = {job for job in jobs(snakemake(tmp_path, config, "-n")) if job[0] == "train_segment"}
+    assert planned == {("train_segment", "s", "tiled, segment=0")}

@@ -111,7 +111,7 @@ class SplatStep:
                 steps.start, self._shares.all_reduce_sum(self.corrections.gradient)
             )
         if passes(steps, _STEPS_BETWEEN_LIMITS):
-            self._limit_scales()
+            self._keep_to_region()
         if self._densifier.has_frozen and passes(steps, _STEPS_BETWEEN_FREEZES):
             self._optimizer.freeze(self._optimizer.frozen())
         self._clock.lap("optimizer")
@@ -244,7 +244,9 @@ class SplatStep:
             self._kernels.tally_view(wanted.tally, *view, self._indices)
             self._clock.lap("densify")
 
-    def _limit_scales(self) -> None:
+    def _keep_to_region(self) -> None:
+        if self._densifier.region.lift(self.splats.means) and self._spheres is not None:
+            self._kernels.bounding_spheres(self.splats.parameters, self._spheres)
         if (largest := self._densifier.region.largest_scales(self.splats.means)) is not None:
             if self._densifier.has_frozen:
                 largest.masked_fill_(self._optimizer.frozen(), torch.inf)

@@ -42,7 +42,8 @@ class Report:
                     f" {self._models[index].name} do not fit the joined parts"
                 )
         for seam in self._alignment.seams:
-            shared = np.intersect1d(*(self._models[index].photos for index in seam.ends))
+            first, second = (self._models[index].photos for index in seam.ends)
+            shared = np.intersect1d(first, second)
             self._fitting[seam] = fitting = joined.fitting(shared)
             if fitting < _LEAST_FITTING:
                 self._bad_seams[seam] = (

@@ -1,0 +1,34 @@
+"""How far below a survey's ground a splat may lie.
+
+Left free, splats sink to many times the ground's depth, where they paint the light that moves with
+the camera. A rendered depth is then mostly theirs.
+"""
+
+import numpy as np
+from torch import Tensor
+
+from nerfcore.cache.reader import Cache
+from nerfcore.geometry.region import Region
+from nerfcore.segments.plan import Plan, sampled_points
+import os
+_STRAYS = 0.001  # of the points
+_BELOW_THE_LOWEST = float(os.environ.get("FLOOR", 0.1))  # in usual depths
+
+
+class SiteRegion(Region):
+    """The whole of a scene that is cut into segments."""
+
+    def __init__(self, cache: Cache, plan: Plan) -> None:
+        self._up, self._floor = plan.ground.axes[2], None
+        if plan.from_above and not plan.backdrop:
+            lowest = np.quantile(sampled_points(cache) @ self._up, _STRAYS)
+            self._floor = float(lowest - _BELOW_THE_LOWEST * cache.bounds.depth)
+
+    def lift(self, means: Tensor) -> bool:
+        if self._floor is None:
+            return False
+        x, y, z = self._up.tolist()
+        below = (self._floor - means[:, 0] * x - means[:, 1] * y - means[:, 2] * z).clamp_(min=0)
+        for axis, along in enumerate((x, y, z)):
+            means[:, axis] += along * below
+        return True
