@@ -48,7 +48,8 @@ class Study:
     def __init__(self, folder: Path, views: int, poses: str) -> None:
         self._folder, scene = folder / poses, StudyFolder(_OUTPUT).scene(_SCENE)
         self._targets = [scene.poses] if poses == "estimate" else ["all", scene.held_out_cameras]
-        run = CELL | {"strategy": "segments", "segments": views // VIEWS_PER_CELL}
+        cells = {"strategy": "segments", "segments": views // VIEWS_PER_CELL}
+        run = CELL | cells | {"products": ["lod"]}
         config = {
             "output": str(_OUTPUT),
             "scenes": {_SCENE: {"path": "../capture", "poses": poses}},
@@ -72,6 +73,7 @@ class Study:
                 output = re.findall(r"^ +output: ([^ ,\n]+)", block, re.MULTILINE)[0]
                 job = Job(shlex.split(command[1]), self._folder / output)
                 rules.setdefault(block.partition(":")[0], []).append(job)
+        rules.pop("repair", None)  # only forced, and before there is a cache to mend
         return rules, Stage(1, cost.cpu_seconds, cost.peak_mb, 0)
 
     def run(self, jobs: list[Job]) -> Stage:

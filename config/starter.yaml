@@ -16,6 +16,6 @@ runs:
   splat: {model: splat, preset: quick}
   # ngp: {model: hashgrid, preset: quick, seeds: [0, 1, 2]}
   # wide: {model: splat, strategy: grendel, nodes: 2, ranks_per_node: 4, batch_size: 8}
-  # tiled: {model: splat, strategy: segments, segments: 4, scenes: [first]}
+  # tiled: {model: splat, strategy: segments, segments: auto, products: [lod], scenes: [first]}
 
 # lpips: []  # spares a download of 800 MB

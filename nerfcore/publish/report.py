@@ -15,7 +15,7 @@ from PIL import Image
 
 import nerfcore
 from nerfcore.cache.format import INDEX_NAME
-from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
+from nerfcore.config.folders import COARSE, RunFolder, SceneFolder, StudyFolder
 from nerfcore.freshness.published import Chains
 from nerfcore.freshness.runs import RunRecords
 from nerfcore.freshness.scenes import SceneRecords
@@ -182,10 +182,12 @@ def _write_view(render: Path, truth: Path, stem: Path) -> None:
 
 def _times(run: Finished) -> list[Record]:
     found = []
-    for number, job in enumerate(run.jobs):
+    for job in run.with_coarse:
+        number = job.get("segment", {}).get("number")
+        name = "coarse, " if number == COARSE else f"segment {number}, " * (number is not None)
         for rank in job.get("ranks", []):
             seconds, parts = sum(rank["phases"].values()), {name: rank[name] for name in _SHARES}
-            label = f"segment {number}, " * (len(run.jobs) > 1) + f"rank {rank['rank']}"
+            label = f"{name}rank {rank['rank']}"
             parts["other"] = max(0, seconds - sum(parts.values()))
             found.append({"label": label, "seconds": seconds, "parts": parts})
     return found

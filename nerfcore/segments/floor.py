@@ -10,9 +10,10 @@ from torch import Tensor
 from nerfcore.cache.reader import Cache
 from nerfcore.geometry.region import Region
 from nerfcore.segments.plan import Plan, sampled_points
-import os
+
+
 _STRAYS = 0.001  # of the points
-_BELOW_THE_LOWEST = float(os.environ.get("FLOOR", 0.1))  # in usual depths
+_BELOW_THE_LOWEST = 3  # in usual depths
 
 
 class SiteRegion(Region):

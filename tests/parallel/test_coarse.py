@@ -1,10 +1,12 @@
 """The coarse stage, and how many segments a site gets."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.budget import Coverage
@@ -64,7 +66,8 @@ def test_every_cell_corrects_a_photo_as_the_coarse_stage_did(scene, corrected):
     assert np.abs(list(learnt.values())).max(axis=0).min() > 0
     for number in range(2):
         cache = SegmentCache(scene, folder, settings, number)
-        values = newest_shared(folder.segment(number))["corrections"][0]
+        with safe_open(max(folder.segment(number).checkpoints.glob("*.safetensors")), "np") as file:
+            values = json.loads(file.metadata()["nerfcore"])["record"]["corrections"][0]
         assert values == [learnt[cache.names[view]] for view in cache.training]
     fused = record(folder)
     jobs = [fused["coarse"], *fused["segments"]]
@@ -123,7 +126,9 @@ def test_auto_takes_the_fewest_cells_whose_jobs_fit(preset):
         counts.append(count := auto.segments_needed(coverage, megabytes << 20))
 
         def job_mb(cells, coverage=coverage):
-            return auto.model_copy(update={"segments": cells}).estimate(coverage, False).training_mb()
+            return (
+                auto.model_copy(update={"segments": cells}).estimate(coverage, False).training_mb()
+            )
 
         assert job_mb(count) <= megabytes
         assert count == 1 or job_mb(count - 1) > megabytes
@@ -141,4 +146,5 @@ def test_on_a_survey_nothing_stays_far_below_the_ground(scene, corrected):
     np.testing.assert_array_equal(means[:3], before[:3])
     np.testing.assert_allclose(plan.ground.places(means.numpy()), plan.ground.places(before))
     floor = plan.ground.heights(means[3:].numpy())
-    assert floor[0] == pytest.approx(floor[1]) and floor[0] > -5 * cache.bounds.depth
+    assert floor[0] == pytest.approx(floor[1])
+    assert floor[0] > -5 * cache.bounds.depth

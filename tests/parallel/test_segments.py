@@ -165,7 +165,7 @@ def test_fused_splats_are_each_owners_own(scene, three, tmp_path):
 
 def test_fusion_refuses_a_missing_or_stale_segment(scene, three, tmp_path):
     folder, run = RunFolder(shutil.copytree(three[0].root, tmp_path / "run")), three[1]
-    with pytest.raises(InputError, match="segment 0 is stale: it was trained with other settings"):
+    with pytest.raises(InputError, match="is stale: it was trained with other settings"):
         fuse(scene, folder, run.model_copy(update={"seed": 1}))
     shutil.copy(folder.segment(0).splats, folder.segment(2).splats)
     with pytest.raises(InputError, match="segment 2 is stale: the file"):
@@ -177,7 +177,7 @@ def test_fusion_refuses_a_missing_or_stale_segment(scene, three, tmp_path):
     with pytest.raises(InputError, match=r"partition\.json: was made for"):
         SegmentCache(scene, folder, wider, 0)
     partition(scene, folder, wider)
-    with pytest.raises(InputError, match="segment 0 is stale: it was trained for another cell"):
+    with pytest.raises(InputError, match="is stale: it was trained for another cell"):
         fuse(scene, folder, wider)
     assert folder.splats.read_bytes() == three[0].splats.read_bytes()
 
