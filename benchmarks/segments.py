@@ -1,37 +1,60 @@
-"""Four fused segments, beside one model with their summed budget and one with a segment's."""
+"""Four fused segments on `seneca`, beside one model with their summed budget."""
 
+import argparse
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from runs import prepare, real_capture, score, train, train_segments
 
-from nerfcore.config.folders import RunFolder
-from nerfcore.store.results import METRICS
+import nerfcore
+from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.store.results import METRICS, TRAINING
 
-BUDGETS = {  # a segment's, and four times that
-    "splat": ({"steps": 1500, "max_gaussians": 40_000}, {"steps": 6000, "max_gaussians": 160_000}),
-    "hashgrid": ({"steps": 600, "hash_log2_size": 17}, {"steps": 2400, "hash_log2_size": 19}),
+SPLATS = {"steps": 1500, "max_gaussians": 40_000}, {"steps": 6000, "max_gaussians": 160_000}
+FIELD = {"steps": 600, "hash_log2_size": 17}, {"steps": 2400, "hash_log2_size": 19}
+CASES = {  # the keys of both; a segment's budget, and four times that
+    "splat": ({}, *SPLATS),
+    "exposure": ({"exposure": True}, *SPLATS),
+    "hashgrid": ({"model": "hashgrid"}, *FIELD),
 }
 
 
+def depth_error(scene: SceneFolder, folder: Path) -> float:
+    """The median, as a share of the depth of the scene's points in the held-out views."""
+    model, errors = nerfcore.load(folder, scene=scene.root), []
+    for camera in map(model.cameras.get, model.held_out):
+        pixels, seen = camera.project(points := model.cache.points)
+        x, y = pixels[seen].astype(int).T
+        true = (points[seen] - camera.center) @ camera.forward
+        errors.append(abs(model.render(camera, depth=True).depth[y, x] / true - 1))
+    return float(np.median(np.concatenate(errors)))
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)}")
+    cases = parser.parse_args().cases or CASES
     with tempfile.TemporaryDirectory() as name:
         scene = prepare(real_capture("seneca"), Path(name), max_size=400)
-        print(
-            f"\n{'':10}{'4 segments':>12}{'at borders':>12}{'summed':>9}{'single':>9}{'fusion':>9}"
-        )
-        for model, (own, summed) in BUDGETS.items():
-            keys, folder = {"model": model, "preset": "quick"}, Path(name) / model
-            train_segments(scene, folder / "fused", keys | own | {"segments": 4})
-            train(scene, folder / "summed", keys | summed)
-            train(scene, folder / "single", keys | own)
-            fused, large, small = (
-                score(scene, folder / run) for run in ("fused", "summed", "single")
+        print("| Case | Model | PSNR | At borders | Depth error | Seconds |")
+        for case in cases:
+            keys, own, summed = CASES[case]
+            keys, fused, one = (
+                keys | {"preset": "quick"},
+                *(Path(name, case, n) for n in ("fused", "one")),
             )
-            metrics = METRICS.read(RunFolder(folder / "fused").metrics)
-            cost = metrics["fusion"]["fusion_seconds"] / metrics["fusion"]["render_seconds"]
-            border = metrics["border"]["psnr"]
-            print(f"{model:10}{fused:12.2f}{border:12.2f}{large:9.2f}{small:9.2f}{cost:9.0%}")
+            train_segments(scene, fused, keys | own | {"segments": 4})
+            train(scene, one, keys | summed)
+            for folder in (fused, one):
+                psnr, run = score(scene, folder), RunFolder(folder)
+                border = METRICS.read(run.metrics).get("border", {"psnr": np.nan})["psnr"]
+                print(
+                    f"| {case} | {folder.name} | {psnr:.2f} | {border:.2f} "
+                    f"| {depth_error(scene, folder):.0%} "
+                    f"| {TRAINING.read(run.training)['seconds']:.0f} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ Keys = dict[str, Any]
 Presets = Mapping[str, Keys]  # by name
 
 _CELL_VIEWS = 20, 1000  # the fewest that `segments: auto` gives a cell, and the most
-_COARSE_EPOCHS = 10
+_COARSE_SEGMENTS, _COARSE_EPOCHS = 3, 10  # the coarse stage has the steps of so many
 
 
 class Method(Run):
@@ -144,8 +144,9 @@ class Method(Run):
     def as_coarse(self, segments: int, views: int) -> Self:
         """The coarse stage's settings, from a segment's, whose `auto` keys have their numbers."""
         steps = self.coarse_steps
-        if steps == AUTO:  # at most a quarter of all segments' steps
-            steps = max(1, min(max(self.steps, _COARSE_EPOCHS * views), segments * self.steps // 4))
+        if steps == AUTO:  # they are cheap, as each takes a share of a photo's pixels
+            wanted = max(_COARSE_SEGMENTS * self.steps, _COARSE_EPOCHS * views)
+            steps = max(1, min(wanted, 3 * segments * self.steps // 4))
         return self.model_copy(update={"steps": steps, "progressive_resolution": 0})
 
     def most_starting_points(self) -> int | None:

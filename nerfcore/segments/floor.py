@@ -13,7 +13,7 @@ from nerfcore.segments.plan import Plan, sampled_points
 
 
 _STRAYS = 0.001  # of the points
-_BELOW_THE_LOWEST = 3  # in usual depths
+_BELOW_THE_LOWEST = 5  # in usual depths
 
 
 class SiteRegion(Region):
