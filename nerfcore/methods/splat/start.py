@@ -14,6 +14,7 @@ from nerfcore.errors import InputError
 from nerfcore.formats.ply import PlyFile, is_antialiased
 from nerfcore.geometry.bounds import FEWEST_POINTS
 from nerfcore.geometry.view import View
+from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.methods.splat.files import splats_from
 from nerfcore.methods.splat.initialize import (
     at_degree,
@@ -72,8 +73,9 @@ def _from_coarse(cache: Cache, run: SplatRun, file: PlyFile, visible: NDArray[np
     """
     whole = splats_from(file.read(slice(None)), torch.device("cpu"))
     shared = np.flatnonzero(shared_among_cells(cache, whole))
+    needed = shared[_owned_or_in_view(cache, Splats(whole.parameters[shared], whole.degree))]
     del whole
-    shared, visible = _most_opaque(file, shared, run.max_gaussians), np.setdiff1d(visible, shared)
+    shared, visible = _most_opaque(file, needed, run.max_gaussians), np.setdiff1d(visible, shared)
     room, is_inside = run.max_gaussians - len(shared), cache.region.contains(file.means[visible])
     outside = _most_opaque(file, visible[~is_inside], room // 2)
     inside = _most_opaque(file, visible[is_inside], room - len(outside))
@@ -94,6 +96,14 @@ def shared_among_cells(cache: Cache, splats: Splats) -> Tensor:
     """Which show well beyond their own cell. If each cell changed them, fusion would not fit."""
     scales = splats.log_scales.amax(1).exp()
     return torch.from_numpy(cache.region.is_shared(splats.means.double().numpy(), scales.numpy()))
+
+
+def _owned_or_in_view(cache: Cache, splats: Splats) -> NDArray[np.bool_]:
+    means, scales = splats.means.double().numpy(), splats.log_scales.amax(1).exp().numpy()
+    spheres, found = np.column_stack([means, scales]), cache.region.contains(means)
+    for planes in frustum_planes([cache.cameras[view] for view in cache.training]):
+        found[~found] = (spheres[~found] @ planes[:, :4].T + planes[:, 4] >= 0).all(axis=1)
+    return found
 
 
 def _cloud(cache: Cache, run: SplatRun) -> Cloud:
