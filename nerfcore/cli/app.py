@@ -55,7 +55,7 @@ def configure_torch() -> None:
     # oneDNN would keep a 16-bit kernel for every batch size that it meets: gigabytes of them.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "16")
-    if sys.argv[1:2] == ["train"]:
+    if sys.argv[1:2] in (["train"], ["coarse"]):
         # Torch then asks for huge pages. Without them, most reads of a large model miss the TLB.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if sys.argv[1:2] in (["export"], ["lod"]):

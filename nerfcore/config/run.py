@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from nerfcore.config.auto import OrAuto
+from nerfcore.config.auto import AUTO, OrAuto
 from nerfcore.config.base import Settings
 
 MOST_SEGMENTS = 4096
@@ -31,10 +31,12 @@ class Run(Settings):
     # They change neither the model nor any figure in a table.
     OPERATIONAL: ClassVar = frozenset(
         {"scenes", "device", "checkpoint_every", "cache_memory_mb", "tensorboard", "profile"}
-        | {"products"}
+        | {"products", "segment_memory_mb"}
     )
     # A change of these reruns nothing. The start is compared by its digest, wherever it lies.
-    UNCOMPARED: ClassVar = frozenset({"scenes", "checkpoint_every", "init_from", "products"})
+    UNCOMPARED: ClassVar = frozenset(
+        {"scenes", "checkpoint_every", "init_from", "products", "segment_memory_mb"}
+    )
     # `segments: auto` is worked out again when one of these changes.
     SIZING: ClassVar = frozenset({"preset", "segment_memory_mb"})
 
@@ -57,10 +59,10 @@ class Run(Settings):
         1, description="Cells. With `strategy: segments`, 4 unless set"
     )
     segment_memory_mb: int | None = Field(
-        None, ge=1, description="Of a job, for `segments: auto`. Unset: the machine's or the site's"
+        None, ge=1, description="Of a job, for `segments: auto`. Unset: up to 32,000"
     )
     coarse_steps: Annotated[int, OrAuto(0)] = Field(
-        0, description="Of a model of the whole scene that segments start from. `auto` for splats"
+        0, description="Of the whole scene's model that segments start from. On for splats"
     )
     segment_overlap: float = Field(
         0.05, ge=0, le=1, description="Trained beyond a cell's borders, as a share of its side"
@@ -109,6 +111,8 @@ class Run(Settings):
             raise ValueError("Several ranks need a `strategy`: set it to `ddp` or `grendel`")
         if self.strategy != "segments" and (keys := self.changed(_SEGMENT_KEYS)):
             raise ValueError(f"`{min(keys)}` needs `strategy: segments`: set that, or remove it")
+        if self.segment_memory_mb and self.segments != AUTO:
+            raise ValueError("`segment_memory_mb` needs `segments: auto`: set that, or remove it")
         for strategy in {self.strategy, self.segment_strategy or "single"} - set(self.strategies):
             raise ValueError(
                 f"`model: {self.model}` has no strategy `{strategy}`: "

@@ -54,8 +54,10 @@ _LARGE_IMAGE = 1 << 24
 
 def write_sog(path: Path, source: SplatSource) -> None:
     """Bundled: one ZIP file."""
-    if not 0 < source.count <= _MOST_SPLATS:
-        cause = f"has {source.count:,} splats, and a .sog holds from 1 to {_MOST_SPLATS:,}"
+    if not source.count:
+        raise InputError(source.path, "holds no splat", "Train it again, or name another")
+    if source.count > _MOST_SPLATS:
+        cause = f"has {source.count:,} splats, and a .sog holds at most {_MOST_SPLATS:,}"
         raise InputError(source.path, cause, "Use `nerfcore lod`, or another format")
     index = SplatIndex(source, _BLOCK_SPLATS)
     with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as bundle:

@@ -54,6 +54,9 @@ class RunRecords:
             return self._why_not_resumed(run) or why_no_record(self._folder.training)
         if partition and record.get("segment", {}).get("partition") != _digest_of(partition):
             return f"its cell has changed{_AFRESH}"
+        fused = record.get("segments")
+        if fused and self.partition and len(fused) != len(self.partition["cells"]):
+            return "the number of its cells has changed"
         if start := record.get("segment", {}).get("coarse"):
             coarse = read_record(TRAINING, RunFolder(self._folder.root.parent / COARSE).training)
             if start != (coarse or {}).get("model_sha256"):

@@ -6,6 +6,7 @@ They import their trainers and renderers when asked for them.
 
 import inspect
 import json
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -33,11 +34,13 @@ if TYPE_CHECKING:
     from nerfcore.train.loop import Watcher
     from nerfcore.train.trainer import Trainer
 
+log = logging.getLogger(__name__)
+
 Keys = dict[str, Any]
 Presets = Mapping[str, Keys]  # by name
 
 _CELL_VIEWS = 20, 1000  # the fewest that `segments: auto` gives a cell, and the most
-_COARSE_SEGMENTS, _COARSE_EPOCHS = 3, 10  # the coarse stage has the steps of so many
+_COARSE_EPOCHS = 10
 
 
 class Method(Run):
@@ -139,15 +142,25 @@ class Method(Run):
         most = min(max(1, coverage.views // _CELL_VIEWS[0]), MOST_SEGMENTS)
         estimate = Estimate(self, coverage.views, coverage.longest_side, on_gpu=False)
         room = estimate.room_for_the_model(job_bytes)
-        return next((n for n in range(1, most) if self.fits_one_job(coverage.share(n), room)), most)
+        for count in range(1, most + 1):
+            if self.fits_one_job(coverage.share(count), room):
+                return count
+        log.warning(
+            "`segments: auto` stops at %d cells, which cannot hold all of this site's detail in "
+            "%s MB each. Give the jobs more memory, or a larger model, or lower `max_size`",
+            most,
+            f"{job_bytes >> 20:,}",
+        )
+        return most
 
     def as_coarse(self, segments: int, views: int) -> Self:
         """The coarse stage's settings, from a segment's, whose `auto` keys have their numbers."""
-        steps = self.coarse_steps
-        if steps == AUTO:  # they are cheap, as each takes a share of a photo's pixels
-            wanted = max(_COARSE_SEGMENTS * self.steps, _COARSE_EPOCHS * views)
-            steps = max(1, min(wanted, 3 * segments * self.steps // 4))
-        return self.model_copy(update={"steps": steps, "progressive_resolution": 0})
+        return self.model_copy(update={"steps": self._coarse_steps(self.steps, segments, views)})
+
+    def _coarse_steps(self, usual: int, segments: int, views: int) -> int:
+        if self.coarse_steps != AUTO:
+            return self.coarse_steps
+        return max(1, min(max(usual, _COARSE_EPOCHS * views), segments * usual // 4))
 
     def most_starting_points(self) -> int | None:
         """That leave the model room to grow."""

@@ -41,6 +41,8 @@ def export(model: Model, out: Path, axes: str, points: bool) -> None:
         )
     if out.resolve() == model.path.resolve():
         raise InputError(out, "is the model itself", "Name another file")
+    if out.is_dir():
+        raise InputError(out, "is a folder, which would be lost", "Name a file")
     if points:
         _write_points(model, out, matrix)
     else:

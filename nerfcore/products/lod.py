@@ -1,6 +1,7 @@
 """Levels of detail of a splat model, as streamed SOG."""
 
 import logging
+import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from math import ceil, log2
@@ -22,11 +23,14 @@ _FEWEST_LEVELS = 4
 _COARSEST_SPLATS = 1 << 18  # at most, in the whole model: what any phone shows at once
 _LEAVES_AT_ONCE = 16  # each takes about 25 MB
 _AXES_RECORD = "export.json"
+_OWN_FILES = re.compile(r"lod-meta\.json|export\.json|(env|\d+_\d+)(/meta\.json|/\w+\.webp)?")
 
 
 def write_lod(model: Model, out: Path, axes: str = "model", threads: int = 1) -> None:
     """`out` is a folder, which is replaced whole."""
     _check_replaceable(out, model)
+    if not model.splat_file:
+        raise InputError(model.path, "is no splat file", "Name a run of splats")
     matrix = axes_matrix(model, axes)
     source = splats_in_axes(model, matrix)
     if not source.count:
@@ -64,10 +68,10 @@ def _check_replaceable(out: Path, model: Model) -> None:
         raise InputError(out, "is no folder", f"Name the folder that is to hold {LOD_META}")
     if out.resolve() in model.path.resolve().parents:
         raise InputError(out, "holds the model itself", "Name a new folder")
-    if out.resolve() != model.folder.lod.parent.resolve():
-        for path in out.glob("*"):
-            is_ours = path.name in (LOD_META, _AXES_RECORD) or (path / "means_l.webp").is_file()
-            if not is_ours:
-                raise InputError(
-                    out, f"holds {path.name}, which would be lost", "Name a new folder"
-                )
+    if model.training and out.resolve() == model.folder.lod.parent.resolve():
+        return
+    is_earlier = all((out / name).is_file() for name in (LOD_META, _AXES_RECORD))
+    for path in sorted(out.rglob("*")):
+        name = path.relative_to(out).as_posix()
+        if not (is_earlier and _OWN_FILES.fullmatch(name)):
+            raise InputError(out, f"holds {name}, which would be lost", "Name a new folder")

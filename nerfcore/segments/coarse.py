@@ -9,8 +9,8 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import COARSE, RunFolder, SceneFolder, Segment
 from nerfcore.errors import InputError
-from nerfcore.segments.floor import SiteRegion
 from nerfcore.segments.plan import Plan
+from nerfcore.segments.site import SiteRegion
 from nerfcore.store.records import Record, file_digest
 from nerfcore.store.results import TRAINING
 
@@ -28,7 +28,8 @@ class CoarseCache(Cache):
         super().__init__(scene)
         plan = Plan.read(folder.partition, self, run.partition_settings())
         self.segment = job_of(COARSE, plan)
-        self._segments, self.region = len(plan.cells), SiteRegion(self, plan)
+        self._segments = len(plan.cells)
+        self.region = SiteRegion(self, plan, run.is_point_based)
 
     def budgeted(self, coverage: Coverage) -> Coverage:
         return coverage.share(self._segments)

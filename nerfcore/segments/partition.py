@@ -9,7 +9,7 @@ import numpy as np
 from nerfcore.cache.reader import Cache
 from nerfcore.config.auto import AUTO
 from nerfcore.config.folders import RunFolder, SceneFolder
-from nerfcore.config.memory import host_memory
+from nerfcore.config.memory import segment_memory
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.coverage import measure_coverage
@@ -36,6 +36,8 @@ def partition(
     scene: SceneFolder, folder: RunFolder, run: "Method", count: int | None = None
 ) -> None:
     """`count` is the number that a study has planned with, for `segments: auto`."""
+    if count and run.segments != AUTO:
+        raise InputError("--cells", "goes with `segments: auto`", "Use --set segments=N instead")
     cache = Cache(scene)
     cameras = [cache.cameras[view] for view in cache.training]
     count = count or _count(cache, run)
@@ -56,7 +58,7 @@ def partition(
             if inside.any() or (not run.is_point_based and depth.crossing(cells[number]).any()):
                 shares[number][view] = np.count_nonzero(inside) / inside.size
     views = [_chosen(own) if run.is_point_based else list(own) for own in shares]
-    # A splat file cannot hold a backdrop, but as one huge splat that spoils its depth.
+    # In a splat file a backdrop would be one huge splat, which spoils the depth.
     backdrop = _mean_color(cache) if from_above and not run.is_point_based else None
     plan = replace(plan, views=views, from_above=from_above, backdrop=backdrop)
 
@@ -79,8 +81,7 @@ def _count(cache: Cache, run: "Method") -> int:
         return run.segments
     cameras = [cache.cameras[view] for view in cache.training]
     coverage = measure_coverage(cameras, cache.points, cache.bounds, cache.has_alpha, cache.region)
-    memory = run.segment_memory_mb << 20 if run.segment_memory_mb else host_memory()
-    return run.segments_needed(coverage, memory)
+    return run.segments_needed(coverage, segment_memory(run.segment_memory_mb))
 
 
 def _cut(

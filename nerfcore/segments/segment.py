@@ -17,10 +17,9 @@ from nerfcore.geometry.region import Chosen
 from nerfcore.geometry.view import View
 from nerfcore.segments.cells import within
 from nerfcore.segments.coarse import Coarse, job_of
-from nerfcore.segments.floor import SiteRegion
 from nerfcore.segments.plan import CoarseDepths, Plan
 from nerfcore.segments.seeds import ground_seeds
-from nerfcore.segments.terrain import Terrain
+from nerfcore.segments.site import SiteRegion
 
 if TYPE_CHECKING:
     from nerfcore.methods.interface import Method
@@ -33,7 +32,7 @@ _MOST_REPEATS = 3  # in an epoch, of a view that the cell fills
 
 class CellRegion(SiteRegion):
     def __init__(self, cache: Cache, plan: Plan, number: int, point_based: bool) -> None:
-        super().__init__(cache, plan)
+        super().__init__(cache, plan, point_based)
         self._ground, self._cell = plan.ground, plan.cells[number]
         self._plan, self._least_margin = plan, _LEAST_MARGIN * cache.bounds.depth
         self._margin = max(self._cell.margin, self._least_margin)
@@ -45,9 +44,6 @@ class CellRegion(SiteRegion):
             view: cell.holds(depth.places, cell.margin) if ends_only else depth.crossing(cell)
             for view, depth in self.depths.items()
         }
-        self.backdrop, self._terrain = plan.backdrop, None
-        if plan.backdrop and not point_based:
-            self._terrain = Terrain(plan.ground, depths.points, cache.bounds.depth)
 
     def visible(self, points: Float64) -> Chosen:
         places = self._ground.places(points)
@@ -69,13 +65,6 @@ class CellRegion(SiteRegion):
 
     def contains_means(self, means: Tensor) -> Tensor:
         return torch.from_numpy(self.contains(means.cpu().numpy())).to(means.device)
-
-    def may_be_occupied(self, points: Float64, radii: Float64) -> Chosen:
-        return (
-            self._terrain.near(points, radii)
-            if self._terrain
-            else super().may_be_occupied(points, radii)
-        )
 
     def is_shared(self, points: Float64, scales: Float64) -> Chosen:
         """The same for every cell, as it goes by the owner's borders."""

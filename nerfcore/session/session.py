@@ -15,6 +15,7 @@ from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from nerfcore.config import variables
 from nerfcore.config.folders import StudyFolder
+from nerfcore.config.memory import USUAL_JOB_MB
 from nerfcore.config.run import Run
 from nerfcore.errors import InputError
 from nerfcore.session.command_line import snakemake_options
@@ -28,9 +29,6 @@ from nerfcore.study.profiles import SITE_FILE, read_site, site_files
 if TYPE_CHECKING:
     from nerfcore.session.rules import StudyRules
     from nerfcore.slurm.executor import Executor
-
-# What a node is sure to have, and whose splats a GPU of 16 GB holds.
-_USUAL_JOB_MB = 32_000
 
 
 class Session:
@@ -84,7 +82,7 @@ class Session:
     def job_memory_mb(self) -> int | None:
         """What `segments: auto` may plan a job with. None for all of this machine's memory."""
         if self._has_site:
-            return self.site.max_memory_mb or _USUAL_JOB_MB
+            return self.site.max_memory_mb or USUAL_JOB_MB
         limit = self.workflow.global_resources.get("mem_mb")
         return int(getattr(limit, "value", limit) or 0) or None
 

@@ -12,7 +12,7 @@ from typing import Any
 from nerfcore.capture.discovery.survey import Survey, survey_capture
 from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import RunFolder, StudyFolder
-from nerfcore.config.memory import host_memory
+from nerfcore.config.memory import segment_memory
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import STAGE_KEYS
 from nerfcore.errors import InputError
@@ -84,9 +84,9 @@ class Plan:
     def segments_needed(self, scene: str, run: str) -> int:
         """For `segments: auto`. It goes by the capture's files alone, as there may be no cache."""
         settings = self.study.runs[run]
-        megabytes = settings.segment_memory_mb or self._job_memory_mb
+        memory = segment_memory(settings.segment_memory_mb, self._job_memory_mb)
         coverage = Coverage.guessed(self.photo_count(scene), self._longest_side(scene))
-        return settings.segments_needed(coverage, megabytes << 20 if megabytes else host_memory())
+        return settings.segments_needed(coverage, memory)
 
     def _longest_side(self, scene: str) -> int:
         """In training, by the headers of a few photos."""

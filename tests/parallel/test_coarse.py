@@ -9,17 +9,20 @@ import torch
 from safetensors import safe_open
 
 from nerfcore.cache.reader import Cache
+from nerfcore.cli.unless_fresh import keep_if_fresh
 from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import COARSE, RunFolder
 from nerfcore.errors import InputError
 from nerfcore.formats.ply import read_ply
 from nerfcore.methods.registry import parse_run
 from nerfcore.methods.splat.files import splats_from
+from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.start import shared_among_cells
-from nerfcore.segments.floor import SiteRegion
 from nerfcore.segments.fuse import fuse
+from nerfcore.segments.partition import partition
 from nerfcore.segments.plan import Plan
 from nerfcore.segments.segment import SegmentCache
+from nerfcore.segments.site import SiteRegion
 from nerfcore.store.results import TRAINING
 from nerfcore.train.stage import train
 
@@ -43,9 +46,21 @@ def rows(splats):
     return {row.tobytes() for row in splats.records()}
 
 
-@pytest.mark.parametrize("densify", ["error", "classic"])
-def test_what_shows_in_several_cells_is_the_same_in_all_and_fused_once(scene, tmp_path, densify):
-    folder, settings = segmented(scene, tmp_path, **KEYS, densify=densify, segment_overlap=0)
+@pytest.mark.parametrize("densify", ["error", "classic", "mcmc", "own"])
+def test_what_shows_in_several_cells_is_the_same_in_all_and_fused_once(
+    scene, tmp_path, monkeypatch, densify
+):
+    def replace_the_faint(run, this):
+        faint = (this.splats.opacity_logits < -2).nonzero()[:, 0]
+        this.prune(faint)
+        this.clone(this.gradient.argsort(descending=True)[: len(faint) + this.room // 9])
+
+    if densify == "own":
+        monkeypatch.setattr(SplatMethod, "grow_and_prune", replace_the_faint)
+        monkeypatch.setattr(SplatMethod, "overrides", staticmethod("grow_and_prune".__eq__))
+    keys = KEYS | {"densify": densify.replace("own", "classic"), "segment_overlap": 0}
+    folder, settings = segmented(scene, tmp_path, **keys)
+    assert all(job["counts"]["splats"] <= 1500 for job in record(folder)["segments"])
     coarse, cache = read_ply(folder.coarse.splats), SegmentCache(scene, folder, settings, 0)
     is_shared = shared_among_cells(cache, splats_from(coarse, torch.device("cpu"))).numpy()
     assert 10 < is_shared.sum() < len(is_shared) / 2
@@ -57,7 +72,10 @@ def test_what_shows_in_several_cells_is_the_same_in_all_and_fused_once(scene, tm
         for ours, theirs in zip(vars(found).values(), vars(coarse).values(), strict=True):
             np.testing.assert_allclose(ours, theirs[is_shared], atol=1e-6)
     assert not rows(coarse.take(~is_shared)) <= rows(splats)
-    assert scored(scene, folder) > scored(scene, folder.coarse)
+
+
+def test_the_cells_improve_on_it(scene, corrected):
+    assert scored(scene, corrected[0]) > scored(scene, corrected[0].coarse)
 
 
 def test_every_cell_corrects_a_photo_as_the_coarse_stage_did(scene, corrected):
@@ -112,13 +130,37 @@ def test_by_hand_it_may_be_left_out_unless_the_keys_need_it(tiny_scene, tmp_path
     assert "`nerfcore coarse`" in the_error(refusal)
 
 
-def test_corrections_without_it_are_refused():
-    with pytest.raises(InputError, match="each segment would correct the photos its own way"):
-        parse_run({"strategy": "segments", "exposure": True, "coarse_steps": 0}, "test")
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"exposure": True, "coarse_steps": 0}, "would correct the photos its own way"),
+        ({"segment_memory_mb": 9000}, "needs `segments: auto`"),
+        ({"model": "hashgrid", "products": "lod"}, "is made from splats"),
+    ],
+)
+def test_keys_that_cannot_work_are_refused(keys, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_run({"strategy": "segments"} | keys, "test")
+
+
+def test_a_fields_coarse_stage_needs_no_more_memory_than_a_segment():
+    voxels = parse_run({"strategy": "segments", "model": "voxels", "coarse_steps": "auto"}, "test")
+    sized = voxels.sized(Coverage.guessed(100, 800))
+    assert sized.as_coarse(4, 100).memory_bytes() == sized.memory_bytes()
+
+
+def test_a_fused_model_is_stale_once_auto_cuts_another_number(tiny_scene, tmp_path):
+    folder, auto = segmented(tiny_scene, tmp_path, segments="auto", steps=3)
+    larger = auto.model_copy(update={"segment_memory_mb": 9000})
+    assert keep_if_fresh(tiny_scene, folder, larger, None)
+    partition(tiny_scene, folder, auto, 2)
+    assert not keep_if_fresh(tiny_scene, folder, auto, None)
+    with pytest.raises(InputError, match="--cells: goes with"):
+        partition(tiny_scene, folder, auto.model_copy(update={"segments": 3}), 2)
 
 
 @pytest.mark.parametrize("preset", ["quick", "full"])
-def test_auto_takes_the_fewest_cells_whose_jobs_fit(preset):
+def test_auto_takes_the_fewest_cells_whose_jobs_fit(preset, caplog):
     auto = parse_run({"strategy": "segments", "segments": "auto", "preset": preset}, "test")
     counts = []
     for views, megabytes in ((100, 32_000), (5000, 32_000), (5000, 8000), (50_000, 8000)):
@@ -133,6 +175,9 @@ def test_auto_takes_the_fewest_cells_whose_jobs_fit(preset):
         assert job_mb(count) <= megabytes
         assert count == 1 or job_mb(count - 1) > megabytes
     assert 1 == counts[0] < counts[1] < counts[2] < counts[3]
+    assert not caplog.text
+    assert auto.segments_needed(Coverage.guessed(5000, 1600), 1000 << 20) == 250
+    assert "stops at 250 cells" in caplog.text
 
 
 def test_on_a_survey_nothing_stays_far_below_the_ground(scene, corrected):
@@ -142,9 +187,11 @@ def test_on_a_survey_nothing_stays_far_below_the_ground(scene, corrected):
     heights = cache.bounds.depth * np.array([2, 0, -0.5, -30, -300])
     before = plan.ground.origin + heights[:, None] * plan.ground.axes[2] + plan.ground.axes[0]
     means = torch.tensor(before)
-    assert SiteRegion(cache, plan).lift(means)
+    assert SiteRegion(cache, plan, point_based=True).lift(means)
     np.testing.assert_array_equal(means[:3], before[:3])
-    np.testing.assert_allclose(plan.ground.places(means.numpy()), plan.ground.places(before))
+    np.testing.assert_allclose(
+        plan.ground.places(means.numpy() - before + plan.ground.origin), 0, atol=1e-9
+    )
     floor = plan.ground.heights(means[3:].numpy())
     assert floor[0] == pytest.approx(floor[1])
     assert floor[0] > -6 * cache.bounds.depth

@@ -1,6 +1,7 @@
 """SOG and streamed SOG, as splat-transform decodes them."""
 
 import json
+import shutil
 from itertools import islice
 
 import numpy as np
@@ -128,9 +129,14 @@ def test_lod_replaces_its_own_folder_and_no_other(tmp_path):
     model = saved(tmp_path, meadow(50))
     for _ in range(2):
         lod.write_lod(model, tmp_path / "out")
-    (tmp_path / "out/notes.txt").touch()
-    for out, cause in (("out", r"holds notes\.txt"), (".", "the model itself")):
+    shutil.copytree(tmp_path / "out/0_0", tmp_path / "sogs/0_0")
+    (tmp_path / "out/0_0/notes.txt").touch()
+    (tmp_path / "products/lod/mine").mkdir(parents=True)
+    causes = {"out": "holds 0_0/notes", "sogs": "holds 0_0", "products/lod": "holds mine"}
+    for out, cause in (causes | {".": "the model itself"}).items():
         with pytest.raises(nerfcore.InputError, match=cause):
             lod.write_lod(model, tmp_path / out)
+    with pytest.raises(nerfcore.InputError, match="is a folder"):
+        export(model, (tmp_path / "sogs").rename(tmp_path / "a.sog"), "model", points=False)
     assert (tmp_path / "out/lod-meta.json").exists()
     assert "--out" in the_error(run([*NERFCORE, "lod", "model.ply"], expect=2, cwd=tmp_path))

@@ -95,8 +95,9 @@ class Corrections:
         )
         values -= _RATES * 0.1 ** (step / self._run.steps) * mean / (np.sqrt(square) + 1e-15)
         self.state[:, seen] = values, first, second, counts
-        # This touches every photo, so with many it is done less often.
-        if step // self._run.batch_size % (1 + len(gradient) // _PHOTOS_A_STEP) == 0:
+        # This touches every photo, so the coarse stage of a large site does it less often.
+        period = 1 + len(gradient) // _PHOTOS_A_STEP if self._run.strategy == "segments" else 1
+        if step // self._run.batch_size % period == 0:
             common = (self._common * self.state[0]).sum(axis=(1, 2), keepdims=True)
             self.state[0] -= (common * self._common).sum(axis=0)
         self.gradient[:] = 0

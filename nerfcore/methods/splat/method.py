@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from nerfcore.train.trainer import Trainer
 
 _CLASSIC_KEYS = {"densify_gradient", "densify_threshold", "densify_paced", "opacity_resets"}
+_COARSE_EFFORT = 3  # times a segment's steps. They are cheap, as each takes few of a photo's pixels
 # Seconds a step, by whether it is on a GPU. A CPU's are twice what two cores take.
 _SECONDS_PER_MEGAPIXEL = {False: 0.25, True: 0.01}
 _SECONDS_PER_MILLION_SPLATS = {False: 0.4, True: 0.015}
@@ -122,9 +123,10 @@ class SplatMethod(SplatRun, Method):
     def as_coarse(self, segments: int, views: int) -> Self:
         """With at most a quarter of all segments' splats."""
         cap = max(1, self.max_gaussians * min(segments, 4) // 4)
-        coarse = super().as_coarse(segments, views)
-        every = max(self.densify_every, min(views, coarse.steps // 30))
-        return coarse.model_copy(update={"max_gaussians": cap, "densify_every": every})
+        steps = self._coarse_steps(_COARSE_EFFORT * self.steps, segments, views)
+        every = max(self.densify_every, min(views, steps // 30))
+        own = {"steps": steps, "max_gaussians": cap, "densify_every": every}
+        return self.model_copy(update=own | {"progressive_resolution": 0})
 
     def most_starting_points(self) -> int | None:
         return max(1, self.max_gaussians // 2)

@@ -56,7 +56,7 @@ class CustomDensifier(ClassicDensifier):
         )
         with seeded(splats.means.device, self.run.seed, steps.start):
             self.run.grow_and_prune(this)
-        alive = ~this._pruned
+        alive = ~self.unfrozen(this._pruned)
         split = (this._split & alive & may_grow).nonzero()[:, 0]
         cloned = (this._cloned & alive & may_grow).nonzero()[:, 0]
         if (added := len(split) + len(cloned) - int(this._pruned.sum())) > room:
@@ -64,4 +64,6 @@ class CustomDensifier(ClassicDensifier):
                 f"At step {steps.stop}, `{self.run.model}` added {added:,} splats, and there was "
                 f"room for {room:,}. Keep `grow_and_prune` within `room`."
             )
-        self.clone_and_split(alive, cloned, split, steps)
+        room += int((~alive).sum())  # frozen splats stay, and so make none
+        split = split[:room]
+        self.clone_and_split(alive, cloned[: room - len(split)], split, steps)

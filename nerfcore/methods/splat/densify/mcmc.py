@@ -39,14 +39,18 @@ class McmcDensifier(Densifier):
             self.memory.try_round(lambda: self._relocate_and_grow(steps))
         strength = _NOISE * position_rate(self.run, steps.start) * len(steps) ** 0.5 / self.extent
         key = int(self.random(Draw.NOISE, steps).integers(2**32))
-        self.kernels.perturb(self.optimizer.splats.parameters, strength, key)
+        splats = self.optimizer.splats
+        before = splats.means.clone() if self.has_frozen else None
+        self.kernels.perturb(splats.parameters, strength, key)
+        if before is not None:
+            splats.means.copy_(before.where(self.optimizer.frozen()[:, None], splats.means))
         return due
 
     def _relocate_and_grow(self, steps: range) -> None:
         """Replace the dead, and add to the total, with copies of the living, sampled by opacity."""
         splats = self.optimizer.splats
         opacities = splats.opacity_logits.double().sigmoid()
-        alive = (opacities > _DEAD_OPACITY).nonzero()[:, 0]
+        alive = (~self.unfrozen(~(opacities > _DEAD_OPACITY))).nonzero()[:, 0]
         total = min(self.memory.cap, math.ceil(self._growth * self.shares.total))
         # Whole numbers, as a GPU sums floats in any order, and replicas must draw alike.
         odds = (opacities * self.may_grow() * 2**20)[alive].long().cumsum(0).double()
