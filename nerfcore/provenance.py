@@ -15,7 +15,8 @@ import psutil
 import nerfcore
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
-from nerfcore.store.records import Format, Record, file_digest
+from nerfcore.store.digests import tree_digests
+from nerfcore.store.records import Format, Record
 
 PROVENANCE = Format("provenance", 1, "run", has_checksum=True)
 PACKAGES = (
@@ -38,7 +39,7 @@ def provenance(scene: SceneFolder, machines: list[Record], plugin: Record | None
         with suppress(InputError):
             settings |= PROVENANCE.read(path)["settings"]
     inputs = [scene.ingest, scene.poses, *sorted(scene.sparse.glob("*.bin")), scene.manifest]
-    hashes = {str(p.relative_to(scene.root)): file_digest(p) for p in inputs if p.is_file()}
+    hashes = tree_digests(scene.root, inputs)  # remembered, or each cell would read all of sparse/
     record = circumstances(machines) | {"scene": settings, "inputs": hashes}
     return record | {"plugin": plugin} if plugin else record
 

@@ -53,12 +53,7 @@ class _Views:
         self._upright = set(self._poses["upright"])
         self._held_out = set(self._poses["held_out"] or names[::_HOLD_OUT_EVERY])
         self._channels = 4 if any(photo.has_alpha for photo in self._photos) else 3
-        self._sizes = [
-            reduced_size(
-                photo.size(photo.name in self._upright), settings.max_size, settings.downscale
-            )
-            for photo in self._photos
-        ]
+        self._limits = settings.max_size, settings.downscale
         self._lens = lru_cache(maxsize=4)(self._undistortion)
         self.all = range(len(names))
         self.protocol: Record = {
@@ -71,19 +66,23 @@ class _Views:
         self.protocol |= {"name": settings.protocol} if settings.protocol else {}
 
     def load(self, views: Sequence[int], threads: int) -> Iterator[writer.ViewData]:
-        needed = self._channels * sum(int(np.prod(self._sizes[view])) for view in views)
+        needed = self._channels * sum(int(np.prod(self._size(view))) for view in views)
         if needed > (free := shutil.disk_usage(self._scene.root).free):
             detail = f"it needs {needed / 1e6:.1f} MB, and {free / 1e6:.1f} are free"
             raise disk_full(self._scene.cache, detail)
         log.info("caching %d views in %.0f MB", len(views), needed / 1e6)
         return prefetch(self._load_view, views, ahead=threads, threads=threads)
 
+    def _size(self, view: int) -> tuple[int, int]:
+        photo = self._photos[view]
+        return reduced_size(photo.size(photo.name in self._upright), *self._limits)
+
     def _undistortion(self, camera_id: int, size: tuple[int, int]) -> Undistortion:
         return Undistortion(self._model.camera(camera_id), size)
 
     def _load_view(self, view: int) -> writer.ViewData:
         image, photo = self._images[view], self._photos[view]
-        lens = self._lens(image.camera_id, self._sizes[view])
+        lens = self._lens(image.camera_id, self._size(view))
         loaded = self._source.load(photo, photo.name in self._upright)
         pixels, valid = lens.apply(loaded.image), lens.valid_with(loaded.keep)
         if valid is not None and not valid.any():

@@ -10,6 +10,7 @@ from nerfcore.formats.ply_vertices import open_vertices, read_header
 from nerfcore.store.atomic import atomic_path
 
 Points = tuple[NDArray[np.float64], NDArray[np.uint8]]  # positions and colours
+_AT_ONCE = 1 << 16
 
 
 def read_point_cloud(path: Path) -> Points:
@@ -32,7 +33,8 @@ def read_point_cloud(path: Path) -> Points:
 def write_point_cloud(
     path: Path, positions: NDArray[np.float64], colors: NDArray[np.uint8], normals: bool = False
 ) -> None:
-    write_point_cloud_parts(path, lambda: [(positions, colors)], normals)
+    parts = [slice(first, first + _AT_ONCE) for first in range(0, len(positions), _AT_ONCE)]
+    write_point_cloud_parts(path, lambda: ((positions[own], colors[own]) for own in parts), normals)
 
 
 def write_point_cloud_parts(

@@ -33,9 +33,7 @@ from nerfcore.store.scratch import ScratchArrays
 
 log = logging.getLogger(__name__)
 
-Parts = Callable[
-    [], Iterable[SplatArrays]
-]  # gives all splats in order, each time that it is called
+Parts = Callable[[], Iterable[SplatArrays]]  # gives all splats in order, at each call
 Create = Callable[[str], AbstractContextManager[IO[bytes]]]  # opens the file of this name
 
 META = "meta.json"
@@ -44,7 +42,7 @@ _IMAGES = "means_l", "means_u", "quats", "scales", "sh0", "shN_labels"
 # Readers take no Zip64, which Python's zipfile needs from 2 GiB on. A splat has up to 20 bytes.
 _MOST_SPLATS = 100_000_000
 _BLOCK_SPLATS = 1 << 14
-_SAMPLES = 1 << 19
+_FEWEST_SAMPLES, _MOST_SAMPLES = 1 << 17, 1 << 19  # between these, a quarter of the splats
 _LARGEST_PALETTE, _CENTROIDS_A_ROW = 1 << 16, 64
 _SPLATS_A_CENTROID = 4
 _LARGEST_HARMONIC = 1e3  # far past white, and small enough to square
@@ -118,7 +116,7 @@ class _Encoder:
         scales = np.concatenate([sample.log_scales, extremes.log_scales])
         self._scales = Codebook(scales.clip(*LOG_SCALE_RANGE))
         self._colors = Codebook(np.concatenate([sample.harmonics[:, 0], extremes.harmonics[:, 0]]))
-        self.palette = _HarmonicPalette(sample, count) if sample.harmonics.shape[1] > 1 else None
+        self.palette = _HarmonicPalette(sample) if sample.harmonics.shape[1] > 1 else None
         steps = (1 + abs(sample.means.astype(np.float64))) * (self._high - self._low) / 0xFFFF
         self.blurred = float((steps.max(axis=1) / 4 > sample.scales().max(axis=1)).mean())
 
@@ -151,8 +149,8 @@ class _Encoder:
 class _HarmonicPalette:
     """Of the harmonics above degree 0."""
 
-    def __init__(self, sample: SplatArrays, count: int) -> None:
-        self._coefficients = sample.harmonics.shape[1] - 1
+    def __init__(self, sample: SplatArrays) -> None:
+        count, self._coefficients = len(sample.means), sample.harmonics.shape[1] - 1
         size = min(_LARGEST_PALETTE, max(count // _SPLATS_A_CENTROID, min(count, 1024)))
         # What covers more of an image counts for more, but a few huge splats must not take all.
         sizes = np.sort(sample.scales(), axis=1)[:, 1:].prod(axis=1) ** 0.5
@@ -180,8 +178,8 @@ class _HarmonicPalette:
 
 def _surveyed(parts: Iterable[SplatArrays], count: int) -> tuple[SplatArrays, SplatArrays]:
     """A sample, and the splats with the least and greatest positions, scales and colours."""
-    wanted, first = sample_indices(count, _SAMPLES), 0
-    sample, extremes = None, []
+    wanted = sample_indices(count, min(max(count // 4, _FEWEST_SAMPLES), _MOST_SAMPLES))
+    sample, extremes, first = None, [], 0
     for part in parts:
         own = slice(*np.searchsorted(wanted, [first, first + len(part.means)]))
         sample = sample or empty_splats(len(wanted), part.harmonics.shape[1])

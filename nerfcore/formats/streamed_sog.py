@@ -16,11 +16,11 @@ from nerfcore.store.records import Record
 from nerfcore.store.scratch import ScratchArrays
 
 LOD_META = "lod-meta.json"
-CHUNK_SPLATS = 1 << 19
+CHUNK_SPLATS = 1 << 18
 
 _ENVIRONMENT = "env"
 _BOUND_DEVIATIONS = 2
-_CHUNKS_AT_ONCE = 3  # each takes about 300 MB
+_CHUNKS_AT_ONCE = 6  # each takes about 120 MB
 
 
 @dataclass

@@ -33,13 +33,14 @@ def ground_seeds(
         x, y = (places // spacing).astype(np.int64).T
         return np.asarray((x << 32) + y)
 
-    taken = np.unique(squares(ground.places(points)))
+    taken = set(squares(ground.places(points)).tolist())
     seeds, colors = [np.empty((0, 3))], [np.empty((0, 3), np.uint8)]
     for view, depth in depths.items():
         y, x = np.nonzero(tiles[view] & np.isfinite(depth.furthest))
         found, firsts = np.unique(squares(depth.places[y, x]), return_index=True)
-        if len(new := firsts[~np.isin(found, taken)]):
-            taken, y, x = np.union1d(taken, found), y[new], x[new]
+        if len(new := firsts[[square not in taken for square in found.tolist()]]):
+            taken.update(found.tolist())
+            y, x = y[new], x[new]
             seeds.append(depth.camera.center + depth.surface[y, x, None] * depth.directions[y, x])
             middle = depth.tile // 2 * (depth.tile + 1)
             pixels = read(view).sampled(depth.tile, middle).pixels.numpy()

@@ -18,7 +18,7 @@ from nerfcore.methods.splat.files import splats_from
 from nerfcore.store.records import Record
 
 LARGE_BYTES = 128 << 20  # of parameters
-_CPU_CACHE_BYTES = 256 << 20
+_CPU_CACHE_BYTES = 192 << 20
 _GPU_CACHE_SHARE = 0.25
 
 
