@@ -15,7 +15,7 @@ from nerfcore.formats.splat_arrays import SplatArrays, concatenated, record_type
 from nerfcore.formats.splat_source import SPLATS_AT_ONCE, SplatSource
 from nerfcore.store.scratch import ScratchArrays
 
-_BUCKET_SPLATS = 1 << 17
+_BUCKET_SPLATS = 1 << 16
 _SAMPLES_A_BUCKET = 128
 _FEWEST_SAMPLES = 1 << 14
 _FARTHEST = 10  # in radii of the sphere that holds nine tenths of the splats

@@ -13,7 +13,7 @@ from nerfcore.formats.splat_arrays import SplatArrays, empty_splats
 
 log = logging.getLogger(__name__)
 
-SPLATS_AT_ONCE = 1 << 16
+SPLATS_AT_ONCE = 1 << 15
 
 
 class SplatSource(ABC):

@@ -49,9 +49,9 @@ def write_lod(model: Model, out: Path, axes: str = "model", threads: int = 1) ->
             splats = index.read(leaf)[1]
             return [splats, *islice(coarser_levels(splats), levels - 1)]
 
-        with ThreadPoolExecutor(min(threads, _LEAVES_AT_ONCE)) as pool:
+        with ThreadPoolExecutor(at_once := min(threads, _LEAVES_AT_ONCE)) as pool:
             for left in map(leaves, branches):
-                while some := list(islice(left, _LEAVES_AT_ONCE)):
+                while some := list(islice(left, at_once)):
                     for leaf, own in zip(some, pool.map(levels_of, some), strict=True):
                         sog.add(leaf, own)
                 sog.close_chunks()
