@@ -157,6 +157,10 @@ class Method(Run):
         """The coarse stage's settings, from a segment's, whose `auto` keys have their numbers."""
         return self.model_copy(update={"steps": self._coarse_steps(self.steps, segments, views)})
 
+    def after_coarse(self, model: Path) -> Self:
+        """A segment's settings, given the coarse stage's model."""
+        return self.model_copy(update={"init_from": str(model)})
+
     def _coarse_steps(self, usual: int, segments: int, views: int) -> int:
         if self.coarse_steps != AUTO:
             return self.coarse_steps

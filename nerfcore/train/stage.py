@@ -117,7 +117,7 @@ def _train(
     settings, given = run.training_identity(), run
     part = {"segment": cache.segment} if cache.segment else {}
     if isinstance(cache, SegmentCache) and cache.start:
-        run = run.model_copy(update={"init_from": str(cache.start)})
+        run = run.after_coarse(cache.start)
     identity: Record = {"run": settings, "cache": cache.digest, **part}
     if files:
         identity["files"] = files

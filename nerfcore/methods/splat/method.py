@@ -128,6 +128,11 @@ class SplatMethod(SplatRun, Method):
         own = {"steps": steps, "max_gaussians": cap, "densify_every": every}
         return self.model_copy(update=own | {"progressive_resolution": 0})
 
+    def after_coarse(self, model: Path) -> Self:
+        """A trained start already shows where detail is missing, so it grows sooner."""
+        until = self.densify_until and self.densify_until / 2
+        return super().after_coarse(model).model_copy(update={"densify_until": until})
+
     def most_starting_points(self) -> int | None:
         return max(1, self.max_gaussians // 2)
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
 from nerfcore.formats.ply import PlyFile, is_antialiased
-from nerfcore.geometry.bounds import FEWEST_POINTS
 from nerfcore.geometry.view import View
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.methods.splat.files import splats_from
@@ -69,7 +68,7 @@ def start_of(
 def _from_coarse(cache: Cache, run: SplatRun, file: PlyFile, visible: NDArray[np.intp]) -> Splats:
     """Its splats outside the cell stand in for the rest of the scene, in half the cap at most.
 
-    The larger the site, the sparser they are. So points make up the number of a fresh start.
+    The larger the site, the sparser they are. Where the cell has more points, those are added.
     """
     whole = splats_from(file.read(slice(None)), torch.device("cpu"))
     shared = np.flatnonzero(shared_among_cells(cache, whole))
@@ -80,9 +79,7 @@ def _from_coarse(cache: Cache, run: SplatRun, file: PlyFile, visible: NDArray[np
     outside = _most_opaque(file, visible[~is_inside], room // 2)
     inside = _most_opaque(file, visible[is_inside], room - len(outside))
     coarse = _read(file, np.sort(np.concatenate([shared, inside, outside])), run)
-    if len(cache.points) < FEWEST_POINTS and len(inside):
-        return coarse
-    points, colors = _cloud(cache, run)
+    points, colors = (cache.points, cache.colors) if len(inside) else _cloud(cache, run)
     own = np.flatnonzero(cache.region.contains(points))
     own = own[_evenly(len(own), min(len(own) - len(inside), run.max_gaussians - len(coarse)))]
     if not len(own):
