@@ -14,7 +14,7 @@ from nerfcore.segments.plan import Plan, sampled_points
 from nerfcore.segments.terrain import Terrain
 
 _STRAYS = 0.001  # of the points
-_BELOW_THE_LOWEST = 5  # in usual depths
+_BELOW_THE_LOWEST = 6  # in usual depths
 
 
 class SiteRegion(Region):

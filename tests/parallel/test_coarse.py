@@ -194,4 +194,4 @@ def test_on_a_survey_nothing_stays_far_below_the_ground(scene, corrected):
     )
     floor = plan.ground.heights(means[3:].numpy())
     assert floor[0] == pytest.approx(floor[1])
-    assert floor[0] > -6 * cache.bounds.depth
+    assert floor[0] > -7 * cache.bounds.depth

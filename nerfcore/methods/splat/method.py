@@ -129,9 +129,12 @@ class SplatMethod(SplatRun, Method):
         return self.model_copy(update=own | {"progressive_resolution": 0})
 
     def after_coarse(self, model: Path) -> Self:
-        """A trained start already shows where detail is missing, so it grows sooner."""
-        until = self.densify_until and self.densify_until / 2
-        return super().after_coarse(model).model_copy(update={"densify_until": until})
+        """A trained start already shows where detail is missing, so it is added sooner."""
+        sooner = {
+            "densify_until": self.densify_until and self.densify_until / 2,
+            "progressive_until": self.progressive_until / 2,
+        }
+        return super().after_coarse(model).model_copy(update=sooner)
 
     def most_starting_points(self) -> int | None:
         return max(1, self.max_gaussians // 2)
