@@ -37,8 +37,8 @@ class Region:
         """The splats, in any region, that show in the pixels of another's too."""
         return np.zeros(len(points), bool)
 
-    def lift(self, means: "Tensor") -> bool:
-        """Move those that lie too deep, in place. Returns whether any may have moved."""
+    def confine(self, means: "Tensor") -> bool:
+        """Move those that lie too low or too high, in place. Returns whether any may move."""
         return False
 
     def largest_scales(self, means: "Tensor") -> "Tensor | None":

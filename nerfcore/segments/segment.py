@@ -82,15 +82,17 @@ class CellRegion(SiteRegion):
 
     def largest_scales(self, means: Tensor) -> Tensor | None:
         """Fusion goes by centres, so a splat must fade out soon after it crosses the border."""
+        anywhere = super().largest_scales(means)
         if not self._cell.cuts:
-            return None
+            return anywhere
         ground, beyond = self._ground, []
         for axis, at, above in self._cell.cuts:
             x, y, z = ground.axes[axis].tolist()
             along = means[:, 0] * x + means[:, 1] * y + means[:, 2] * z
             past = along - float(ground.origin @ ground.axes[axis] + at)
             beyond.append(-past if above else past)
-        return (torch.stack(beyond).amax(0).abs() + self._margin) / 2
+        largest = (torch.stack(beyond).amax(0).abs() + self._margin) / 2
+        return largest if anywhere is None else largest.minimum(anywhere)
 
     def epoch(self) -> list[int]:
         """A view comes up more often, the more of it the cell fills."""

@@ -1,7 +1,8 @@
 """The heights to which a survey's model is kept, in the coarse stage and in every cell.
 
 Left free, splats sink to many times the ground's depth, where they paint the light that moves with
-the camera. A rendered depth is then mostly theirs.
+the camera. A rendered depth is then mostly theirs. Others rise to the cameras, and fog any view
+from higher up.
 """
 
 import numpy as np
@@ -13,32 +14,37 @@ from nerfcore.geometry.region import Chosen, Region
 from nerfcore.segments.plan import Plan, sampled_points
 from nerfcore.segments.terrain import Terrain
 
-_STRAYS = 0.001  # of the points
-_BELOW_THE_LOWEST = 6  # in usual depths
+_STRAYS = 0.001  # of the points, at each end
+_BELOW, _ABOVE = 5, 0.25  # the points, in usual depths, as is the next
+_LARGEST_SCALE = 3
 
 
 class SiteRegion(Region):
     """The whole of a scene that is cut into segments."""
 
     def __init__(self, cache: Cache, plan: Plan, point_based: bool) -> None:
-        self.backdrop, self._up = plan.backdrop, plan.ground.axes[2]
-        self._terrain, self._floor = None, None
+        self.backdrop, self._up, depth = plan.backdrop, plan.ground.axes[2], cache.bounds.depth
+        self._terrain, self._heights, self._largest = None, None, _LARGEST_SCALE * depth
         if plan.backdrop and not point_based:
-            self._terrain = Terrain(plan.ground, sampled_points(cache), cache.bounds.depth)
+            self._terrain = Terrain(plan.ground, sampled_points(cache), depth)
         if plan.from_above and not plan.backdrop:
-            lowest = np.quantile(sampled_points(cache) @ self._up, _STRAYS)
-            self._floor = float(lowest - _BELOW_THE_LOWEST * cache.bounds.depth)
+            low, high = np.quantile(sampled_points(cache) @ self._up, [_STRAYS, 1 - _STRAYS])
+            self._heights = float(low - _BELOW * depth), float(high + _ABOVE * depth)
 
     def may_be_occupied(self, points: Float64, radii: Float64) -> Chosen:
         if self._terrain:
             return self._terrain.near(points, radii)
         return super().may_be_occupied(points, radii)
 
-    def lift(self, means: Tensor) -> bool:
-        if self._floor is None:
+    def confine(self, means: Tensor) -> bool:
+        if self._heights is None:
             return False
         x, y, z = self._up.tolist()
-        below = (self._floor - means[:, 0] * x - means[:, 1] * y - means[:, 2] * z).clamp_(min=0)
+        heights = means[:, 0] * x + means[:, 1] * y + means[:, 2] * z
+        change = heights.clamp(*self._heights) - heights
         for axis, along in enumerate((x, y, z)):
-            means[:, axis] += along * below
+            means[:, axis] += along * change
         return True
+
+    def largest_scales(self, means: Tensor) -> Tensor | None:
+        return means.new_full((len(means),), self._largest) if self._heights else None

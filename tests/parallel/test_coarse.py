@@ -180,18 +180,17 @@ def test_auto_takes_the_fewest_cells_whose_jobs_fit(preset, caplog):
     assert "stops at 250 cells" in caplog.text
 
 
-def test_on_a_survey_nothing_stays_far_below_the_ground(scene, corrected):
+def test_on_a_survey_splats_stay_near_the_ground(scene, corrected):
     cache = Cache(scene)
     plan = Plan.read(corrected[0].partition, cache)
     assert plan.from_above
-    heights = cache.bounds.depth * np.array([2, 0, -0.5, -30, -300])
-    before = plan.ground.origin + heights[:, None] * plan.ground.axes[2] + plan.ground.axes[0]
+    ground, depth = plan.ground, cache.bounds.depth
+    heights = np.array([0.2, 0, -0.5, -300, 30])
+    before = ground.origin + depth * heights[:, None] * ground.axes[2] + ground.axes[0]
     means = torch.tensor(before)
-    assert SiteRegion(cache, plan, point_based=True).lift(means)
+    assert SiteRegion(cache, plan, point_based=True).confine(means)
     np.testing.assert_array_equal(means[:3], before[:3])
-    np.testing.assert_allclose(
-        plan.ground.places(means.numpy() - before + plan.ground.origin), 0, atol=1e-9
-    )
-    floor = plan.ground.heights(means[3:].numpy())
-    assert floor[0] == pytest.approx(floor[1])
-    assert floor[0] > -7 * cache.bounds.depth
+    np.testing.assert_allclose(ground.places(means.numpy()), [[1, 0]] * 5, atol=1e-9)
+    points = ground.heights(cache.points) / depth
+    limits = points.min() - 5, points.max() + 0.25
+    np.testing.assert_allclose(ground.heights(means[3:].numpy()) / depth, limits, atol=0.02)

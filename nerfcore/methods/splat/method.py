@@ -130,10 +130,8 @@ class SplatMethod(SplatRun, Method):
 
     def after_coarse(self, model: Path) -> Self:
         """A trained start already shows where detail is missing, so it is added sooner."""
-        sooner = {
-            "densify_until": self.densify_until and self.densify_until / 2,
-            "progressive_until": self.progressive_until / 2,
-        }
+        ends = {key: getattr(self, key) for key in ("densify_until", "progressive_until")}
+        sooner = {key: end / 2 for key, end in ends.items() if end}
         return super().after_coarse(model).model_copy(update=sooner)
 
     def most_starting_points(self) -> int | None:

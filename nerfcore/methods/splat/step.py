@@ -245,7 +245,7 @@ class SplatStep:
             self._clock.lap("densify")
 
     def _keep_to_region(self) -> None:
-        if self._densifier.region.lift(self.splats.means) and self._spheres is not None:
+        if self._densifier.region.confine(self.splats.means) and self._spheres is not None:
             self._kernels.bounding_spheres(self.splats.parameters, self._spheres)
         if (largest := self._densifier.region.largest_scales(self.splats.means)) is not None:
             if self._densifier.has_frozen:
