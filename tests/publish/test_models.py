@@ -79,7 +79,8 @@ def test_an_export_comes_back_within_its_precision(varied, tmp_path, kind):
 @pytest.mark.parametrize("kind", ["ply", "splat", "spz"])
 def test_an_independent_reader_finds_the_same_splats(varied, tmp_path, kind):
     export(varied, tmp_path / f"out.{kind}", "model", points=False)
-    splat_transform(f"out.{kind}", "read.ply", cwd=tmp_path)
+    half_turn = ["--rotate=180,0,0"] * (kind == "spz")  # it takes any file to have a PLY's axes
+    splat_transform(f"out.{kind}", *half_turn, "read.ply", cwd=tmp_path)
     assert_within_precision(read_ply(tmp_path / "read.ply"), varied.splats, kind)
 
 

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from nerfcore.capture.ingest import FEWEST_PHOTOS
 from nerfcore.capture.sfm.matches import overlapping_pairs, rematch
@@ -90,29 +90,42 @@ def _incremental(
         options.mapper.init_min_tri_angle = 4
         options.mapper.abs_pose_min_num_inliers = FEWEST_POINTS_SEEN
         options.triangulation.ignore_two_view_tracks = False
-    folder, given = database.parent, dict[str, Any]()
+    models = pycolmap.ReconstructionManager()
     if start is not None:
         options.multiple_models, options.ba_global_max_refinements = False, 1
-        given["input_path"] = folder / "start"
-        given["input_path"].mkdir(exist_ok=True)
-        start.write(given["input_path"])
+        (folder := database.with_name("start")).mkdir(exist_ok=True)
+        start.write(folder)
+        models.read(folder)
     if budget is not None:
         options.init_num_trials = _INITIAL_PAIRS
-        given |= _cancelled_after(budget + (start is not None))  # which counts as a first pair
-    models = pycolmap.incremental_mapping(database, folder, folder / "models", options, **given)
-    return list(models.values())
+    with pycolmap.Database.open(database) as opened:
+        pipeline = pycolmap.IncrementalPipeline(options, opened, models)
+    # A start counts as a first pair.
+    _stop_after(budget and budget + (start is not None), pipeline)
+    try:
+        pipeline.run()
+    except _Spent:
+        log.info("the mapper is stopped after %d registrations", budget)
+    made = [models.get(number) for number in range(models.size())]
+    for model in made:
+        model.update_point_3d_errors()
+    return made
 
 
-def _cancelled_after(budget: int) -> dict[str, Any]:
-    token, numbers = pycolmap.CancellationToken(), itertools.count(1)
+class _Spent(Exception):
+    """Stops a pipeline from its callback. A cancellation token would discard its models."""
+
+
+def _stop_after(budget: int | None, pipeline: pycolmap.IncrementalPipeline) -> None:
+    """Even with no budget, the callbacks let Python's signals and threads run."""
+    numbers, events = itertools.count(1), pycolmap.IncrementalPipelineCallback
 
     def registered() -> None:
         if next(numbers) == budget:
-            log.info("the mapper is stopped after %d registrations", budget)
-            token.cancel()
+            raise _Spent
 
-    callbacks = dict.fromkeys(("initial_image_pair_callback", "next_image_callback"), registered)
-    return {**callbacks, "cancellation_token": token}
+    for event in (events.INITIAL_IMAGE_PAIR_REG_CALLBACK, events.NEXT_IMAGE_REG_CALLBACK):
+        pipeline.add_callback(event, registered)
 
 
 def _global(database: Path, threads: int) -> list[Model]:

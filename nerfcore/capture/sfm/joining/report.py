@@ -22,7 +22,7 @@ CURE = (
 )
 _SHOWN = 5
 _MOST_MISFITS = 0.1  # of a part's photos; fewer are only listed in images.csv
-_LEAST_FITTING = 0.75  # across a tear, each point fits the photos of one side alone
+_LEAST_FITTING = 0.9  # across a tear, each point fits the photos of one side alone
 
 
 class Report:
