@@ -11,8 +11,9 @@ import shlex
 import sys
 import tempfile
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 from costs import Cost, measured
 from runs import NERFCORE
@@ -25,6 +26,7 @@ SIZES = 500, 5000
 MOST_TIME, MOST_MEMORY = 12, 1.5  # times as much, for ten times the views
 VIEWS_PER_CELL = 125
 CELL = {"preset": "quick", "steps": 100, "max_gaussians": 30_000, "device": "cpu"}
+_LEAST_SECONDS = 10
 _SCENE, _OUTPUT = "survey", Path("out")
 
 
@@ -77,6 +79,13 @@ class Study:
         return rules, Stage(1, cost.cpu_seconds, cost.peak_mb, 0)
 
     def run(self, jobs: list[Job]) -> Stage:
+        """A stage that is over in moments is repeated, since a shared machine's speed drifts."""
+        turns = [self._run_once(jobs)]
+        while sum(turn.cpu_seconds for turn in turns) < _LEAST_SECONDS:
+            turns.append(self._run_once(jobs))
+        return replace(turns[0], cpu_seconds=fmean(turn.cpu_seconds for turn in turns))
+
+    def _run_once(self, jobs: list[Job]) -> Stage:
         start, costs = time.time(), []
         for job in jobs:
             if "--unless-fresh" in job.command and job.output.exists():
