@@ -51,7 +51,7 @@ def test_photos_become_a_table_on_two_nodes(cluster, tmp_path):
     assert list(scores) == list(runs)
     assert min(scores.values()) > 10
     jobs = {job["JobId"]: job for job in site.jobs()}
-    assert len(jobs) == 1 + 4 + 3 + 3  # the scene in one; training; fusing and scoring; filming
+    assert len(jobs) == 1 + 5 + 3 + 3  # the scene in one; training; fusing and scoring; filming
     assert {(job["JobState"], job["Account"]) for job in jobs.values()} == {("COMPLETED", "lab")}
 
     def asked(result):

@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import pytest
 
 from nerfcore.cache.reader import Cache
@@ -12,7 +11,7 @@ from nerfcore.config.scene import SceneSettings
 from nerfcore.formats.colmap import posed_images, read_model
 
 from support.captures import distances_after_alignment, save, shots
-from support.commands import the_error
+from support.commands import REPOSITORY, the_error
 from support.formats import transforms
 from support.workflow import jobs, snakemake
 
@@ -67,12 +66,15 @@ def test_a_part_of_the_poses_that_fails_is_mapped_again_alone(tmp_path):
     poses = json.loads(scene.poses.read_text())
     assert (poses["posed"], len(poses["parts"]), poses["faults"]) == (24, 2, [])
     centers = [image.projection_center() for image in posed_images(read_model(scene.sparse))]
-    true = np.array([camera.center for camera, _ in views])
-    assert distances_after_alignment(np.array(centers), true).max() < 0.01 * np.ptp(true)
+    true = [-camera.rotation.T @ camera.translation for camera, _ in views]
+    assert distances_after_alignment(centers, true).max() < 0.05  # 3.5 from the scene's middle
 
     assert not list(scene.root.glob("parts/*"))
     scene.cut.unlink()
     assert "Nothing to be done" in snakemake(tmp_path, config, target, "-n")
     config["scenes"]["s"]["photos_per_part"] = 8
-    planned = jobs(snakemake(tmp_path, config, target, "-n", "--profile", "slurm-cpu"))
-    assert {job[0] for job in planned} == {"cut", "map_part", "map"}
+    on_a_cluster = snakemake(
+        tmp_path, config, target, "-n", "--profile", REPOSITORY / "profiles/slurm"
+    )
+    assert sorted(job[0] for job in jobs(on_a_cluster)) == ["map", *["map_part"] * 3]
+    assert "    rule cut:" in on_a_cluster  # in a group
