@@ -3,12 +3,13 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from nerfcore.config.folders import StudyFolder
 
-from support.captures import colmap_capture, true_model
+from support.captures import colmap_capture, save, shots, true_model
 from support.commands import the_error
 from support.training import record, small
 from support.workflow import NOTHING, jobs, snakemake
@@ -68,7 +69,9 @@ def test_a_fused_model_outlives_its_segments_until_training_is_forced(tmp_path):
 
 @pytest.mark.slow
 def test_segments_size_themselves_and_give_levels_of_detail(tmp_path):
-    colmap_capture(tmp_path / "capture", true_model(views=48))
+    capture = colmap_capture(tmp_path / "capture", true_model(views=48))
+    for camera, pixels in shots(48):
+        save(pixels, capture / "images" / f"{Path(camera.name).stem}.png")
     tiled = small(strategy="segments", segments="auto", steps=20, exposure=True)
     tiled |= {"max_gaussians": "auto", "segment_memory_mb": 100, "products": ["lod"]}
     config = {"scenes": {"s": {"path": "capture"}}, "runs": {"tiled": tiled}, "lpips": []}
