@@ -122,6 +122,7 @@ def test_cells_of_another_coarse_model_are_not_fused(scene, corrected, tmp_path)
     train(scene, folder, settings, 2, segment=0)
 
 
+@pytest.mark.slow
 def test_by_hand_it_may_be_left_out_unless_the_keys_need_it(tiny_scene, tmp_path):
     given = [tiny_scene.root, tmp_path, "--set=segments=2", "--set=steps=3", "--set=preset=quick"]
     run([*NERFCORE, "partition", *given])

@@ -62,7 +62,8 @@ def test_the_report_works_from_anywhere_on_disk(study, tmp_path):
         page.wait_for_function("[...document.querySelectorAll('video')].every(v => v.duration > 5)")
 
 
-@pytest.mark.parametrize("name", ["tiled", pytest.param("field", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tiled", "field"])
 def test_the_viewer_draws_a_model_on_loopback(runs, name):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

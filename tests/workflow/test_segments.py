@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -70,8 +69,8 @@ def test_a_fused_model_outlives_its_segments_until_training_is_forced(tmp_path):
 @pytest.mark.slow
 def test_segments_size_themselves_and_give_levels_of_detail(tmp_path):
     capture = colmap_capture(tmp_path / "capture", true_model(views=48))
-    for camera, pixels in shots(48):
-        save(pixels, capture / "images" / f"{Path(camera.name).stem}.png")
+    for number, (_, pixels) in enumerate(shots(48)):
+        save(pixels, capture / f"images/{number:04d}.png")
     tiled = small(strategy="segments", segments="auto", steps=20, exposure=True)
     tiled |= {"max_gaussians": "auto", "segment_memory_mb": 100, "products": ["lod"]}
     config = {"scenes": {"s": {"path": "capture"}}, "runs": {"tiled": tiled}, "lpips": []}
