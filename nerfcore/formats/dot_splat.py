@@ -16,7 +16,7 @@ from nerfcore.formats.splat_arrays import (
     decoded_splats,
     rounded_bytes,
 )
-from nerfcore.formats.splat_source import SplatSource
+from nerfcore.formats.splat_source import SplatSource, distinct_keys
 from nerfcore.store.atomic import atomic_path
 from nerfcore.store.file_arrays import FileArray, open_file
 from nerfcore.store.scratch import ScratchArrays
@@ -56,22 +56,17 @@ def write_dot_splat(path: Path, source: SplatSource) -> None:
         log.warning("%s cannot say that it is antialiased, so thin things will look thicker", path)
     buckets = max(1, -(-source.count // _SORTED_AT_ONCE))
     indices, sample = source.sample(buckets * _SAMPLES_A_BUCKET)
-    keys = np.sort(_keys(_ranked(sample), indices))
+    keys = np.sort(distinct_keys(_ranked(sample)["rank"], indices))
     splitters = keys[_SAMPLES_A_BUCKET::_SAMPLES_A_BUCKET]
     scratch, first = ScratchArrays(buckets, _RANKED), 0
     for part in source.parts():
         ranked = _ranked(part)
-        keys = _keys(ranked, first + np.arange(len(ranked)))
+        keys = distinct_keys(ranked["rank"], first + np.arange(len(ranked)))
         scratch.distribute(np.searchsorted(splitters, keys), ranked)
         first += len(ranked)
     with atomic_path(path) as partial, partial.open("wb") as file:
         for ranked in map(scratch.read, range(buckets)):
             file.write(ranked["record"][np.argsort(ranked["rank"], kind="stable")].tobytes())
-
-
-def _keys(ranked: NDArray[Any], indices: NDArray[np.intp]) -> NDArray[np.complex128]:
-    """NumPy orders complex numbers by their real parts first. The index divides equal ranks."""
-    return np.asarray(ranked["rank"] + 1j * indices)
 
 
 def _ranked(splats: SplatArrays) -> NDArray[Any]:

@@ -6,13 +6,12 @@ those, in scratch space. Each bucket is then cut further, into blocks in Morton 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nerfcore.formats.splat_arrays import SplatArrays, concatenated, record_type
-from nerfcore.formats.splat_source import SPLATS_AT_ONCE, SplatSource
+from nerfcore.formats.splat_source import SPLATS_AT_ONCE, SplatSource, distinct_keys
 from nerfcore.store.scratch import ScratchArrays
 
 _BUCKET_SPLATS = 1 << 16
@@ -86,7 +85,7 @@ class SplatIndex:
             return self._buckets - 1
         buckets = -(-count // _BUCKET_SPLATS)
         share, axis = buckets // 2 / buckets, _longest_axis(means)
-        keys = _keys(means[:, axis], indices)
+        keys = distinct_keys(means[:, axis], indices)
         splitter = np.sort(keys)[max(1, int(share * len(keys)))]
         below = keys < splitter
         return _Cut(
@@ -149,17 +148,12 @@ def morton_order(means: NDArray[np.floating]) -> NDArray[np.intp]:
 @dataclass(frozen=True)
 class _Cut:
     axis: int
-    splitter: complex  # as `_keys` gives them
+    splitter: complex  # as `distinct_keys` gives them
     below: "_Cuts"
     above: "_Cuts"
 
 
 _Cuts = _Cut | int  # or a bucket's number
-
-
-def _keys(coordinates: NDArray[np.float32], indices: NDArray[np.intp]) -> NDArray[Any]:
-    """NumPy orders complex numbers by real parts first. The index divides splats at one place."""
-    return coordinates + 1j * indices
 
 
 def _assign(
@@ -173,7 +167,7 @@ def _assign(
     if not isinstance(cut, _Cut):
         buckets[own] = cut
     elif len(own):
-        below = _keys(means[own, cut.axis], indices[own]) < cut.splitter
+        below = distinct_keys(means[own, cut.axis], indices[own]) < cut.splitter
         _assign(cut.below, means, indices, own[below], buckets)
         _assign(cut.above, means, indices, own[~below], buckets)
 

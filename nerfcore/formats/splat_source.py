@@ -80,3 +80,8 @@ def sample_indices(count: int, most: int) -> NDArray[np.intp]:
         return np.arange(count)
     edges = np.arange(most + 1) * count // most
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+def distinct_keys(values: NDArray[np.float32], indices: NDArray[np.intp]) -> NDArray[np.complex128]:
+    """That sort by value, and equal values by index: NumPy orders by real parts first."""
+    return np.asarray(values + 1j * indices)

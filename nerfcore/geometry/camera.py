@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Float64 = NDArray[np.float64]
 
-# Between these axes and the right, up and back of OpenGL and of .spz.
+# Between these axes and the right, up and back of OpenGL.
 FLIP_YZ = np.diag([1.0, -1.0, -1.0])
 
 _PIXELS_A_STRIP = 1 << 21

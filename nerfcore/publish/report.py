@@ -184,10 +184,10 @@ def _times(run: Finished) -> list[Record]:
     found = []
     for job in run.with_coarse:
         number = job.get("segment", {}).get("number")
-        name = "coarse, " if number == COARSE else f"segment {number}, " * (number is not None)
+        prefix = "coarse, " if number == COARSE else f"segment {number}, " * (number is not None)
         for rank in job.get("ranks", []):
             seconds, parts = sum(rank["phases"].values()), {name: rank[name] for name in _SHARES}
-            label = f"{name}rank {rank['rank']}"
+            label = f"{prefix}rank {rank['rank']}"
             parts["other"] = max(0, seconds - sum(parts.values()))
             found.append({"label": label, "seconds": seconds, "parts": parts})
     return found

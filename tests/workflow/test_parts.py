@@ -16,17 +16,21 @@ from support.formats import transforms
 from support.workflow import jobs, snakemake
 
 
+def run_with_a_failing_part(folder, config, target, part):
+    obstacle = folder / "results/scenes/s/.locks" / part
+    obstacle.parent.mkdir(parents=True)
+    obstacle.touch()
+    assert "cannot be written" in the_error(snakemake(folder, config, target, expect=1))
+    obstacle.unlink()
+
+
 @pytest.mark.slow
 def test_a_failure_costs_one_part_and_the_parts_make_the_same_cache(tmp_path):
     capture = transforms(tmp_path / "capture", shots(20, 192))
     config = {"scenes": {"s": {"path": "capture", "photos_per_job": 10}}, "runs": {"a": {}}}
     scene = StudyFolder(tmp_path / "results").scene("s")
     target = "results/scenes/s/cache/manifest.json"
-    obstacle = scene.root / ".locks/matches-2-of-2"
-    obstacle.parent.mkdir(parents=True)
-    obstacle.touch()
-    assert "cannot be written" in the_error(snakemake(tmp_path, config, target, expect=1))
-    obstacle.unlink()
+    run_with_a_failing_part(tmp_path, config, target, "matches-2-of-2")
     assert jobs(snakemake(tmp_path, config, target)) == {
         ("matches_part", "s, part=2-of-2"),
         ("matches", "s"),
@@ -54,11 +58,7 @@ def test_a_part_of_the_poses_that_fails_is_mapped_again_alone(tmp_path):
     config = {"scenes": {"s": {"path": "capture", "photos_per_part": 12}}, "runs": {"a": {}}}
     scene = StudyFolder(tmp_path / "results").scene("s")
     target = "results/scenes/s/poses.json"
-    obstacle = scene.root / ".locks/map-2-of-2"
-    obstacle.parent.mkdir(parents=True)
-    obstacle.touch()
-    assert "cannot be written" in the_error(snakemake(tmp_path, config, target, expect=1))
-    obstacle.unlink()
+    run_with_a_failing_part(tmp_path, config, target, "map-2-of-2")
     assert jobs(snakemake(tmp_path, config, target)) == {
         ("map_part", "s, part=2-of-2"),
         ("map", "s"),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nerfcore.cache.reader import Cache
-from nerfcore.formats.ply import PlyFile, SplatArrays, is_antialiased, write_ply_parts
+from nerfcore.formats.ply import PlyFile, SplatArrays, write_ply_parts
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Color
 from nerfcore.segments.cells import Ground
@@ -38,10 +38,11 @@ def fuse_splats(models: list[Path], plan: Plan, cache: Cache, path: Path) -> dic
                 yield file.read(indices[first : first + _SPLATS_AT_ONCE])
         yield from backdrop
 
-    coefficients = PlyFile(models[0]).coefficients
+    any_file = PlyFile(models[0])
+    coefficients = any_file.coefficients
     backdrop = [_backdrop(plan.ground, plan.backdrop, cache, coefficients)] if plan.backdrop else []
     count = sum(counts) + len(backdrop)
-    write_ply_parts(path, count, coefficients, parts(), is_antialiased(models[0]))
+    write_ply_parts(path, count, coefficients, parts(), any_file.antialiased)
     return {"splats": count, "parameters": count * (layout.HARMONICS + 3 * coefficients)}
 
 

@@ -115,10 +115,9 @@ class SplatMethod(SplatRun, Method):
         return splat_budget(self, coverage, memory_bytes)
 
     def fits_one_job(self, coverage: Coverage, memory_bytes: int) -> bool:
-        sized = self.sized(coverage)
         if self.max_gaussians != AUTO:  # more cells would not make a job any smaller
             return self.max_gaussians >= splats_by_capture(self, coverage)
-        return sized.memory_bytes() <= memory_bytes
+        return self.sized(coverage).memory_bytes() <= memory_bytes
 
     def as_coarse(self, segments: int, views: int) -> Self:
         """With at most a quarter of all segments' splats."""

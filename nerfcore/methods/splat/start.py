@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nerfcore.cache.reader import Cache
 from nerfcore.errors import InputError
-from nerfcore.formats.ply import PlyFile, is_antialiased
+from nerfcore.formats.ply import PlyFile
 from nerfcore.geometry.view import View
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.methods.splat.files import splats_from
@@ -42,11 +42,11 @@ def start_of(
         kept = _evenly(len(points), within_memory(len(points)))
         return starting_splats(run, points[kept], colors[kept], cache.bounds, own_part(len(kept)))
     file = PlyFile(Path(run.init_from))
-    if (theirs := is_antialiased(file.path)) != run.antialiased:
+    if file.antialiased != run.antialiased:
         log.warning(
             "%s was trained with `antialiased: %s`, so its thin splats will start out wrong",
             run.init_from,
-            str(theirs).lower(),
+            str(file.antialiased).lower(),
         )
     indices = np.flatnonzero(cache.region.visible(file.means))
     if cache.coarse:
@@ -61,7 +61,8 @@ def start_of(
         )
     if len(indices) > run.max_gaussians:
         warn_of_thinning(f"the {len(indices):,} splats of {run.init_from}", run)
-    indices = _most_opaque(file, indices, within_memory(min(len(indices), run.max_gaussians)))
+    count = within_memory(min(len(indices), run.max_gaussians))
+    indices = _most_opaque(file.opacity_logits, indices, count)
     return _read(file, indices[own_part(len(indices))], run)
 
 
@@ -73,11 +74,13 @@ def _from_coarse(cache: Cache, run: SplatRun, file: PlyFile, visible: NDArray[np
     whole = splats_from(file.read(slice(None)), torch.device("cpu"))
     shared = np.flatnonzero(shared_among_cells(cache, whole))
     needed = shared[_owned_or_in_view(cache, Splats(whole.parameters[shared], whole.degree))]
+    visible, logits = np.setdiff1d(visible, shared), whole.opacity_logits.numpy().copy()
+    is_inside = cache.region.contains(whole.means[visible].double().numpy())
     del whole
-    shared, visible = _most_opaque(file, needed, run.max_gaussians), np.setdiff1d(visible, shared)
-    room, is_inside = run.max_gaussians - len(shared), cache.region.contains(file.means[visible])
-    outside = _most_opaque(file, visible[~is_inside], room // 2)
-    inside = _most_opaque(file, visible[is_inside], room - len(outside))
+    shared = _most_opaque(logits, needed, run.max_gaussians)
+    room = run.max_gaussians - len(shared)
+    outside = _most_opaque(logits, visible[~is_inside], room // 2)
+    inside = _most_opaque(logits, visible[is_inside], room - len(outside))
     coarse = _read(file, np.sort(np.concatenate([shared, inside, outside])), run)
     points, colors = (cache.points, cache.colors) if len(inside) else _cloud(cache, run)
     own = np.flatnonzero(cache.region.contains(points))
@@ -118,8 +121,10 @@ def _evenly(total: int, count: int) -> NDArray[np.intp]:
     return np.linspace(0, total - 1, max(count, 0)).round().astype(np.intp)
 
 
-def _most_opaque(file: PlyFile, indices: NDArray[np.intp], count: int) -> NDArray[np.intp]:
-    return np.sort(indices[np.argsort(-file.opacity_logits[indices], kind="stable")[:count]])
+def _most_opaque(
+    logits: NDArray[np.float32], indices: NDArray[np.intp], count: int
+) -> NDArray[np.intp]:
+    return np.sort(indices[np.argsort(-logits[indices], kind="stable")[:count]])
 
 
 def _read(file: PlyFile, indices: NDArray[np.intp], run: SplatRun) -> Splats:
