@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -52,10 +53,16 @@ def the_error(output):
 
 
 def wait_for(condition, process):
+    """A file that the condition reads may be missing: a job removes its old log and checkpoints."""
     deadline = time.monotonic() + 120
-    while not condition():
+    while True:
+        with suppress(FileNotFoundError):
+            if condition():
+                return
         assert process.poll() is None, "the process ended too soon"
-        assert time.monotonic() < deadline
+        if time.monotonic() > deadline:
+            process.terminate()  # or leaving its `with` would wait for it
+            pytest.fail("the condition did not come true in time")
         time.sleep(0.005)
 
 

@@ -235,7 +235,7 @@ def test_a_signal_to_nerfcore_run_stops_its_training_with_a_checkpoint(study, nu
     output = StudyFolder(study / "out put")
     log = output.log("train", ODD, "b")
     with subprocess.Popen([*NERFCORE, "run", "my.yaml"], cwd=study) as process:
-        wait_for(lambda: log.exists() and "/1000000" in log.read_text(), process)
+        wait_for(lambda: "/1000000" in log.read_text(), process)
         process.send_signal(number)
     assert process.returncode == code
     with sole_writer(output.run(ODD, "b").root):
