@@ -7,7 +7,7 @@ WORKFLOW := Snakefile workflow/Snakefile $(wildcard workflow/*.smk workflow/rule
 # More workers than cores, since many tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: setup bytecode demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-large-sites bench-atomics bench-scaling bench-host gpu-check
+.PHONY: setup bytecode demo test test-slow drill docs lint format bench bench-real-size bench-settings bench-captures bench-large-sites bench-survey bench-atomics bench-scaling bench-host gpu-check
 
 setup: .venv/.built
 
@@ -20,7 +20,7 @@ setup: .venv/.built
 
 # Not in an isolated environment, so that the build tools are pinned and rebuilds are incremental.
 .venv/.built: .venv/.tools pyproject.toml CMakeLists.txt $(BUILT_FROM)
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation --editable '.[test,lint]'
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --no-build-isolation --editable '.[survey,test,lint]'
 	@touch $@
 
 demo: setup
@@ -86,6 +86,11 @@ bench-large-sites: setup
 	$(if $(FIRST_RELEASE),$(BIN)/python benchmarks/cells_against_commit.py '$(FIRST_RELEASE)')
 	$(BIN)/python benchmarks/exports.py
 	$(BIN)/python benchmarks/growth.py
+
+# make bench-survey [ROOM=/path/to/room]
+bench-survey: setup
+	$(BIN)/python benchmarks/surfaces.py $(if $(ROOM),--room '$(ROOM)')
+	$(BIN)/python benchmarks/survey_memory.py
 
 bench-atomics: setup
 	$(BIN)/python benchmarks/atomics.py

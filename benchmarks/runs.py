@@ -22,8 +22,11 @@ def real_capture(name: str) -> Path | None:
     return None
 
 
-def prepare(capture: Path | None, folder: Path, max_size: int = 100_000) -> SceneFolder:
+def prepare(
+    capture: Path | None, folder: Path, max_size: int = 100_000, keys: Record | None = None
+) -> SceneFolder:
     source = {"path": str(capture.resolve())} if capture else {"builtin": "still-life"}
+    source |= keys or {}
     config = {"scenes": {"scene": source | {"max_size": max_size}}, "runs": {"unused": {}}}
     (folder / "study.json").write_text(json.dumps(config | {"output": str(folder / "out")}))
     scene = StudyFolder(folder / "out").scene("scene")

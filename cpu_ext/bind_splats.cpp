@@ -332,6 +332,48 @@ void bind_blend(nb::module_& module) {
       });
 }
 
+void bind_surfaces(nb::module_& module) {
+  define(
+      module, "planes",
+      +[](Matrix<const float> splats, Indices indices, PackedCamera camera,
+          Array<float, -1, 3> out) {
+        const Selection selection = only(all_splats(splats), indices);
+        require(int64_t(out.shape(0)) == selection.count, "one plane is needed for each splat");
+        nb::gil_scoped_release unlocked;
+        planes(splats.data(), selection, unpack(camera), out.data());
+      });
+  define(
+      module, "planes_backward",
+      +[](Matrix<const float> splats, Indices indices, PackedCamera camera,
+          Array<const float, -1, 3> d_planes, Matrix<float> d_splats) {
+        const Selection selection = only(all_splats(splats), indices);
+        require(int64_t(d_planes.shape(0)) == selection.count && same_size(splats, d_splats),
+                "the gradients must match the splats");
+        nb::gil_scoped_release unlocked;
+        planes_backward(splats.data(), selection, unpack(camera), d_planes.data(), d_splats.data());
+      });
+  define(
+      module, "median_planes",
+      +[](Projected<const float> projected, Tiles& tiles, Matrix<float> values,
+          Matrix<int32_t> chosen) {
+        require_binned(projected, tiles, values);
+        require(same_size(values, chosen), "both images must have one size");
+        nb::gil_scoped_release unlocked;
+        median_planes(projected.data(), tiles, values.data(), chosen.data());
+      });
+  define(
+      module, "agreement",
+      +[](Projected<const float> projected, const Tiles& tiles, Matrix<const float> depths,
+          std::array<float, 3> rule, Matrix<float> image, Projected<float> d_projected) {
+        require_binned(projected, tiles, depths);
+        require(tiles.sorted && same_size(depths, image) && same_size(projected, d_projected),
+                "the sizes must be those of a blend");
+        nb::gil_scoped_release unlocked;
+        agreement(projected.data(), tiles, depths.data(), {rule[0], rule[1], rule[2]}, image.data(),
+                  d_projected.data());
+      });
+}
+
 void bind_loss(nb::module_& module) {
   define(
       module, "photometric_loss",
@@ -389,6 +431,7 @@ void bind_splats(nb::module_& module) {
   bind_pieces(module);
   bind_gaussians(module);
   bind_blend(module);
+  bind_surfaces(module);
   bind_loss(module);
   bind_optimizer(module);
 }

@@ -1,32 +1,12 @@
 // Blending, a tile a task. Each splat visits only the blocks that its ellipse covers and that are
 // not yet opaque; the backward pass retraces those visits.
-#include "batch.h"
+#include "blending.h"
 #include "channels.h"
 #include "kernels.h"
 #include "threads.h"
 
 namespace nc {
 namespace {
-
-constexpr size_t kItemsBetweenChecks = 4 * kBlocks;  // for blocks that have become opaque
-
-// Calls visit(block, the place in it of a row's first pixel, its index in the image, the count)
-// for the rows of a tile's blocks.
-template <class Visit>
-NC_INLINE void for_each_run(const Tiles& tiles, int tile, const Visit& visit) {
-  const int left = tiles.left(tile), top = tiles.top(tile);
-  const unsigned width = std::min(kTileSide, tiles.width - left);
-  const unsigned height = std::min(kTileSide, tiles.end_row - top);
-  for (unsigned y = 0; y < height; ++y) {
-    const int64_t row = int64_t(top - tiles.first_row + y) * tiles.width + left;
-    const auto run = [&](unsigned x, unsigned count) {
-      visit(y / kBlockSide * kBlocksAcross + x / kBlockSide, y % kBlockSide * kBlockSide, row + x,
-            count);
-    };
-    for (unsigned x = 0; x + kBlockSide <= width; x += kBlockSide) run(x, kBlockSide);
-    if (width % kBlockSide) run(width - width % kBlockSide, width % kBlockSide);
-  }
-}
 
 // A tile's rows lie too far apart for the processor to fetch them ahead by itself.
 NC_INLINE void prefetch_tile(const Tiles& tiles, int tile, const float* image, int stride) {
@@ -35,35 +15,6 @@ NC_INLINE void prefetch_tile(const Tiles& tiles, int tile, const float* image, i
   for (int y = top; y < std::min(top + kTileSide, tiles.end_row); ++y)
     for (int i = 0; i < floats; i += 16)
       __builtin_prefetch(image + (int64_t(y - tiles.first_row) * tiles.width + left) * stride + i);
-}
-
-NC_INLINE float* pixels_of(Block& block) { return reinterpret_cast<float*>(block); }
-
-// A splat's share of each pixel; moves the transmittance on. That of a finished pixel is zero.
-NC_INLINE Vec share_of(Vec alpha, Vec& transmittance, Mask& open) {
-  const Vec weight = transmittance * alpha, after = transmittance - weight;
-  open = after >= kMinTransmittance;
-  transmittance = select(open, after, 0.0f);
-  return select(open, weight, 0.0f);
-}
-
-// For a splat a lane, the blocks that hold a pixel centre of its ellipse: two halves of a mask.
-NC_INLINE void covered_blocks(const Vec* row, float left, float top, Bits (&halves)[2]) {
-  Footprint<Vec> footprint(row);
-  footprint.x -= left;
-  footprint.y -= top;
-  const auto bit_at = [](Vec block) {
-    return (Bits{} + 1u) << Bits(truncate(min(max(block, 0.0f), float(kBlocksAcross))));
-  };
-  halves[0] = halves[1] = Bits{};
-#pragma GCC unroll 8
-  for (int band = 0; band < kBlocksAcross; ++band) {
-    Vec from, to;
-    footprint.span(band * kBlockSide + 0.5f, (band + 1) * kBlockSide - 0.5f, from, to);
-    const Bits before = bit_at((from + 0.5f) * (1.0f / kBlockSide)) - 1u;
-    const Bits through = bit_at((to - 0.5f) * (1.0f / kBlockSide) + 1.0f) - 1u;
-    halves[band / 4] |= (through & ~before) << (band % 4 * kBlocksAcross);
-  }
 }
 
 template <class Channels>
@@ -79,31 +30,18 @@ void blend_tile(const float* projected, Tiles& tiles, int tile, Channels channel
       pixels[block].transmittance[v] = select(centers.inside(tiles, block, v), 1.0f, 0.0f);
       for (int c = 0; c < kWidth; ++c) pixels[block].color[c][v] = channels.background[c];
     }
-  const auto open_blocks = [&] {
-    uint64_t open = 0;
-    for (int block = kBlocks - 1; block >= 0; --block) {
-      Vec most = pixels[block].transmittance[0];
-      for (int v = 1; v < kBlockVectors; ++v) most = max(most, pixels[block].transmittance[v]);
-      open = 2 * open + any(most > 0.0f);
-    }
-    return open;
-  };
 
   if (!tiles.sorted) tiles.sort_by_depth(tile);
-  const float left = float(tiles.left(tile)), top = float(tiles.top(tile));
   const int64_t end = tiles.start[tile + 1];
   int64_t at = tiles.start[tile];
   size_t since_check = 0;
   Batch batch;
-  for (uint64_t open = open_blocks(); open && at < end; at += batch.splat_count) {
+  for (uint64_t open = open_blocks(pixels, 0.0f); open && at < end; at += batch.splat_count) {
     batch.load(projected, tiles, at, end);
     channels.load(batch, tiles, at, end);
     channels.subtract_background(batch);
-    Bits halves[2];
-    covered_blocks(batch.row, left, top, halves);
     uint64_t* masks = &tiles.blended_blocks[at];
-    for (int lane = 0; lane < batch.splat_count; ++lane)
-      masks[lane] = (halves[0][lane] | uint64_t(halves[1][lane]) << 32) & open;
+    find_blocks(batch, tiles, tile, open, masks);
     batch.list_items(masks);
 
     for (size_t first = 0, count = batch.item_count(); first < count; first += Batch::kAhead) {
@@ -122,7 +60,7 @@ void blend_tile(const float* projected, Tiles& tiles, int tile, Channels channel
       }
     }
     if ((since_check += batch.item_count()) >= kItemsBetweenChecks) {
-      open = open_blocks();
+      open = open_blocks(pixels, 0.0f);
       since_check = 0;
     }
   }
@@ -134,19 +72,6 @@ void blend_tile(const float* projected, Tiles& tiles, int tile, Channels channel
         image[(index + i) * channels.stride + c] = pixels_of(pixels[block].color[c])[place + i];
   });
 }
-
-template <int Count, int From = 0>
-NC_INLINE void store_sums(const Vec* sums, float* to) {
-  constexpr int kHere = std::min(kLanes, Count - From);
-  store_first<kHere>(sum_each<kHere>(sums + From), to + From);
-  if constexpr (From + kLanes < Count) store_sums<Count, From + kLanes>(sums, to);
-}
-
-// Where each pair's sums wait to be added up in a fixed order. Atomics would not be repeatable.
-struct PairSums {
-  float* sums;
-  uint8_t* filled;
-};
 
 template <int Width>
 struct BackwardPixels {
@@ -275,13 +200,6 @@ void blend_tiles(const float* projected, Tiles& tiles, const Channels& channels,
   tiles.sorted = true;
 }
 
-PairSums empty_pair_sums(int64_t pairs, int columns) {
-  static thread_local Buffer<float> sums;
-  static thread_local Buffer<uint8_t> filled;
-  std::fill_n(filled.reserve(pairs), pairs, 0);
-  return {sums.reserve(pairs * columns), filled.data()};
-}
-
 // Calls take(splat, its gradient), which has Channels::kSums columns.
 template <class Channels, class Take>
 void blend_tiles_backward(const float* projected, const Tiles& tiles, const Channels& channels,
@@ -294,17 +212,7 @@ void blend_tiles_backward(const float* projected, const Tiles& tiles, const Chan
   run_tasks(tiles.count(), [&](int64_t i) {
     retrace(projected, tiles, tiles.by_cost[i], channels, image, d_image, pairs);
   });
-  run_ranges(tiles.splat_count, 2048, [&](int64_t begin, int64_t end) {
-    for (int64_t splat = begin; splat < end; ++splat) {
-      float total[kSums] = {};
-      for (int64_t slot = tiles.first_slot[splat]; slot < tiles.first_slot[splat + 1]; ++slot)
-        if (pairs.filled[slot])
-          for (int i = 0; i < kSums; ++i) total[i] += pairs.sums[slot * kSums + i];
-      if (total[projected::kWeight] > 0.0f)
-        finish_blend_gradient(projected + splat * projected::kColumns, total);
-      take(splat, total);
-    }
-  });
+  add_up_pairs<kSums>(projected, tiles, pairs, take);
 }
 
 }  // namespace

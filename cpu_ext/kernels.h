@@ -98,6 +98,14 @@ void blend(const float* projected, Tiles& tiles, Color background, float* image)
 void blend_backward(const float* projected, const Tiles& tiles, const float* image,
                     const float* d_image, bool absgrad, float* d_projected);
 
+void planes(const float* splats, Selection selection, const Camera& camera, float* out);
+void planes_backward(const float* splats, Selection selection, const Camera& camera,
+                     const float* d_planes, float* d_splats);
+// These projected splats, and their gradient, have planes in place of colours.
+void median_planes(const float* projected, Tiles& tiles, float* values, int32_t* chosen);
+void agreement(const float* projected, const Tiles& tiles, const float* depths, AgreementRule rule,
+               float* image, float* d_projected);
+
 struct LossInput {
   const float* image;
   const uint8_t* target;

@@ -11,6 +11,7 @@
 #include "frustum.h"
 #include "pieces.h"
 #include "blend.h"
+#include "surface.h"
 #include "ssim.h"
 #include "adam.h"
 #include "random.h"

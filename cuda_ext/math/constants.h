@@ -58,6 +58,11 @@ constexpr float kLog2MaxAlpha = -0.01449956970f;
 constexpr float kMinTransmittance = 1e-4f;
 constexpr int kFeatureGroup = 16;  // the most feature channels that one pass blends
 
+// Surfaces.
+constexpr float kMedianTransmittance = 0.5f;
+constexpr float kFarBehind = 2.0f / 3.0f;     // of a surface's inverse depth
+constexpr float kLeastPlaneProduct = 1e-30f;  // for a splat at the camera's centre
+
 constexpr int kMaskBits = 32;  // splats in a word of the masks of pieces
 
 constexpr int kSsimRadius = 5;

@@ -51,15 +51,13 @@ class _Views:
         self._photos = [photos[name] for name in names]
         _require_split(capture, settings.protocol, self._poses)
         self._upright = set(self._poses["upright"])
-        self._held_out = set(self._poses["held_out"] or names[::_HOLD_OUT_EVERY])
+        self._held_out, split = _split(names, self._poses["held_out"], settings.holdout)
         self._channels = 4 if any(photo.has_alpha for photo in self._photos) else 3
         self._limits = settings.max_size, settings.downscale
         self._lens = lru_cache(maxsize=4)(self._undistortion)
         self.all = range(len(names))
         self.protocol: Record = {
-            "split": "the dataset's"
-            if self._poses["held_out"]
-            else f"every {_HOLD_OUT_EVERY}th by name",
+            "split": split,
             "max_size": settings.max_size,
             "resize": RESIZE_METHOD,
         } | settings.changed(["downscale"])
@@ -99,6 +97,17 @@ class _Views:
         (fx, fy), (cx, cy) = lens.focal.tolist(), lens.principal.tolist()
         camera = Camera(*lens.size, fx, fy, cx, cy, pose[:, :3], pose[:, 3], time=time)
         return writer.ViewData(photo.name, camera, photo.name in self._held_out, pixels, valid)
+
+
+def _split(names: list[str], given: list[str] | None, every: int | None) -> tuple[set[str], str]:
+    """The photos that are held out, and that in words. `given` are the dataset's own."""
+    if every == 0:
+        return set(), "none"
+    if given and every is None:
+        return set(given), "the dataset's"
+    every = every or _HOLD_OUT_EVERY
+    ending = {1: "st", 2: "nd", 3: "rd"}.get(0 if every // 10 % 10 == 1 else every % 10, "th")
+    return set(names[::every]), f"every {every}{ending} by name"
 
 
 def _require_split(capture: Path, protocol: str | None, poses: Record) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nerfcore.capture.georeference.frame import to_input
+from nerfcore.capture.georeference.gps import place
 from nerfcore.capture.ingest import Inventory, summarise
 from nerfcore.config.folders import SceneFolder
 from nerfcore.formats.colmap import point_cloud, posed_images, pycolmap, write_model
@@ -47,12 +49,18 @@ def save_posed_scene(
     inventory: Inventory,
     posed: PosedScene,
     write: Callable[[Path], int] | None = None,
+    gps: bool = False,
 ) -> None:
-    """`write` saves the model with points that it does not hold, and returns their number."""
+    """`write` saves the model with points that it does not hold, and returns their number.
+
+    With `gps`, imported poses get their place on Earth from the photos, if those tell it.
+    """
     used = [image.name for image in posed_images(posed.model)]
     origin = np.zeros(3) if posed.frame else _recentre(posed.model, posed.files)
     frame = posed.frame or _input_frame(posed.model, origin)
+    frame = _with_gps(frame, posed.model, inventory) if gps else frame
     remove(scene.poses)  # it is written last, to mark the rest as whole
+    remove(scene.control)
     if write:
         points = write(scene.sparse)
     elif posed.files:
@@ -98,6 +106,20 @@ def _input_frame(model: pycolmap.Reconstruction, origin: Float64) -> Record:
     input_from_scene[:3, 3] = origin
     up = up_direction(rotations_of(model))
     return {"reference": "input", "from_sparse": input_from_scene.tolist(), "up": up.tolist()}
+
+
+def _with_gps(frame: Record, model: pycolmap.Reconstruction, inventory: Inventory) -> Record:
+    fixes, images = {photo.name: photo.gps for photo in inventory.photos}, posed_images(model)
+    if not any(fixes.values()):
+        return frame
+    names = [image.name for image in images]
+    centers = np.array([image.projection_center() for image in images])
+    placement = place(names, centers, rotations_of(model), [fixes[name] for name in names])
+    if isinstance(placement, str):
+        log.info("the photos' GPS is not used, as %s", placement)
+        return frame | {"unplaced": placement}
+    log.info("placed by GPS, with a median residual of %.2f m", placement.median)
+    return placement.record(is_moved=False) | to_input(frame)
 
 
 def _recentre(model: pycolmap.Reconstruction, files: ModelFiles | None) -> Float64:

@@ -7,9 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nerfcore.cli.job import job
-from nerfcore.cli.options import Device, Log, Plugins, Threads, allotted_threads
+from nerfcore.cli.options import (
+    Assignments,
+    Device,
+    Log,
+    Plugins,
+    Threads,
+    allotted_threads,
+    parse_assignments,
+)
 from nerfcore.config.folders import RunFolder
 from nerfcore.config.run import Run
+from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +33,7 @@ ModelPath = Annotated[
 Scene = Annotated[Path | None, typer.Option(help="Its scene's folder, if it has left its study.")]
 Up = Annotated[str | None, typer.Option(help="Such as +z or -y. Default: the scene's, or else -y.")]
 Axes = Annotated[
-    str, typer.Option(help="model, world (the input's or the Earth's), z-up, y-up or y-down.")
+    str, typer.Option(help="model, input, world (on Earth if it can), z-up, y-up or y-down.")
 ]
 
 _AUTOMATIC_FRAMES = 180
@@ -95,7 +104,8 @@ def render(
         held_out = [opened.cameras[name] for name in opened.held_out]
         cameras = held_out if path == "held-out" else paths.read_path(Path(path), opened)
         if not cameras:
-            raise InputError(model, "its scene is not beside it", "Name that with --scene")
+            opened.require_cache()
+            raise InputError(model, "its scene holds no photo out", "Choose another --path")
         cameras = paths.interpolated(cameras, frames) if frames else cameras
     render_path(opened, [c.resized(size) if size else c for c in cameras], out, depth, fps)
     print(f"{out}: {len(cameras)} frames")
@@ -150,9 +160,48 @@ def lod(
             record_product(run, "lod")
 
 
+def _survey_command(name: str, summary: str) -> Callable[..., None]:
+    def command(
+        model: ModelPath,
+        out: Annotated[
+            Path | None, typer.Option("--out", "-o", help="Default: in the run's products/.")
+        ] = None,
+        keys: Assignments = None,
+        scene: Scene = None,
+        plugins: Plugins = None,
+        device: Device = "auto",
+        threads: Threads = None,
+        log: Log = None,
+    ) -> None:
+        from nerfcore.freshness.products import placing, record_product
+        from nerfcore.products.survey.stage import make_product
+
+        run, settings = RunFolder(model), SceneSettings.parse(parse_assignments(keys), "--set")
+        is_product = out is None and run.training.is_file()
+        with job(run.products / ".locks" / name if is_product else None, log, threads) as this:
+            opened = _opened(model, scene, device, this.threads, None)
+            if out:
+                make_product(name, opened, settings, out)
+                return
+            if not is_product:
+                raise InputError(model, "is no run's folder", "Name a file to write with --out")
+            wanted = placing(name, opened.scene, settings) if opened.scene else {}
+            facts = make_product(
+                name, opened, settings, run.product(name), run.product_preview(name)
+            )
+            record_product(run, name, wanted | facts)
+
+    command.__doc__ = summary
+    return command
+
+
 COMMANDS: dict[str, Callable[..., None]] = {
     "view": view,
     "render": render,
     "export": export,
     "lod": lod,
+    "mesh": _survey_command("mesh", "Fuse a model's depth into coloured triangles."),
+    "orthophoto": _survey_command("orthophoto", "Write a true orthophoto, as a GeoTIFF."),
+    "elevation": _survey_command("elevation", "Write a surface model, as a GeoTIFF."),
+    "points": _survey_command("points", "Write the surface as coloured points, in LAZ."),
 }

@@ -8,13 +8,17 @@ from typing import Annotated
 import typer
 
 from nerfcore.capture.discovery.survey import survey_capture
+from nerfcore.capture.georeference.finding import control_file, require_place
+from nerfcore.capture.georeference.gcp_list import read_gcp_list
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Capture, Log, SceneDir, Threads, parse_assignments
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import Scene, SceneSettings
-from nerfcore.freshness.scenes import SceneRecords, capture_digests
+from nerfcore.freshness.scenes import CONTROL_DIGEST, SceneRecords, capture_digests
 from nerfcore.store.atomic import atomic_path
+from nerfcore.store.records import Record, file_digest
+from nerfcore.store.results import FRAME
 from nerfcore.study.remote import RemoteScene
 
 OnePart = Annotated[
@@ -33,8 +37,9 @@ def _stage(
     part: Part | None = None,
     capture: Path | None = None,
     ignored: str | None = None,
+    noted: Record | None = None,
 ) -> Iterator[tuple[SceneFolder, SceneSettings, int]]:
-    """Run a stage and record it. The first stage's inputs are the files of `capture`."""
+    """Run a stage and record it, with `noted`. The first one's inputs are `capture`'s files."""
     folder, settings = SceneFolder(scene), SceneSettings.parse(parse_assignments(keys), "--set")
     name += f"-{part}" if part else ""
     # Parts run side by side, each under a lock of its own.
@@ -48,7 +53,30 @@ def _stage(
         if name == "repair":
             records.note_repair()
         else:
-            records.write(name, settings.changed(), inputs)
+            records.write(name, settings.changed(), inputs, noted)
+
+
+@contextmanager
+def _posing(
+    name: str,
+    capture: Path,
+    scene: Path,
+    keys: Assignments,
+    threads: int | None,
+    log: Path | None,
+    ignored: str | None = None,
+) -> Iterator[tuple[SceneFolder, SceneSettings, int]]:
+    """A stage that leaves the scene's poses, which its control points then place."""
+    noted: Record = {}
+    with _stage(name, scene, keys, threads, log, ignored=ignored, noted=noted) as given:
+        # Read first, so that a fault in it costs no mapping.
+        file = control_file(capture, given[1].control_points)
+        noted[CONTROL_DIGEST], listed = file and file_digest(file), file and read_gcp_list(file)
+        yield given
+        if listed:
+            from nerfcore.capture.georeference.control import place_by_control
+
+            place_by_control(given[0], listed)
 
 
 def _part(text: str | None) -> Part | None:
@@ -59,14 +87,18 @@ def builtin(
     scene: SceneDir, keys: Assignments = None, threads: Threads = None, log: Log = None
 ) -> None:
     """Photograph a built-in scene, into the scene's capture/ folder."""
-    from nerfcore.synthetic import write_moving_capture, write_photos
+    from nerfcore.synthetic import write_aerial_capture, write_moving_capture, write_photos
 
     name = Scene.parse({"builtin": "still-life"} | parse_assignments(keys), "--set").builtin
-    write = write_moving_capture if name == "moving" else write_photos
+    writers: dict[str | None, Callable[..., None]] = {
+        "still-life": write_photos,
+        "moving": write_moving_capture,
+        "aerial": write_aerial_capture,
+    }
     with job(scene, log, threads) as this:
         with atomic_path(SceneFolder(scene).builtin_capture) as folder:
             folder.mkdir()
-            write(folder, threads=this.threads)
+            writers[name](folder, threads=this.threads)
         SceneRecords(SceneFolder(scene)).write("builtin", {"builtin": name}, {})
 
 
@@ -168,11 +200,13 @@ def map_(
     from nerfcore.capture.sfm.joining.stage import join_parts
     from nerfcore.capture.sfm.mapping import map_part, map_poses
 
-    with _stage("map", scene, keys, threads, log, own := _part(part)) as given:
+    if own := _part(part):
+        with _stage("map", scene, keys, threads, log, own) as given:
+            map_part(capture, *given, own)
+        return
+    with _posing("map", capture, scene, keys, threads, log) as given:
         if gather:
             join_parts(capture, *given, gather)
-        elif own:
-            map_part(capture, *given, own)
         else:
             map_poses(capture, *given)
 
@@ -180,6 +214,7 @@ def map_(
 def import_(
     capture: Capture,
     scene: SceneDir,
+    keys: Assignments = None,
     matches: Annotated[bool, typer.Option(help="Whether to use them.")] = True,
     threads: Threads = None,
     log: Log = None,
@@ -188,9 +223,9 @@ def import_(
     from nerfcore.capture.importing.stage import import_poses
 
     ignored = None if matches else "matches"
-    with _stage("import", scene, None, threads, log, ignored=ignored) as (folder, _, allotted):
+    with _posing("import", capture, scene, keys, threads, log, ignored) as (folder, own, allotted):
         is_matched = matches and "matches" in SceneRecords(folder).before("import")
-        import_poses(capture, folder, allotted, is_matched)
+        import_poses(capture, folder, allotted, is_matched, own.gps)
 
 
 def cache(
@@ -199,6 +234,9 @@ def cache(
     keys: Assignments = None,
     part: OnePart = None,
     gather: Gather = None,
+    on_earth: Annotated[
+        bool, typer.Option("--on-earth", help="Fail if the scene has no place on Earth.")
+    ] = False,
     threads: Threads = None,
     log: Log = None,
 ) -> None:
@@ -206,6 +244,8 @@ def cache(
     from nerfcore.capture.caching import build_cache, gather_cache
 
     with _stage("cache", scene, keys, threads, log, _part(part)) as given:
+        if on_earth:
+            require_place(FRAME.read(given[0].frame), capture)
         if gather:
             gather_cache(capture, *given[:2], gather)
         else:

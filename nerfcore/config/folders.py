@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final, Literal
 
+from nerfcore.config.products import FILES
 from nerfcore.errors import InputError
 from nerfcore.store.records import file_digest
 from nerfcore.store.results import TRAINING
@@ -28,6 +29,7 @@ class SceneFolder:
         self.sparse = root / "sparse"
         self.poses = root / "poses.json"
         self.frame = root / "frame.json"
+        self.control = root / "control.json"
         self.images = root / "images.csv"
         self.cache = root / "cache"
         self.manifest = self.cache / "manifest.json"
@@ -74,7 +76,13 @@ class RunFolder:
         self.partition = root / "partition.json"
         self.partition_figure = root / "partition.png"
         self.products = root / "products"
-        self.lod = self.products / "lod" / "lod-meta.json"
+        self.lod = self.product("lod")
+
+    def product(self, name: str) -> Path:
+        return self.products / FILES[name]
+
+    def product_preview(self, name: str) -> Path:
+        return self.products / "previews" / f"{name}.png"
 
     def product_record(self, name: str) -> Path:
         return self.products / f".{name}.json"

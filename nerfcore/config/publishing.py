@@ -12,7 +12,7 @@ Measure = Literal[
     "lpips_alex", "lpips_vgg_legacy", "peak_memory_mb", "model_mb", "render_fps", "devices",
     "ranks", "batch_size", "steps_per_second", "input_stall", "synchronisation", "imbalance",
     "fusion_seconds", "fusion_share", "border_psnr", "backward_seconds", "balancing_threshold",
-    "psnr_fitted",
+    "psnr_fitted", "depth_error", "control_error", "control_left_out_error",
 ]  # fmt: skip
 
 

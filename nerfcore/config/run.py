@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from nerfcore.config.auto import AUTO, OrAuto
 from nerfcore.config.base import Settings
+from nerfcore.config.products import Product
 
 MOST_SEGMENTS = 4096
 _SEGMENT_KEYS = (
@@ -89,7 +90,7 @@ class Run(Settings):
     init_from: str | None = Field(
         None, min_length=1, description="Start from this run's model on the scene, or this file"
     )
-    products: tuple[Literal["lod"], ...] = Field((), description="To make from the finished model")
+    products: tuple[Product, ...] = Field((), description="To make from the finished model")
     tensorboard: bool = Field(False, description="Log to the run's `tensorboard/`")
     profile: bool = Field(False, description="Write a torch.profiler trace to `trace.json`")
     gradient_accumulation: Literal["auto", "atomic", "serialized", "butterfly", "bucketed"] = Field(

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from nerfcore.config.base import Settings
 
@@ -19,9 +19,9 @@ STAGE_KEYS = {
     "features": ["feature_size", "max_features"],
     "matches": ["matcher"],
     "cut": ["photos_per_part"],
-    "map": ["mapper", "gps", "photos_per_part"],
-    "import": [],
-    "cache": ["max_size", "downscale", "protocol"],
+    "map": ["mapper", "gps", "photos_per_part", "control_points"],
+    "import": ["gps", "control_points"],
+    "cache": ["max_size", "downscale", "protocol", "holdout"],
 }
 
 if TYPE_CHECKING:
@@ -50,6 +50,9 @@ class SceneSettings(Settings):
     protocol: Literal["mipnerf360", "blender", "dnerf", "llff", "meganerf"] | None = Field(
         None, description="Score as the papers on that dataset do. It sets the keys that it needs"
     )
+    holdout: int | None = Field(
+        None, ge=0, description="Score every Nth photo, or with 0 none. Unset: the dataset's, or 8"
+    )
     intrinsics: Literal["device", "folder", "photo"] = Field(
         "device", description="Which photos of one size share a camera"
     )
@@ -61,7 +64,18 @@ class SceneSettings(Settings):
     mapper: Literal["auto", "incremental", "global"] = Field(
         "auto", description="The mapper to try first. `auto`: global, above 150 photos"
     )
-    gps: bool = Field(True, description="Whether estimated poses are aligned with the photos' GPS")
+    gps: bool = Field(True, description="Whether the photos' GPS places the scene on Earth")
+    control_points: str = Field(
+        "auto",
+        min_length=1,
+        description="Their file, from the capture's folder, or `none`. `auto` finds `gcp_list.txt`",
+    )
+    crs: str | None = Field(
+        None, min_length=1, description="Of the products. Unset: the control points', or else UTM"
+    )
+    raster_resolution: float | None = Field(
+        None, gt=0, description="Metres a pixel of `orthophoto` and `elevation`. Unset: the photos'"
+    )
     triangulate: bool = Field(True, description="Find starting points for poses that bring none")
     photos_per_job: int = Field(
         250, ge=1, le=1000, description="Larger scenes' features, matches and cache are split"
@@ -69,6 +83,13 @@ class SceneSettings(Settings):
     photos_per_part: int = Field(
         250, ge=8, description="Larger scenes are mapped in parts, which are then aligned"
     )
+
+    @field_validator("holdout")
+    @classmethod
+    def _leaves_photos(cls, every: int | None) -> int | None:
+        if every == 1:
+            raise ValueError("That leaves no photo to train on. Use 0 to train on all")
+        return every
 
 
 _FULL_SIZE = 1_000_000
@@ -93,7 +114,7 @@ class Scene(SceneSettings):
         None, pattern="^https?://", description="A zip or tar archive, or a video"
     )
     sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$", description="Of that download")
-    builtin: Literal["still-life", "moving"] | None = Field(
+    builtin: Literal["still-life", "moving", "aerial"] | None = Field(
         None, description="In place of `path`: photograph a built-in scene"
     )
 
@@ -106,6 +127,8 @@ class Scene(SceneSettings):
             return given
         fixed = {"max_size": _FULL_SIZE, "downscale": 1, "masks": "none", "alpha": "empty"}
         fixed |= _PROTOCOLS[name]
+        if given.get("holdout") is not None:
+            raise ValueError(f"`protocol: {name}` decides `holdout`: remove one of the two")
         if name == "mipnerf360":
             fixed["images"] = _MIPNERF360.get(
                 Path(str(given.get("path"))).name, given.get("images")

@@ -32,6 +32,8 @@ def render_held_out(cache: Cache, renderer: Renderer, folder: RunFolder) -> list
             stack.enter_context(atomic_path(path))
             for path in (folder.renders, folder.truth, folder.masks)
         )
+        for own in (renders, truths, masks):
+            own.mkdir()
         for view in map(cache.read, cache.held_out):
             valid = np.ones(view.pixels.shape[:2], bool)
             if view.valid is not None:
@@ -41,7 +43,6 @@ def render_held_out(cache: Cache, renderer: Renderer, folder: RunFolder) -> list
             seconds.append(took)
             _save(render, renders / files[view.name], valid)
             del render  # before the next is made
-            masks.mkdir(exist_ok=True)
             if not valid.all():
                 _save(valid * np.uint8(255), masks / files[view.name])
     if not any(folder.masks.iterdir()):

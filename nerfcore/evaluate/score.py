@@ -36,7 +36,7 @@ def score(
         views.append({"name": name, "file": file, **perceptual, **_scores(*scored)})
         del render, truth, scored  # before the next are read
     keys = "psnr", "ssim", "psnr_fitted", *(f"lpips_{key}" for key in networks)
-    means = {key: fmean(view[key] for view in views) for key in keys}
+    means = {key: fmean(view[key] for view in views) if views else None for key in keys}
     return means | ({"border": borders.record()} if borders else {}) | {"views": views}
 
 

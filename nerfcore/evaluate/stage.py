@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from statistics import median
 
@@ -12,6 +13,7 @@ from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import RunFolder, SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.evaluate.borders import Borders
+from nerfcore.evaluate.depth import depth_record
 from nerfcore.evaluate.lpips import SMALLEST_SIDE, Lpips
 from nerfcore.evaluate.metrics import SSIM_METHOD
 from nerfcore.evaluate.render import held_out_files, render_held_out
@@ -39,7 +41,7 @@ def evaluate(
     # Mega-NeRF fits appearance on the left half of a held-out view, so its papers score the right.
     halved = cache.protocol.get("name") == "meganerf"
     perceptual, remarks = _networks(networks, cache, halved, kernels.device)
-    borders = Borders(cache, folder) if "segments" in training else None
+    borders = Borders(cache, folder) if "segments" in training and cache.held_out else None
 
     remove(folder.metrics)  # so that it never stands beside another model's renders
     seconds = render_held_out(cache, renderer, folder)
@@ -51,12 +53,14 @@ def evaluate(
         "lpips": "version 0.1, inputs from -1 to 1 (legacy: from 0 to 1); `lpips` is VGG's",
         "ssim": SSIM_METHOD,
     }
+    cost = deepcopy(renderer.fusion_cost()) if borders else {}  # before the depths add to it
     record = {
         **scores,
         "lpips": scores.get("lpips_vgg"),
         "lpips_missing": remarks,
         "lpips_tried": [name for name in networks if has_weights(name)],
-        "render_fps": 1 / median(seconds) if renderer.has_model else None,
+        "render_fps": 1 / median(seconds) if renderer.has_model and seconds else None,
+        "depth": depth_record(scene, cache, renderer),
         "protocol": protocol,
         "model_sha256": model_sha256,
         "outputs": tree_digests(folder.root, [folder.renders, folder.truth, folder.masks]),
@@ -66,9 +70,12 @@ def evaluate(
         "provenance": provenance(scene, [hardware(kernels.description)]),
     }
     if borders:
-        record["fusion"] = {"render_seconds": sum(seconds)} | renderer.fusion_cost()
+        record["fusion"] = {"render_seconds": sum(seconds)} | cost
     METRICS.write(folder.metrics, record)
-    log.info("%d views: PSNR %.2f dB, SSIM %.4f", len(seconds), scores["psnr"], scores["ssim"])
+    if seconds:
+        log.info("%d views: PSNR %.2f dB, SSIM %.4f", len(seconds), scores["psnr"], scores["ssim"])
+    else:
+        log.info("no photo is held out, so there are no scores")
 
 
 def _networks(
@@ -76,6 +83,8 @@ def _networks(
 ) -> tuple[dict[str, Lpips], dict[str, str]]:
     """Those that can score, and why the others cannot."""
     cameras = [cache.cameras[view] for view in cache.held_out]
+    if not cameras:
+        return {}, {}
     if min(min(camera.width >> halved, camera.height) for camera in cameras) < SMALLEST_SIDE:
         return {}, dict.fromkeys(names, "too small")
     missing = {name: "no weights" for name in names if not has_weights(name)}

@@ -12,10 +12,12 @@ from nerfcore.formats.splat_arrays import SplatArrays
 from nerfcore.formats.splat_source import SplatSource
 
 
-class RotatedSplats(SplatSource):
-    def __init__(self, source: SplatSource, rotation: NDArray[np.float64]) -> None:
+class MovedSplats(SplatSource):
+    def __init__(self, source: SplatSource, matrix: NDArray[np.float64]) -> None:
         super().__init__(source.path, source.count, source.coefficients, source.antialiased)
-        self._source, self._rotation = source, rotation
+        self._source, self._matrix = source, matrix
+        scale = np.linalg.norm(matrix[0, :3])
+        rotation, self._log_scale = matrix[:3, :3] / scale, np.float32(np.log(scale).round(9))
         x, y, z, w = Rotation.from_matrix(rotation).as_quat()
         from_left = [[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]]
         self._from_left = np.array(from_left, np.float32)
@@ -25,14 +27,16 @@ class RotatedSplats(SplatSource):
         splats = self._source.read(stored)
         return replace(
             splats,
-            means=(splats.means @ self._rotation.T).astype(np.float32),
+            means=(splats.means @ self._matrix[:3, :3].T + self._matrix[:3, 3]).astype(np.float32),
+            log_scales=splats.log_scales + self._log_scale,
             rotations=splats.rotations @ self._from_left.T,
             harmonics=self._mixing @ splats.harmonics,
         )
 
 
-def rotated(source: SplatSource, rotation: NDArray[np.float64]) -> SplatSource:
-    return source if np.array_equal(rotation, np.eye(3)) else RotatedSplats(source, rotation)
+def moved(source: SplatSource, matrix: NDArray[np.float64]) -> SplatSource:
+    """By a similarity, (4, 4)."""
+    return source if np.array_equal(matrix, np.eye(4)) else MovedSplats(source, matrix)
 
 
 def _harmonic_rotation(rotation: NDArray[np.float64], degree: int) -> NDArray[np.float32]:

@@ -17,21 +17,23 @@ from nerfcore.formats.splat_arrays import (
     rounded_bytes,
     smallest_three,
 )
-from nerfcore.formats.splat_rotation import rotated
+from nerfcore.formats.splat_rotation import moved
 from nerfcore.formats.splat_source import SplatSource
 from nerfcore.store.atomic import atomic_path
 from nerfcore.store.file_arrays import FileArray
 from nerfcore.store.scratch import ScratchFile
 
 _HEADER, _MAGIC = struct.Struct("<3I4B"), 0x5053474E
-_HALF_TURN = np.diag([1.0, -1.0, -1.0])  # between a PLY's axes and the format's right, up and back
+_HALF_TURN = np.diag(
+    [1.0, -1.0, -1.0, 1]
+)  # between a PLY's axes and the format's right, up and back
 _BYTES_AT_ONCE = 1 << 22
 _GZIP = 31  # zlib's `wbits`
 
 
 def open_spz(path: Path) -> SplatSource:
     """Version 2 or 3, in a PLY's axes."""
-    return rotated(_SpzFile(path), _HALF_TURN)
+    return moved(_SpzFile(path), _HALF_TURN)
 
 
 class _SpzFile(SplatSource):
@@ -85,7 +87,7 @@ def write_spz(path: Path, source: SplatSource) -> None:
     extent = max((float(abs(part.means).max(initial=1)) for part in source.parts()), default=1)
     bits = int(np.clip(np.floor(np.log2((2**23 - 1) / extent)), 0, 12))
     properties = [ScratchFile() for _ in _widths(3, source.coefficients)]
-    for part in rotated(source, _HALF_TURN).parts():
+    for part in moved(source, _HALF_TURN).parts():
         for scratch, values in zip(properties, _encoded(part, bits), strict=True):
             scratch.append(values)
     degree = round(source.coefficients**0.5) - 1

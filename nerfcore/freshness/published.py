@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from nerfcore.capture.discovery.survey import survey_capture
+from nerfcore.capture.georeference.finding import control_file
 from nerfcore.config.folders import StudyFolder
+from nerfcore.config.products import FILES
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
 from nerfcore.freshness import first_release
@@ -86,8 +88,10 @@ class Chains:
         if self.wanted and settings is not None and scene in self.wanted.captures:
             keys = {key: value for key, value in settings.items() if key != "builtin"}
             try:
-                survey = survey_capture(self.wanted.captures[scene], SceneSettings(**keys))
-                return records.why_other_capture(survey)
+                capture, own = self.wanted.captures[scene], SceneSettings(**keys)
+                reason = records.why_other_capture(survey_capture(capture, own))
+                file = control_file(capture, own.control_points)
+                return reason or records.why_other_control(file, needs_place=False)
             except InputError as error:
                 log.warning("The photos of %s are not checked. %s", scene, error)
         return None
@@ -113,7 +117,11 @@ def _shown_results(study: StudyFolder, name: Publication, rows: Iterable[str]) -
     for row in rows:
         folder = study.run(*row.split("/"))
         shown = [folder.training, folder.metrics, *[folder.fly_through_record] * (name == "report")]
-        found[row] = digest(file_digests(folder.root, [path.name for path in shown]))
+        shown += [
+            own for own in map(folder.product_record, FILES) if name == "report" and own.exists()
+        ]
+        names = [str(path.relative_to(folder.root)) for path in shown]
+        found[row] = digest(file_digests(folder.root, names))
     return found
 
 

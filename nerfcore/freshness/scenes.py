@@ -26,6 +26,7 @@ from nerfcore.store.digests import Digests, file_digests, tree_digests
 from nerfcore.store.records import Record, digest
 from nerfcore.store.results import CACHE
 
+CONTROL_DIGEST = "control_points_sha256"  # in the record of the poses; None for no file
 _POSING = "map", "import"  # a scene's poses come from one of these
 _KEYS = STAGE_KEYS | {"pairs": STAGE_KEYS["matches"], "dataset": []}
 
@@ -96,9 +97,12 @@ class SceneRecords:
     def manifest(self) -> Record | None:
         return read_record(CACHE, self._scene.manifest)
 
-    def write(self, name: str, settings: Record, inputs: Digests) -> None:
-        record = {"settings": _resolved(name, settings), "inputs": inputs}
-        record["outputs"] = tree_digests(self._scene.root, stage_outputs(self._scene, name))
+    def write(
+        self, name: str, settings: Record, inputs: Digests, noted: Record | None = None
+    ) -> None:
+        record = {"settings": _resolved(name, settings), "inputs": inputs, **(noted or {})}
+        outputs = stage_outputs(self._scene, name) + [self._scene.control] * (name in _POSING)
+        record["outputs"] = tree_digests(self._scene.root, outputs)
         if name in _POSING:
             for other in _POSING:
                 self._scene.record(other).unlink(missing_ok=True)
@@ -148,6 +152,16 @@ class SceneRecords:
         if "inputs" not in record:
             return first_release.why_other_capture(self._scene, survey)
         return why_other_files(record["inputs"], capture_digests(survey))
+
+    def why_other_control(self, file: Path | None, needs_place: bool) -> str | None:
+        """Poses from before control points were read stand, until a product needs their place."""
+        record = self.read("import") or self.read("map") or {}
+        if CONTROL_DIGEST not in record:
+            is_wanted = needs_place and (file or self.read("import"))
+            return "its control points and GPS were not used" if is_wanted else None
+        now = {file.name: file_digests(file.parent, [file.name])[file.name]} if file else {}
+        name, then = file.name if file else "the control points' file", record[CONTROL_DIGEST]
+        return why_other_files({name: then} if then else {}, now)
 
     def why_damaged(self, name: str) -> str | None:
         """Of the cache, only its manifest: the rest is repaired, which disturbs no run."""

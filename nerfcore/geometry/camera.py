@@ -72,6 +72,12 @@ class Camera:
         return np.dstack([(x - self.cx) / self.fx, (y - self.cy) / self.fy, np.ones_like(x)])
 
     @property
+    def unprojection(self) -> Float64:
+        """(3, 3), from a pixel's (x, y, 1) to its ray in the camera's axes."""
+        lens = np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+        return np.asarray(np.linalg.inv(lens))
+
+    @property
     def center(self) -> Float64:
         return -self.rotation.T @ self.translation
 

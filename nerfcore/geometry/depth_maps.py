@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import maximum_filter, minimum_filter
 from scipy.spatial import KDTree
 
@@ -64,7 +64,7 @@ class DepthRanges:
         self._ranges = np.empty((2, len(cameras), side, side), np.float32)
         for slot, (view, camera) in enumerate(cameras.items()):
             self._slots[view], self._sizes[:, slot] = slot, (camera.width, camera.height)
-            self._ranges[:, slot] = _depth_range(camera, points, side)
+            self._ranges[:, slot] = _distance_range(camera, points, side)
 
     def at(
         self, views: NDArray[np.int64], x: NDArray[np.int64], y: NDArray[np.int64]
@@ -103,19 +103,39 @@ class DepthRanges:
         return np.asarray((holding > 0) & (through <= _OUTVOTED * holding))
 
 
-def _depth_range(camera: Camera, points: Float64, side: int) -> Float64:
-    """From the nearest points in the image. It widens with their distance from the pixel."""
-    seen = Projected.of(points, camera)
-    if len(seen.depths) < FEWEST_POINTS:
+@dataclass(frozen=True, eq=False)
+class NearestPoints:
+    """For a grid over a view: the unhidden points that lie nearest to each cell in the image."""
+
+    log_depths: Float64  # (side, side, neighbours)
+    gaps: Float64  # (side, side): pixels to the nearest
+    rays: Float64  # (side, side, 3), in the camera's axes, at a depth of 1
+
+    @classmethod
+    def of(cls, points: Float64, camera: Camera, side: int) -> "NearestPoints | None":
+        """None if the view has too few."""
+        seen = Projected.of(points, camera)
+        if len(seen.depths) < FEWEST_POINTS:
+            return None
+        square = (_NEIGHBOURS * camera.width * camera.height / len(seen.depths)) ** 0.5
+        shown = seen.unhidden(camera, square)
+        centers = (np.indices((side, side))[::-1].transpose(1, 2, 0) + 0.5) / side
+        centers *= camera.width, camera.height
+        gaps, nearest = KDTree(seen.pixels[shown]).query(centers, _NEIGHBOURS)
+        depths = np.log(seen.depths[shown])[nearest.clip(max=shown.sum() - 1)]
+        slopes = (centers - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
+        return cls(depths, gaps[..., 0], np.insert(slopes, 2, 1, axis=2))
+
+    def log_range(self, camera: Camera, steepest: float, may_be_sky: ArrayLike = True) -> Float64:
+        """(2, side, side). It widens by `steepest` for each radian from the nearest point."""
+        slack = 0.01 + steepest * self.gaps / camera.fx
+        is_open = (self.gaps > _BLANK * camera.fx) & np.asarray(may_be_sky)
+        far = np.where(is_open, np.inf, self.log_depths.max(2) + slack)
+        return np.stack([self.log_depths.min(2) - slack, far])
+
+
+def _distance_range(camera: Camera, points: Float64, side: int) -> Float64:
+    if not (nearest := NearestPoints.of(points, camera, side)):
         return np.stack([np.full((side, side), -np.inf), np.full((side, side), np.inf)])
-    square = (_NEIGHBOURS * camera.width * camera.height / len(seen.depths)) ** 0.5
-    shown = seen.unhidden(camera, square)
-    centers = (np.indices((side, side))[::-1].transpose(1, 2, 0) + 0.5) / side
-    centers *= camera.width, camera.height
-    gaps, nearest = KDTree(seen.pixels[shown]).query(centers, _NEIGHBOURS)
-    depths = np.log(seen.depths[shown])[nearest.clip(max=shown.sum() - 1)]
-    slopes = (centers - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
-    along_ray = 0.5 * np.log1p(np.square(slopes).sum(2))
-    slack = 0.01 + _STEEPEST * gaps[..., 0] / camera.fx
-    far = np.where(gaps[..., 0] > _BLANK * camera.fx, np.inf, depths.max(2) + slack)
-    return np.asarray(np.stack([depths.min(2) - slack, far]) + along_ray)
+    along_ray = 0.5 * np.log1p(np.square(nearest.rays[..., :2]).sum(2))
+    return np.asarray(nearest.log_range(camera, _STEEPEST) + along_ray)

@@ -16,6 +16,7 @@ from nerfcore.kernels.cpu_fields import CpuFieldKernels
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.kernels.interface import (
     AdamStep,
+    AgreementRule,
     BatchTally,
     Bins,
     Color,
@@ -25,6 +26,8 @@ from nerfcore.kernels.interface import (
     Tally,
     Target,
     packed_camera,
+    with_planes,
+    without_planes,
 )
 from nerfcore.kernels.layout import PROJECTED_COLUMNS
 from nerfcore.kernels.pieces import PieceMasks, tally_arguments
@@ -272,6 +275,46 @@ class CpuKernels(CpuFieldKernels):
             *forward, d_image.numpy(), absgrad, d_projected.numpy(), d_features.numpy()
         )
         return d_projected, d_features
+
+    def planes(self, splats: Tensor, camera: Camera, indices: Tensor | None = None) -> Tensor:
+        planes = splats.new_empty(len(splats if indices is None else indices), 3)
+        view = _optional(indices), packed_camera(camera, False)
+        self._native.planes(splats.numpy(), *view, planes.numpy())
+        return planes
+
+    def planes_backward(
+        self,
+        splats: Tensor,
+        camera: Camera,
+        d_planes: Tensor,
+        d_splats: Tensor,
+        indices: Tensor | None = None,
+    ) -> None:
+        view = _optional(indices), packed_camera(camera, False)
+        self._native.planes_backward(splats.numpy(), *view, d_planes.numpy(), d_splats.numpy())
+
+    def median_planes(self, bins: Bins, planes: Tensor) -> tuple[Tensor, Tensor]:
+        values = planes.new_empty(len(bins.rows), bins.width)
+        chosen, both = (
+            torch.empty(values.shape, dtype=torch.int32),
+            with_planes(bins.projected, planes),
+        )
+        self._native.median_planes(both.numpy(), bins.tiles, values.numpy(), chosen.numpy())
+        return values, chosen
+
+    def agreement(
+        self, bins: Bins, planes: Tensor, depths: Tensor, rule: AgreementRule
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        both = with_planes(bins.projected, planes)
+        image, d_both = torch.empty_like(depths), torch.empty_like(both)
+        self._native.agreement(
+            both.numpy(), bins.tiles, depths.numpy(), rule.constants, image.numpy(), d_both.numpy()
+        )
+        return image, *without_planes(d_both)
+
+    def listed(self, listing: Listing) -> list[Tensor]:
+        marks: PieceMasks = listing.saved
+        return marks.indices(listing.counts)
 
     def photometric_loss(
         self,

@@ -15,7 +15,15 @@ from torch.nn.functional import normalize, pad
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels import layout
 from nerfcore.kernels.fields import HashLevel, MarchGrid, MarchRays, Samples
-from nerfcore.kernels.interface import AdamStep, BatchTally, Gaussians, Kernels, Tally, Target
+from nerfcore.kernels.interface import (
+    AdamStep,
+    AgreementRule,
+    BatchTally,
+    Gaussians,
+    Kernels,
+    Tally,
+    Target,
+)
 from nerfcore.kernels.reference import ReferenceKernels
 
 Results = dict[str, Tensor]
@@ -146,6 +154,26 @@ def features(kernels: Kernels) -> Results:
         gradients = d_projected[:, : layout.WEIGHT], d_values
         results[f"gradients, {channels} channels"] = torch.cat(gradients, 1)
     return results
+
+
+def planes(kernels: Kernels) -> Results:
+    random = _Random(kernels)
+    splats, indices = random.splats(300), torch.arange(1, 300, 2).to(kernels.device)
+    d_splats = torch.zeros_like(splats)
+    kernels.planes_backward(splats, _CAMERA, random.signed(150, 3), d_splats, indices)
+    return {"planes": kernels.planes(splats, _CAMERA), "gradient": d_splats}
+
+
+def surfaces(kernels: Kernels) -> Results:
+    random, reference = _Random(kernels), ReferenceKernels()
+    splats = random.splats(300).cpu()
+    own = reference.planes(splats, _CAMERA).to(kernels.device)
+    bins = kernels.bin(reference.project(splats, _CAMERA, 0).to(kernels.device), 41, range(17, 38))
+    kernels.blend(bins, _BACKGROUND)
+    depths = random(21, 41, low=2, high=5) * (random(21, 41) > 0.2)
+    image, *gradients = kernels.agreement(bins, own, depths, AgreementRule(0.1, 0.7, 0.3))
+    images = torch.stack([image, *kernels.median_planes(bins, own)], 2)
+    return {"images": images.flatten(0, 1), "gradients": torch.cat(gradients, 1)}
 
 
 def loss(kernels: Kernels) -> Results:
@@ -317,6 +345,8 @@ EXAMPLES: list[Callable[[Kernels], Results]] = [
         many_tiles,
         long_lists,
         features,
+        planes,
+        surfaces,
         loss,
         adam,
         fused_update,

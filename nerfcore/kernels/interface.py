@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from nerfcore.geometry.camera import Camera
+from nerfcore.kernels import layout
 from nerfcore.kernels.fields import FieldKernels
 
 Color = tuple[float, float, float]
@@ -54,6 +55,25 @@ class Target:
     pixels: Tensor  # (rows, width, 3 or 4) uint8
     valid: Tensor | None  # (rows, width) uint8
     background: Color  # shows through alpha
+
+
+@dataclass(frozen=True)
+class AgreementRule:
+    """How a pixel's splats count towards its agreement with a depth.
+
+    Each adds weight / sqrt(1 + (error / tolerance) ** 2), by the relative error of its plane's
+    inverse depth. Those that lie FAR_BEHIND add `far_credit` times their weights too, up to a sum
+    of weights of `most_far`.
+    """
+
+    tolerance: float
+    far_credit: float
+    most_far: float
+
+    @property
+    def constants(self) -> tuple[float, float, float]:
+        """The fields of AgreementRule in cuda_ext/math/surface.h."""
+        return 1 / self.tolerance, self.far_credit, self.most_far
 
 
 @dataclass(frozen=True)
@@ -115,6 +135,20 @@ class Listing:
 def dilation(camera: Camera) -> float:
     """The variance added to every splat: 0.3 square pixels of the whole photo, as in 3DGS."""
     return 0.3 / camera.stride**2
+
+
+def with_planes(projected: Tensor, planes: Tensor) -> Tensor:
+    """As native kernels take planes: in place of the colours."""
+    both = projected.clone()
+    both[:, layout.COLOR] = planes
+    return both
+
+
+def without_planes(d_both: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of the two arguments of `with_planes`, with nothing for densification."""
+    d_planes = d_both[:, layout.COLOR].clone(memory_format=torch.contiguous_format)
+    d_both[:, layout.COLOR.start :] = 0
+    return d_both, d_planes
 
 
 def packed_camera(camera: Camera, antialiased: bool) -> list[float]:
@@ -277,6 +311,38 @@ class Kernels(FieldKernels, Protocol):
         self, bins: Bins, features: Tensor, image: Tensor, d_image: Tensor, absgrad: bool
     ) -> tuple[Tensor, Tensor]:
         """The gradients of the projected splats, as above, and of the features."""
+
+    def planes(self, splats: Tensor, camera: Camera, indices: Tensor | None = None) -> Tensor:
+        """The plane through each mean on which the rays near it meet the splat's peak density."""
+
+    def planes_backward(
+        self,
+        splats: Tensor,
+        camera: Camera,
+        d_planes: Tensor,
+        d_splats: Tensor,
+        indices: Tensor | None = None,
+    ) -> None:
+        """Add to `d_splats`."""
+
+    def median_planes(self, bins: Bins, planes: Tensor) -> tuple[Tensor, Tensor]:
+        """(rows, width) each: the median splat's plane at the pixel, and its index as int32.
+
+        The median is the last splat met while over half of the light is left. Where there is no
+        splat, the two are 0 and -1.
+        """
+
+    def agreement(
+        self, bins: Bins, planes: Tensor, depths: Tensor, rule: AgreementRule
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """How much of each pixel comes from near its depth in `depths` (rows, width), from 0 to 1.
+
+        Returns that image, which is 0 where the depth is, and its sum's gradients for the projected
+        splats and for the planes. The bins must have been blended.
+        """
+
+    def listed(self, listing: Listing) -> list[Tensor]:
+        """For each piece, the indices of its splats."""
 
     def photometric_loss(
         self,

@@ -7,6 +7,9 @@ skips a splat skips whole cache lines. Gradients and Adam's moments have the sam
 **Projected splats**, (N, PROJECTED_COLUMNS), are their ellipses in one camera. A splat that cannot
 touch the image is all zeros.
 
+**Planes**, (N, 3), are the splats as pieces of a surface in one camera: the ray through the pixel
+coordinates (x, y) meets the plane (a, b, c) at an inverse depth of a * x + b * y + c.
+
 **Images** are (rows, width, 3) float32.
 """
 
@@ -37,6 +40,8 @@ PLAIN_COLOR = integer("kPlainColor")  # in place of a degree: RGB, and no harmon
 MIN_ALPHA = real("kMinAlpha")
 MAX_ALPHA = real("kMaxAlpha")
 MIN_TRANSMITTANCE = real("kMinTransmittance")
+MEDIAN_TRANSMITTANCE = real("kMedianTransmittance")
+FAR_BEHIND = real("kFarBehind")
 JACOBIAN_LIMIT = real("kJacobianLimit")
 SH_CONSTANT = real("kConstantHarmonic")
 SSIM_RADIUS = integer("kSsimRadius")

@@ -50,6 +50,14 @@ class PieceMasks(NamedTuple):
         self.ends.view(-1).cumsum_(0)
         return list(np.diff(self.ends[:, -1].tolist(), prepend=0).tolist())
 
+    def indices(self, counts: Sequence[int]) -> list[Tensor]:
+        """Of each piece's splats, whose numbers `sum_up` gave."""
+        bits = torch.arange(_MASK_BITS, dtype=torch.int32, device=self.masks.device)
+        return [
+            (words[:, None] >> bits & 1).ravel().nonzero_static(size=count)[:, 0]
+            for words, count in zip(self.masks, counts, strict=True)
+        ]
+
     def fit(self, splats: Tensor) -> bool:
         return self.masks.shape[1] == -(-len(splats) // _MASK_BITS)
 

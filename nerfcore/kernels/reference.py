@@ -16,6 +16,7 @@ from nerfcore.kernels.constants import real
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.kernels.interface import (
     AdamStep,
+    AgreementRule,
     BatchTally,
     Bins,
     Color,
@@ -277,6 +278,58 @@ class ReferenceKernels(ReferenceFieldKernels):
             d_features[chosen] += d_values
         return d_projected, d_features
 
+    def planes(self, splats: Tensor, camera: Camera, indices: Tensor | None = None) -> Tensor:
+        splats = splats if indices is None else splats[indices]
+        offsets = splats[:, layout.MEAN] - splats.new_tensor(camera.center)
+        blur = dilation(camera) / (camera.fx * camera.fy) * offsets.square().sum(1)
+        covariances = _covariances(splats[:, layout.ROTATION], splats[:, layout.LOG_SCALE].exp())
+        normals: Tensor = torch.linalg.solve(
+            covariances + blur[:, None, None] * torch.eye(3), offsets
+        )
+        normals = normals / (normals * offsets).sum(1, keepdim=True)
+        return normals @ splats.new_tensor(camera.rotation.T @ camera.unprojection)
+
+    def planes_backward(
+        self,
+        splats: Tensor,
+        camera: Camera,
+        d_planes: Tensor,
+        d_splats: Tensor,
+        indices: Tensor | None = None,
+    ) -> None:
+        leaf = splats.detach().requires_grad_()
+        d_splats += torch.autograd.grad(self.planes(leaf, camera, indices), leaf, d_planes)[0]
+
+    def median_planes(self, bins: Bins, planes: Tensor) -> tuple[Tensor, Tensor]:
+        values = planes.new_zeros(len(bins.rows), bins.width)
+        medians = torch.full(values.shape, -1, dtype=torch.int32)
+        for window, pixels, chosen in (patch for patch in bins.tiles if len(patch[2])):
+            splats = bins.projected[chosen]
+            weights = _weights(splats, splats[:, layout.CENTER] - pixels[:, :, None])
+            is_met = (weights > 0) & (1 - weights.cumsum(2) + weights > layout.MEDIAN_TRANSMITTANCE)
+            last, found = is_met.cumsum(2).argmax(2, keepdim=True), is_met.any(2)
+            values[window] = found * _planes_at(planes[chosen], pixels).gather(2, last)[..., 0]
+            medians[window] = torch.where(found, chosen[last[..., 0]], -1)
+        return values, medians
+
+    def agreement(
+        self, bins: Bins, planes: Tensor, depths: Tensor, rule: AgreementRule
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        leaves = bins.projected.detach().requires_grad_(), planes.detach().requires_grad_()
+        image = torch.zeros_like(depths)
+        for window, pixels, chosen in bins.tiles:
+            splats, own = leaves[0][chosen], depths[window][..., None]
+            weights = _weights(splats, splats[:, layout.CENTER] - pixels[:, :, None]) * (own > 0)
+            ratios = _planes_at(leaves[1][chosen], pixels) * own
+            near = weights * (1 + ((ratios - 1) / rule.tolerance) ** 2).rsqrt()
+            far = (weights * (ratios < layout.FAR_BEHIND)).sum(2).clamp(max=rule.most_far)
+            image[window] = near.sum(2) + rule.far_credit * far
+        d_projected, d_planes = torch.autograd.grad(image.sum(), leaves)
+        return image.detach(), d_projected, d_planes
+
+    def listed(self, listing: Listing) -> list[Tensor]:
+        return [indices for _, indices in listing.saved[3]]
+
     def photometric_loss(
         self,
         image: Tensor,
@@ -400,6 +453,10 @@ def _weights(splats: Tensor, offsets: Tensor) -> Tensor:
     alpha = alpha * (alpha >= layout.MIN_ALPHA)
     alpha = alpha * ((1 - alpha).cumprod(-1) >= layout.MIN_TRANSMITTANCE)
     return alpha * (1 - alpha).cumprod(-1) / (1 - alpha)
+
+
+def _planes_at(planes: Tensor, pixels: Tensor) -> Tensor:
+    return pixels @ planes[:, :2].T + planes[:, 2]
 
 
 def _ssim_map(x: Tensor, y: Tensor) -> Tensor:

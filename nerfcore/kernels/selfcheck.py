@@ -29,6 +29,7 @@ _TOLERANCE = 2e-4
 _LOOSER_TOLERANCES: dict[Example, float] = {
     examples.blending: 2e-3,
     examples.features: 2e-3,
+    examples.surfaces: 2e-3,
     examples.marching: 1e-2,
     fused_marching: 1e-2,
 }

@@ -76,5 +76,13 @@ class Estimate:
         """Splats are fused one segment at a time. Any other model may be held whole."""
         return 1500 + (1 if self.run.is_point_based else self.run.segments) * self._model_mb // 6
 
+    def product_mb(self) -> int:
+        return 1000 + self.evaluation_mb()
+
+    def product_minutes(self) -> int:
+        """Each view's depth is rendered, and then fused."""
+        seconds = (self.run.render_seconds(self.on_gpu) + 10) * self._megapixels
+        return _START_MINUTES + round(self.views * seconds / 60)
+
     def lod_minutes(self) -> int:
         return _START_MINUTES + self.run.segments * self._model_mb // 500

@@ -72,8 +72,11 @@ class Method(Run):
     @model_validator(mode="after")
     def _can_give_its_products(self) -> Self:
         anywhere = RunFolder(Path())
-        if self.products and self.model_file(anywhere) != anywhere.splats:
-            raise ValueError(f"`{self.products[0]}` is made from splats: remove it from `products`")
+        own = self.model_file(anywhere)
+        for product in self.products if own != anywhere.splats else ():
+            if product != "mesh" or own == anywhere.supplied:
+                source = "a model" if product == "mesh" else "splats"
+                raise ValueError(f"`{product}` is made from {source}: remove it from `products`")
         return self
 
     @classmethod

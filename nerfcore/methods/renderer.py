@@ -2,17 +2,23 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from nerfcore.formats.field_file import FIELD
 from nerfcore.geometry.camera import Camera
+from nerfcore.geometry.orthographic import OrthographicCamera
 from nerfcore.kernels.interface import Color, Kernels
 from nerfcore.methods.registry import method_named
 from nerfcore.store.records import Record
+
+# From splats' pixel coordinates (N, 2) and heights (N,): a mask of those to render.
+Filter = Callable[[Tensor, Tensor], Tensor]
 
 
 class Renderer(ABC):
@@ -24,7 +30,22 @@ class Renderer(ABC):
 
     @abstractmethod
     def geometry(self, camera: Camera) -> tuple[Tensor, Tensor]:
-        """(height, width) each: the mean depth along the camera's axis, and the opacity."""
+        """(height, width) each: the depth along the camera's axis, and the opacity."""
+
+    @property
+    def has_depth(self) -> bool:
+        return self.has_model
+
+    def normals(self, camera: Camera) -> Tensor:
+        """(height, width, 3): unit vectors in the world, facing the camera; zeros on nothing."""
+        depth = self.geometry(camera)[0]
+        points = depth[..., None] * depth.new_tensor(camera.pixel_rays() @ camera.rotation)
+        down, across = torch.gradient(points, dim=(0, 1))
+        return normalize(down.cross(across, 2), dim=2, eps=1e-30) * (depth[..., None] > 0)
+
+    def from_above(self, view: OrthographicCamera, is_kept: Filter) -> tuple[Tensor, ...]:
+        """The colour on black, the height and the opacity. Only splat files are asked for it."""
+        raise NotImplementedError
 
     def held_out(self, name: str, camera: Camera, background: Color) -> Tensor:
         """The render that is scored against the photo of this name."""

@@ -10,7 +10,7 @@ from nerfcore.errors import InputError
 from nerfcore.formats.point_cloud import Points, write_point_cloud_parts
 from nerfcore.formats.splat_arrays import SplatArrays
 from nerfcore.formats.splat_formats import WRITERS
-from nerfcore.formats.splat_rotation import rotated
+from nerfcore.formats.splat_rotation import moved
 from nerfcore.formats.splat_source import SplatSource
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.level import levelling
@@ -34,7 +34,7 @@ _VIEWS, _VIEW_SIZE = 24, 240  # from which other models' points are taken
 
 
 def export(model: Model, out: Path, axes: str, points: bool) -> None:
-    kind, matrix = out.suffix.lower(), axes_matrix(model, axes)
+    kind, matrix = out.suffix.lower(), axes_matrix(model, axes, points)
     if kind not in ([".ply"] if points else WRITERS):
         raise InputError(
             out, "is of no known format", "End it in .ply, or for splats .splat, .spz or .sog"
@@ -54,17 +54,23 @@ def export(model: Model, out: Path, axes: str, points: bool) -> None:
 def splats_in_axes(model: Model, matrix: Float64) -> SplatSource:
     if not model.splat_file:
         raise InputError(model.path, "is no splat file", "Export it with --points")
-    if matrix[:3, 3].any():
+    if matrix[:3, 3].any() and matrix.tolist() in _to_input(model):
         raise InputError(
-            "--axes world",
+            "--axes",
             "splat files are too coarse for coordinates so large",
             "Export with --points, or leave it out",
         )
-    return rotated(model.splat_file, matrix[:3, :3])
+    return moved(model.splat_file, matrix)
+
+
+def _to_input(model: Model) -> list[object]:
+    """The matrices that lead back to coordinates from which the scene was recentred."""
+    return [model.frame.get(key) for key in ("from_sparse", "to_input")]
 
 
 def record_axes(model: Model, matrix: Float64, path: Path) -> None:
-    record = {"from_model": matrix.tolist(), "up": (matrix[:3, :3] @ model.up).tolist()}
+    up = matrix[:3, :3] @ model.up / np.linalg.norm(matrix[0, :3])
+    record = {"from_model": matrix.tolist(), "up": up.tolist()}
     frame = {
         key: model.frame[key]
         for key in ("reference", "from_sparse", "origin")
@@ -73,14 +79,25 @@ def record_axes(model: Model, matrix: Float64, path: Path) -> None:
     EXPORT.write(path, record | {"frame": frame})
 
 
-def axes_matrix(model: Model, axes: str) -> Float64:
-    matrix = np.eye(4)
-    if axes == "world":
-        return np.array(model.frame.get("from_sparse", matrix))
+def axes_matrix(model: Model, axes: str, is_precise: bool = False) -> Float64:
+    """On Earth, `world` is Earth-centred if the format `is_precise`, or else from the origin."""
+    matrix, frame = np.eye(4), model.frame
+    is_on_earth = frame.get("reference") == "earth"
+    if axes == "world" and is_on_earth and not is_precise:
+        from nerfcore.geometry.earth import from_local
+
+        origin = (frame["origin"][key] for key in ("latitude", "longitude", "altitude"))
+        return np.asarray(np.linalg.inv(from_local(tuple(origin))) @ frame["from_sparse"])
+    if axes == "world" or (axes == "input" and not is_on_earth):
+        return np.array(frame.get("from_sparse", matrix))
+    if axes == "input":
+        return np.array(frame.get("to_input", matrix))
     if axes in _AXES:
         matrix[:3, :3] = _AXES[axes] @ levelling(model.up)
     elif axes != "model":
-        raise InputError(f"--axes {axes}", "is unknown", f"Use model, world, {', '.join(_AXES)}")
+        raise InputError(
+            f"--axes {axes}", "is unknown", f"Use model, input, world, {', '.join(_AXES)}"
+        )
     return matrix
 
 

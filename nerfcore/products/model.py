@@ -34,11 +34,12 @@ _FOCUS_SPLATS = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """What `Model.render` returns. Arrays are (height, width), and `color` (height, width, 3)."""
+    """What `Model.render` returns. Arrays are (height, width), or else (height, width, 3)."""
 
     color: NDArray[np.float32]  # sRGB, from 0 to 1
     depth: NDArray[np.float32] | None = None  # along the camera's axis; 0 where nothing is
     opacity: NDArray[np.float32] | None = None
+    normal: NDArray[np.float32] | None = None  # a unit vector in the model's frame, or zeros
 
     @property
     def pixels(self) -> NDArray[np.uint8]:
@@ -68,6 +69,7 @@ class Model:
         if self.scene:
             CACHE.read(self.scene.manifest)  # so that a wrong scene shows now
         self._device, self._threads = device, threads
+        self.stays_on_disk = False  # even if one device has trained it
 
     def _own_scene(self) -> SceneFolder | None:
         run = self.folder.root.resolve()
@@ -81,6 +83,11 @@ class Model:
         from nerfcore.cache.reader import Cache
 
         return Cache(self.scene)
+
+    def require_cache(self) -> "Cache":
+        if not self.cache:
+            raise InputError(self.path, "its scene is not beside it", "Name that with --scene")
+        return self.cache
 
     @cached_property
     def splat_file(self) -> SplatSource | None:
@@ -96,7 +103,10 @@ class Model:
         from nerfcore.kernels.backends import load_kernels
         from nerfcore.methods.renderer import open_renderer
 
-        return open_renderer(self.path, load_kernels(self._device, self._threads), self.training)
+        kernels = load_kernels(self._device, self._threads)
+        if self.stays_on_disk and self.splat_file:
+            return open_renderer(self.path, kernels, {})  # as a file from elsewhere, if it is large
+        return open_renderer(self.path, kernels, self.training)
 
     @cached_property
     def cameras(self) -> dict[str, Camera]:
@@ -133,14 +143,19 @@ class Model:
         return center, 2.5 * float(np.median(np.linalg.norm(means - center, axis=1))) or 1
 
     def render(
-        self, camera: Camera, background: "Color | None" = None, depth: bool = False
+        self,
+        camera: Camera,
+        background: "Color | None" = None,
+        depth: bool = False,
+        normals: bool = False,
     ) -> Picture:
         """On the background that the scene is scored on, unless another is given."""
         shade = float(bool(self.cache and self.cache.has_alpha))
         color = self.renderer.color(camera, background or (shade, shade, shade)).clamp(0, 1)
-        return Picture(
-            *(t.cpu().numpy() for t in (color, *(self.renderer.geometry(camera) if depth else ())))
-        )
+        images = {"color": color} | ({"normal": self.renderer.normals(camera)} if normals else {})
+        if depth:
+            images["depth"], images["opacity"] = self.renderer.geometry(camera)
+        return Picture(**{name: image.cpu().numpy() for name, image in images.items()})
 
 
 def load(

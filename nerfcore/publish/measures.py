@@ -15,6 +15,7 @@ class Finished:
     training: Record
     metrics: Record
     model_bytes: int | None
+    control: Record | None = None  # its scene's control.json
 
     @property
     def jobs(self) -> list[Record]:
@@ -128,5 +129,12 @@ MEASURES = {
     ),
     "psnr_fitted": Measure(
         "PSNR (dB, exposure fitted to the photo)", 2, lambda r: r.metrics["psnr_fitted"], "high"
+    ),
+    "depth_error": Measure(
+        "Depth error (%)", 2, lambda r: 100 * r.metrics["depth"]["median_error"], "low"
+    ),
+    "control_error": Measure("Control error (m)", 3, lambda r: (r.control or {})["error_m"]),
+    "control_left_out_error": Measure(
+        "Control error (m, left out)", 3, lambda r: (r.control or {})["left_out_error_m"]
     ),
 }

@@ -3,9 +3,11 @@
 import csv
 import json
 import logging
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import h5py
 import jinja2
@@ -16,9 +18,13 @@ from PIL import Image
 import nerfcore
 from nerfcore.cache.format import INDEX_NAME
 from nerfcore.config.folders import COARSE, RunFolder, SceneFolder, StudyFolder
+from nerfcore.config.products import FILES
+from nerfcore.freshness.products import PRODUCT, why_product
 from nerfcore.freshness.published import Chains
+from nerfcore.freshness.reasons import read_record
 from nerfcore.freshness.runs import RunRecords
 from nerfcore.freshness.scenes import SceneRecords
+from nerfcore.geometry.earth import from_local
 from nerfcore.geometry.level import levelling, up_direction
 from nerfcore.publish import plots
 from nerfcore.publish.grids import result_grids, summary_grids
@@ -26,7 +32,7 @@ from nerfcore.publish.measures import Finished
 from nerfcore.publish.results import Row, read_results
 from nerfcore.store.atomic import atomic_path
 from nerfcore.store.records import Record
-from nerfcore.store.results import FRAME
+from nerfcore.store.results import CONTROL, FRAME
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +109,7 @@ def _scene(study: StudyFolder, name: str, rows: list[Row], assets: Path) -> Reco
         "remarks": remarks[:_MOST_REMARKS],
         "remark_count": len(remarks),
         "gps": frame.get("gps"),
+        "control": read_record(CONTROL, scene.control),
         "has_map": _plot_map(scene, frame, assets / "above.png"),
         "holes": [row for row in rows if not row.finished],
         "runs": [
@@ -123,6 +130,9 @@ def _plot_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
         every = len(index["points"]) // _MOST_POINTS + 1
         points, colors = index["points"][()][::every], index["colors"][()][::every]
     axes = levelling(np.array(frame["up"]) if "up" in frame else up_direction(rotations))
+    if is_on_earth := frame.get("reference") == "earth":
+        origin = (frame["origin"][key] for key in ("latitude", "longitude", "altitude"))
+        axes = from_local(tuple(origin))[:3, :3].T @ np.array(frame["from_sparse"])[:3, :3]
     points = points @ axes.T
     if len(points):
         low, high = np.quantile(points, [0.02, 0.98], axis=0)
@@ -131,8 +141,9 @@ def _plot_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
         )
         kept = kept[np.argsort(points[kept, 2])]
         points, colors = points[kept], colors[kept]
-    unit = "Metres east and north" if frame.get("reference") == "earth" else "The scene's units"
-    cameras = centers @ axes[:2].T, rotations[:, 2] @ axes[:2].T, held_out
+    unit = "Metres east and north" if is_on_earth else "The scene's units"
+    forward = rotations[:, 2] @ axes[:2].T / np.linalg.norm(axes[0])
+    cameras = centers @ axes[:2].T, forward, held_out
     plots.save(plots.from_above(points[:, :2], colors, *cameras, unit), path)
     return True
 
@@ -161,6 +172,9 @@ def _run(folder: RunFolder, name: str, run: Finished, shown: set[str], assets: P
         "assets": f"{assets.parent.name}/{assets.name}",
         "psnr": run.metrics["psnr"],
         "views": views,
+        "products": [
+            _product(folder, own, assets) for own in FILES if not why_product(folder, own)
+        ],
         "film": folder.fly_through.name if folder.fly_through in copied else None,
         "cells": folder.partition_figure.name
         if "segments" in run.training and folder.partition_figure in copied
@@ -168,6 +182,22 @@ def _run(folder: RunFolder, name: str, run: Finished, shown: set[str], assets: P
         "ranks": _times(run),
         "phases": sorted(run.training.get("phases", {}).items(), key=lambda phase: -phase[1]),
         "provenance": json.dumps(made, indent=2, ensure_ascii=False),
+    }
+
+
+def _product(folder: RunFolder, name: str, assets: Path) -> Record:
+    """The file itself may be huge, so the report only links to it."""
+    preview, file = folder.product_preview(name), folder.product(name)
+    if preview.is_file():
+        shutil.copyfile(preview, assets / preview.name)
+    record = PRODUCT.read(folder.product_record(name))
+    return {
+        "name": name,
+        "file": FILES[name],
+        "link": quote(os.path.relpath(file, assets.parent.parent)),
+        "preview": preview.name if preview.is_file() else None,
+        "facts": [record[key] for key in ("summary", "crs") if key in record],
+        "datum": record.get("datum"),
     }
 
 

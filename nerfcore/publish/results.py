@@ -8,9 +8,10 @@ from nerfcore.config.folders import StudyFolder
 from nerfcore.config.publishing import Publishing
 from nerfcore.errors import InputError
 from nerfcore.freshness.published import Chains
+from nerfcore.freshness.reasons import read_record
 from nerfcore.publish.measures import MEASURES, Finished, Value
 from nerfcore.store.records import Record
-from nerfcore.store.results import METRICS, TRAINING
+from nerfcore.store.results import CONTROL, METRICS, TRAINING
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,11 @@ class Results:
         """Of the tables that people read."""
         perceptual = [f"lpips_{network}" for network in self.publishing.lpips]
         costs = "train_seconds", "peak_memory_mb", "model_mb", "render_fps"
-        return [
-            *dict.fromkeys(
-                ["psnr", "ssim", *perceptual, *self.publishing.columns, *costs, "devices"]
-            )
-        ]
+        done = [row.finished for row in self.rows if row.finished]
+        survey = ["depth_error"] * any(r.training.get("settings", {}).get("geometry") for r in done)
+        survey += ["control_error", "control_left_out_error"] * any(r.control for r in done)
+        chosen = "psnr", "ssim", *perceptual, *survey, *self.publishing.columns, *costs, "devices"
+        return list(dict.fromkeys(chosen))
 
     @property
     def finished(self) -> list[str]:
@@ -100,7 +101,7 @@ def _row(chains: Chains, scene: str, run: str, plan: Record) -> Row:
     model = folder.saved_model()
     is_model = model.exists() and model != folder.supplied
     size = model.stat().st_size if is_model else training.get("model_bytes")
-    finished = Finished(training, metrics, size)
+    finished = Finished(training, metrics, size, read_record(CONTROL, study.scene(scene).control))
     values = {key: measure.of(finished) for key, measure in MEASURES.items()}
     return Row(
         scene, run, family, "done", finished, _described(metrics.get("protocol", {})), values

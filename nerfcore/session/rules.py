@@ -21,7 +21,7 @@ from nerfcore.session.command_line import invocation_of
 from nerfcore.session.inputs import Inputs, backdate
 from nerfcore.session.session import Session
 from nerfcore.store.atomic import write_text
-from nerfcore.store.records import Record, digest
+from nerfcore.store.records import Record, digest, file_digest
 from nerfcore.store.weights import OFFLINE_VARIABLE, fetch_weights
 from nerfcore.study.braces import Braces
 from nerfcore.study.launch import one_message
@@ -153,6 +153,12 @@ class StudyRules:
             )
         )
 
+    def product_flags(self, product: str) -> OfJob:
+        return parameter(lambda job: self.plan.product_flags(product, job.scene, job.run))
+
+    def constant(self, value: str) -> OfJob:
+        return parameter(lambda _: value)
+
     def _cells_flag(self, wildcards: Wildcards) -> str:
         is_auto = self.runs[wildcards.run].segments == AUTO
         return f"--cells={self._planned_run(wildcards).segments}" if is_auto else ""
@@ -170,8 +176,11 @@ class StudyRules:
     def _sources(self, wildcards: Wildcards) -> str:
         """What a job reads that no stage makes. A SLURM job is adopted only with the same."""
         if not wildcards.get("run"):
-            survey = self.plan.surveys[wildcards.scene]
-            return survey.identity() if survey else ""
+            survey, file = (
+                self.plan.surveys[wildcards.scene],
+                self.plan.control_file(wildcards.scene),
+            )
+            return survey.identity() + (file_digest(file) if file else "") if survey else ""
         files, wanted = (
             self.plan.run_files(wildcards.scene, wildcards.run),
             self.plan.wanted.runs[wildcards.run],

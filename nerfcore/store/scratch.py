@@ -68,6 +68,12 @@ class ScratchArrays:
         self._used_pages = 0
         self.lengths = [0] * arrays
 
+    def add_array(self) -> int:
+        """Returns its number."""
+        self._pages.append([])
+        self.lengths.append(0)
+        return len(self.lengths) - 1
+
     def append(self, array: int, items: NDArray[Any]) -> None:
         start, pages = self.lengths[array], self._pages[array]
         self.lengths[array] += len(items)

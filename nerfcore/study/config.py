@@ -14,6 +14,7 @@ from pydantic import Field, field_validator
 from nerfcore.config.base import as_mapping, unknown
 from nerfcore.config.editions import NEWEST_EDITION, study_edition
 from nerfcore.config.folders import StudyFolder
+from nerfcore.config.products import require_libraries
 from nerfcore.config.publishing import Publishing
 from nerfcore.config.scene import Scene
 from nerfcore.config.sheet import read_sheet
@@ -97,6 +98,8 @@ def parse_study(given: object, source: str) -> Study:
         load_plugin(plugin)
     runs = _named(_with_seeds(top.runs, where), where, partial(parse_run, edition=edition))
     for name, run in runs.items():
+        for product in run.products:
+            require_libraries(product, f"{source}, runs.{name}")
         for scene in run.scenes or ():
             if scene not in scenes:
                 raise unknown(f"{source}, runs.{name}", "scene", scene, scenes)

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from nerfcore.capture.discovery.survey import Survey, survey_capture
+from nerfcore.capture.georeference.finding import control_file
 from nerfcore.config.budget import Coverage
 from nerfcore.config.folders import RunFolder, StudyFolder
 from nerfcore.config.memory import segment_memory
 from nerfcore.config.parts import Part
+from nerfcore.config.products import KEYS, ON_EARTH
 from nerfcore.config.scene import STAGE_KEYS
 from nerfcore.errors import InputError
 from nerfcore.freshness.wanted import RunFiles, WantedRun, WantedStudy
@@ -65,6 +67,18 @@ class Plan:
             return self._remote(scene).capture
         path = self.study.scenes[scene].path
         return as_argument(path) if path else self.folder.scene(scene).builtin_capture
+
+    def control_file(self, scene: str) -> Path | None:
+        """None as well while the capture is yet to be made or fetched."""
+        capture, settings = self.capture(scene), self.study.scenes[scene]
+        if scene in self.unfetched or not capture.exists():
+            return None
+        return control_file(capture, settings.control_points)
+
+    def needs_place(self, scene: str) -> bool:
+        """Whether one of its products is georeferenced."""
+        runs = (run for run in self.study.runs.values() if scene in (run.scenes or [scene]))
+        return any(product in ON_EARTH for run in runs for product in run.products)
 
     def photo_count(self, scene: str) -> int:
         """At most."""
@@ -195,9 +209,14 @@ class Plan:
         return [f"{scene}/{run}" for scene, run in self.pairs]
 
     def scene_flags(self, stage: str, scene: str) -> str:
-        if stage == "import":  # which has no keys
-            return "" if self.needs_points(scene) else "--no-matches"
-        return _flags(self.study.scenes[scene].changed(STAGE_KEYS[stage]))
+        own = [_flags(self.study.scenes[scene].changed(STAGE_KEYS[stage]))]
+        own += ["--no-matches"] * (stage == "import" and not self.needs_points(scene))
+        own += ["--on-earth"] * (stage == "cache" and self.needs_place(scene))
+        return " ".join(filter(None, own))
+
+    def product_flags(self, product: str, scene: str, run: str) -> str:
+        keys = _flags(self.study.scenes[scene].changed(KEYS[product]))
+        return f"{keys} --device={self.study.runs[run].device}{self._plugin_flags(run)}"
 
     def run_flags(self, scene: str, run: str) -> str:
         settings = self.study.runs[run].model_dump(

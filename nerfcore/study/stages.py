@@ -9,13 +9,15 @@ from pathlib import Path
 from nerfcore.capture.discovery.survey import survey_capture
 from nerfcore.config.auto import AUTO
 from nerfcore.config.folders import COARSE, RunFolder
+from nerfcore.config.products import FILES
 from nerfcore.errors import InputError
-from nerfcore.freshness.products import why_product
+from nerfcore.freshness.products import placing, why_product
 from nerfcore.freshness.published import Publication, published_files, why_publish
 from nerfcore.freshness.reasons import NOT_RUN
 from nerfcore.freshness.runs import RunRecords
 from nerfcore.freshness.scenes import SceneRecords, stage_outputs
 from nerfcore.store.weights import has_weights
+from nerfcore.study.georeference import check_georeference
 from nerfcore.study.plan import Plan
 
 Check = Callable[[], str | None]
@@ -138,10 +140,14 @@ class Stages:
             return (
                 records.why_stale(name, self._plan.wanted.scenes[scene], recorded)
                 or (self._why_other_capture(scene) if name == "ingest" else None)
+                or (self._why_other_control(scene) if is_posing else None)
                 or (None if is_absent else records.why_damaged(name))
             )
 
+        is_posing = name in ("map", "import")
         stage = self._stage(key, outputs, [self.get(n, scene) for n in before + parts], check)
+        if is_posing:
+            check_georeference(self._plan, scene, stage.is_due)
         stage.repair = self.get("repair", scene) if name == "dataset" else None
         return stage
 
@@ -174,6 +180,11 @@ class Stages:
                 survey = survey_capture(self._plan.capture(scene), settings)
         return self._records(scene).why_other_capture(survey) if survey else None
 
+    def _why_other_control(self, scene: str) -> str | None:
+        plan = self._plan
+        is_wanted = plan.needs_place(scene)
+        return self._records(scene).why_other_control(plan.control_file(scene), is_wanted)
+
     def _of_run(self, name: str, scene: str, run: str) -> Stage:
         """Every one reads the cache."""
         key, folder = (name, scene, run), self._folder.run(scene, run)
@@ -192,9 +203,12 @@ class Stages:
             stage = self._stage(
                 key, [folder.fly_through], needs, lambda: records().why_fly_through()
             )
-        elif name == "lod":
-            needs = [self._model(scene, run)]
-            stage = self._stage(key, [folder.lod], needs, lambda: why_product(folder, name))
+        elif name in FILES:
+            wanted = partial(
+                placing, name, self._folder.scene(scene), self._plan.study.scenes[scene]
+            )
+            outputs, needs = [folder.product(name)], [self._model(scene, run)]
+            stage = self._stage(key, outputs, needs, lambda: why_product(folder, name, wanted()))
         else:
             stage = self._training(name, scene, run)
         stage.needs.append(self.get("cache", scene))

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -13,7 +14,7 @@ from nerfcore.formats.checkpoints import Checkpoint
 from nerfcore.kernels.backends import load_kernels
 from nerfcore.kernels.timing import Stopwatch
 from nerfcore.methods.registry import parse_run
-from nerfcore.methods.splat import ddp
+from nerfcore.methods.splat import ddp, surface_loss
 from nerfcore.methods.splat.grendel.cuts import band_count
 from nerfcore.parallel.checkpoints import RankCheckpoints
 from nerfcore.parallel.launch import find_place, run_ranks
@@ -38,6 +39,8 @@ CASES = {
     "grendel, an empty shard": GRENDEL | {"batch_size": 2, "densify": "mcmc"},
     "grendel, no pixels": GRENDEL | {"progressive_resolution": 5},
     "grendel, streamed": GRENDEL | {"batch_size": 2},
+    "ddp, geometry": SPLATS | {"strategy": "ddp", "batch_size": 5, "geometry": True},
+    "grendel, geometry": GRENDEL | {"batch_size": 2, "geometry": True},
     "hashgrid": FIELD,
     "hashgrid, an idle rank": FIELD | {"batch_size": 1},
     "proposal": FIELD | {"sampler": "proposal"},
@@ -87,7 +90,9 @@ def one_step(name, scenes, ranks):
         trainer._views.sampler.all_fit = False
     fit._fused = False  # so that there is a gradient to compare
     fit._kernels.adam = lambda _, gradient, *__: gradients.append(gradient.clone())
-    (loss,) = updates(trainer, 1)
+    with patch.object(surface_loss, "_FROM", 0):
+        (loss,) = updates(trainer, 1)
+    assert ("geometry" in ranks.clock.phases) or "geometry" not in name
     tallies = [t for key, t in fit.state().items() if key.startswith("densify.")]
     return {"loss": float(loss), "gradients": gradients, "tallies": tallies}
 

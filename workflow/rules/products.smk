@@ -1,3 +1,6 @@
+from nerfcore.config.products import OF_SURFACES
+
+
 rule lod:
     input:
         *STUDY.inputs("lod"),
@@ -14,3 +17,28 @@ rule lod:
         run=STUDY.run,
     shell:
         "{params.nerfcore} lod {params.run:q} --log {log:q}"
+
+
+for nerfcore_product in OF_SURFACES:
+
+    rule:
+        name:
+            nerfcore_product
+        input:
+            *STUDY.inputs(nerfcore_product),
+        output:
+            RUN.product(nerfcore_product),
+        log:
+            OUTPUT.log(nerfcore_product, "{scene}", "{run}"),
+        threads: THREADS
+        resources:
+            mem_mb=STUDY.estimated(lambda estimate: estimate.product_mb()),
+            runtime=STUDY.estimated(lambda estimate: estimate.product_minutes()),
+            gpus_per_rank=RENDERING_GPUS,
+        params:
+            nerfcore=STUDY.nerfcore,
+            run=STUDY.run,
+            command=STUDY.constant(nerfcore_product),
+            flags=STUDY.product_flags(nerfcore_product),
+        shell:
+            "{params.nerfcore} {params.command} {params.run:q} {params.flags} --log {log:q}"

@@ -23,7 +23,7 @@ _ESTIMATE = "or set `poses: estimate` on the scene"
 
 
 def import_poses(
-    capture: Path, scene: SceneFolder, threads: int = 1, is_matched: bool = True
+    capture: Path, scene: SceneFolder, threads: int = 1, is_matched: bool = True, gps: bool = True
 ) -> None:
     """`is_matched` says that the scene's matches, if it has any, are of these photos."""
     inventory = Inventory.read(scene)
@@ -65,7 +65,7 @@ def import_poses(
             posed.model, set(upright), scene.matches, source, inventory.photos, threads
         )
     posed = replace(posed, upright=upright, left_out=unlisted | posed.left_out, details=details)
-    save_posed_scene(scene, inventory, posed)
+    save_posed_scene(scene, inventory, posed, gps=gps)
 
 
 def _read(capture: Path, inventory: Inventory) -> PosedScene:

@@ -143,9 +143,14 @@ def _orientation(
         far = {name: f"{metres:.0f} m from its GPS fix" for name, metres in placement.far.items()}
         if far:
             log.warning("%s: check the pose or the fix of %s", capture, summarise(far))
-        return pycolmap.Sim3d(placement.matrix), placement.record() | {"up": [0, 0, 1]}, far
+        return pycolmap.Sim3d(placement.matrix), placement.record(), far
     if placement:
         log.warning("%s: the model has no scale or heading, as %s", capture, placement)
     level = pycolmap.Rotation3d(levelling(up_direction(rotations_of(model))))
-    frame = {"reference": "none", "from_sparse": np.eye(4).tolist(), "levelled_by": "cameras"}
+    frame: Record = {
+        "reference": "none",
+        "from_sparse": np.eye(4).tolist(),
+        "levelled_by": "cameras",
+    }
+    frame |= {"unplaced": placement} if placement else {}
     return pycolmap.Sim3d(1.0, level, np.zeros(3)), frame | {"up": [0, 0, 1]}, {}

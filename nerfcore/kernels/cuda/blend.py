@@ -11,7 +11,7 @@ from nerfcore.kernels.constants import integer
 from nerfcore.kernels.cuda.accumulation import Accumulation
 from nerfcore.kernels.cuda.launcher import WARP, Launcher
 from nerfcore.kernels.cuda.tiles import TILE, TileLists
-from nerfcore.kernels.interface import Bins, Color
+from nerfcore.kernels.interface import AgreementRule, Bins, Color
 
 _NARROW_GROUP, _FEATURE_GROUP = integer("gpu::kNarrowGroup"), integer("kFeatureGroup")
 
@@ -79,6 +79,27 @@ def blend_features_backward(
     count = projected.shape[0]
     launch("finish_blend_gradients", count, projected, count, sums)
     return sums, d_features
+
+
+def median_planes(launch: Launcher, bins: Bins) -> tuple[Tensor, Tensor]:
+    """Here and below, the projected splats have planes in place of colours."""
+    values = bins.projected.new_empty(len(bins.rows), bins.width)
+    chosen = torch.empty_like(values, dtype=torch.int32)
+    for own, tiled, parts in _strips(bins, values, chosen):
+        launch("median_planes", own.tiles * TILE**2, *tiled, *parts)
+    return values, chosen
+
+
+def agreement(
+    launch: Launcher, bins: Bins, depths: Tensor, rule: AgreementRule
+) -> tuple[Tensor, Tensor]:
+    image, sums = torch.empty_like(depths), torch.zeros_like(bins.projected)
+    for own, tiled, (own_depths, own_image) in _strips(bins, depths, image):
+        launch(
+            "agreement", own.tiles * TILE**2, *tiled, own_depths, rule.constants, own_image, sums
+        )
+    launch("finish_blend_gradients", len(sums), bins.projected, len(sums), sums)
+    return image, sums
 
 
 def _feature_kernel(channels: int) -> tuple[str, int]:

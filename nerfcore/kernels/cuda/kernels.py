@@ -1,6 +1,7 @@
 """The CUDA back end's operations. A kernel cannot see its arrays' ends, so shapes are checked."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,10 +13,12 @@ from nerfcore.kernels.constants import integer
 from nerfcore.kernels.cuda.accumulation import Accumulation, Tuner, candidates
 from nerfcore.kernels.cuda.blend import (
     Blended,
+    agreement,
     blend,
     blend_backward,
     blend_features,
     blend_features_backward,
+    median_planes,
 )
 from nerfcore.kernels.cuda.fields import CudaFieldKernels
 from nerfcore.kernels.cuda.launcher import WARP, Launcher
@@ -24,6 +27,7 @@ from nerfcore.kernels.cuda.tiles import TILE, bin_splats
 from nerfcore.kernels.frustum import frustum_planes
 from nerfcore.kernels.interface import (
     AdamStep,
+    AgreementRule,
     BatchTally,
     Bins,
     Color,
@@ -33,6 +37,8 @@ from nerfcore.kernels.interface import (
     Tally,
     Target,
     packed_camera,
+    with_planes,
+    without_planes,
 )
 from nerfcore.kernels.pieces import PieceMasks, tally_arguments
 from nerfcore.kernels.timing import Timeline
@@ -260,6 +266,43 @@ class CudaKernels(CudaFieldKernels):
         for each in (image, d_image):
             require(each, len(bins.rows), bins.width, features.shape[1])
         return blend_features_backward(self.launch, bins, features, image, d_image)
+
+    def planes(self, splats: Tensor, camera: Camera, indices: Tensor | None = None) -> Tensor:
+        selection = _selection(splats, indices, 0)
+        planes = splats.new_empty(selection[2], 3)
+        self.launch("planes", selection[2], *selection, packed_camera(camera, False), planes)
+        return planes
+
+    def planes_backward(
+        self,
+        splats: Tensor,
+        camera: Camera,
+        d_planes: Tensor,
+        d_splats: Tensor,
+        indices: Tensor | None = None,
+    ) -> None:
+        selection = _selection(splats, indices, 0)
+        require(d_planes, selection[2], 3)
+        require(d_splats, *splats.shape)
+        view = *selection, packed_camera(camera, False)
+        self.launch("planes_backward", selection[2], *view, d_planes, d_splats)
+
+    def median_planes(self, bins: Bins, planes: Tensor) -> tuple[Tensor, Tensor]:
+        return median_planes(
+            self.launch, replace(bins, projected=with_planes(bins.projected, planes))
+        )
+
+    def agreement(
+        self, bins: Bins, planes: Tensor, depths: Tensor, rule: AgreementRule
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        require(depths, len(bins.rows), bins.width)
+        both = replace(bins, projected=with_planes(bins.projected, planes))
+        image, d_both = agreement(self.launch, both, depths, rule)
+        return image, *without_planes(d_both)
+
+    def listed(self, listing: Listing) -> list[Tensor]:
+        marks: PieceMasks = listing.saved
+        return marks.indices(listing.counts)
 
     def photometric_loss(
         self,

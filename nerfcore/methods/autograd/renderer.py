@@ -9,7 +9,7 @@ from nerfcore.formats.field_file import open_field
 from nerfcore.geometry.camera import Camera
 from nerfcore.kernels.interface import Color
 from nerfcore.methods.autograd.method import TorchMethod
-from nerfcore.methods.autograd.model import assign
+from nerfcore.methods.autograd.model import TorchModel, assign
 from nerfcore.methods.hooks import seeded
 from nerfcore.methods.renderer import Renderer
 
@@ -22,6 +22,10 @@ class TorchRenderer(Renderer):
             model = run.make_model()
         assign(model, file.read(), str(path))
         self._model = model.to(device).eval()
+
+    @property
+    def has_depth(self) -> bool:
+        return type(self._model).render_depth is not TorchModel.render_depth
 
     def color(self, camera: Camera, background: Color) -> Tensor:
         with torch.no_grad():

@@ -1,7 +1,7 @@
 """Projecting a model that stays on disk, by way of a bounded cache of its blocks."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -18,15 +18,17 @@ from nerfcore.methods.splat.files import splats_from
 BLOCK_SPLATS = 1 << 12
 _BLOCKS_AT_ONCE = 64
 
+# From parameters and the indices of some, if not all: those projected, with any further columns.
+Projector = Callable[[Tensor, Tensor | None], Tensor]
+
 
 class SplatBlocks:
     """Keeps the blocks that were used last, in at most `cache_bytes` of the device's memory."""
 
     def __init__(self, source: SplatSource, kernels: Kernels, cache_bytes: int) -> None:
         self._index = SplatIndex(source, BLOCK_SPLATS, by_size=True)
-        self._kernels, self._antialiased = kernels, source.antialiased
-        self._degree = round(source.coefficients**0.5) - 1
-        blocks, columns = self._index.blocks, layout.padded_columns(self._degree)
+        self.degree = round(source.coefficients**0.5) - 1
+        blocks, columns = self._index.blocks, layout.padded_columns(self.degree)
         self._boxes = np.array([(b.low, b.high) for b in blocks], float).reshape(-1, 2, 3)
         self._scales = np.array([block.largest_scale for block in blocks])
         slots = max(1, min(len(blocks), cache_bytes // (BLOCK_SPLATS * (4 * columns + 8))))
@@ -36,14 +38,12 @@ class SplatBlocks:
         self._free = list(range(slots))[::-1]
         self._at_once = min(slots, _BLOCKS_AT_ONCE)
 
-    def project(self, camera: Camera) -> Tensor:
+    def project(self, camera: Camera, projector: Projector) -> Tensor:
         """The splats that touch the image, in the file's order, which decides equal depths."""
-        projected = [self._parameters.new_empty(0, layout.PROJECTED_COLUMNS)]
+        projected = [projector(self._parameters, self._in_file[:0])]
         in_file = [self._in_file[:0]]
         for indices in self._cached(self.in_view(camera)):
-            own = self._kernels.project(
-                self._parameters, camera, self._degree, indices, self._antialiased
-            )
+            own = projector(self._parameters, indices)
             visible = own[:, layout.OPACITY] > 0
             projected.append(own[visible])
             in_file.append(self._in_file[indices[visible]])

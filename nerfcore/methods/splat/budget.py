@@ -75,7 +75,7 @@ def gpu_view_bytes(megapixels: float) -> int:
 def gradient_bytes(run: SplatRun) -> int:
     """At most. With one view an update, Adam is part of the backward pass and needs none."""
     is_held = run.batch_size > 1 or run.rank_strategy == "ddp" or run.densify == "mcmc"
-    return parameter_bytes(run) * is_held
+    return parameter_bytes(run) * (is_held or run.geometry)
 
 
 def splat_bytes(run: SplatRun) -> int:

@@ -11,6 +11,7 @@ from torch import Tensor
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Kernels
+from nerfcore.methods.splat import surface_loss
 from nerfcore.methods.splat.densify.base import Shares
 from nerfcore.methods.splat.losses import with_halo
 from nerfcore.methods.splat.method import SplatMethod
@@ -112,8 +113,11 @@ class DdpSplatStep(SplatStep):
         degree = active_degree(self._run, steps.start)
         for bucket in (slice(first, first + size) for first in range(0, len(gradient), size)):
             if last:
-                given = parameters[bucket], last[0], degree, last[2][bucket], gradient[bucket]
+                own, (d_own, d_planes) = parameters[bucket], surface_loss.split(last[2][bucket])
+                given = own, last[0], degree, d_own, gradient[bucket]
                 self._kernels.project_backward(*given, None, self._run.antialiased)
+                if d_planes is not None:
+                    self._kernels.planes_backward(own, last[0], d_planes, gradient[bucket])
             waits.append(self._ranks.start_sum(gradient[bucket]))
         self._clock.lap("project_backward")
         if last:

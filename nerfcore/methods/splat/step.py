@@ -15,6 +15,7 @@ from nerfcore.geometry.region import Region
 from nerfcore.geometry.view import View
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Stopwatch
+from nerfcore.methods.splat import surface_loss
 from nerfcore.methods.splat.corrections import Corrections
 from nerfcore.methods.splat.culling import Culler
 from nerfcore.methods.splat.densify.base import Densifier, Shares
@@ -28,6 +29,7 @@ from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.optimizer import SplatOptimizer
 from nerfcore.methods.splat.schedule import active_degree
 from nerfcore.methods.splat.strips import Strips
+from nerfcore.methods.splat.surface_loss import SurfaceLoss
 from nerfcore.schedule import passes
 from nerfcore.train.views import background_for
 
@@ -58,6 +60,7 @@ class SplatStep:
         self._shares = shares or Shares()
         self._shares.recount(len(start))
         self.corrections: Corrections | None = None
+        self.surface_loss: SurfaceLoss | None = None
         self._has_own_loss = run.overrides("loss")
         self._is_regularized = run.overrides("regularization")
         moves_unseen = run.densify == "mcmc" or self._is_regularized
@@ -96,7 +99,7 @@ class SplatStep:
     def update(self, steps: range, views: Any) -> Tensor:
         """One update on a view for each of `steps`. Returns our share of their mean loss."""
         loss = self._backpropagate_within_memory(steps, views)
-        if not self._fused:
+        if not self._is_fused(steps):
             self._densifier.before_update()
             if self._is_regularized:
                 term = add_regularization(
@@ -124,6 +127,9 @@ class SplatStep:
                 "The poses probably do not fit the photos, or the photos are blank."
             )
         return loss
+
+    def _is_fused(self, steps: range) -> bool:
+        return self._fused and not surface_loss.is_due(self._run, steps)
 
     def _backpropagate_within_memory(self, steps: range, views: Any) -> Tensor:
         # With other ranks there is no way back, as they are already in the step's collectives.
@@ -169,8 +175,13 @@ class SplatStep:
         return self._culler.spheres if self._culler else None
 
     def _project(self, steps: range, camera: Camera) -> Tensor:
+        """In a step with the surface loss, the splats' planes follow as three more columns."""
         view = camera, active_degree(self._run, steps.start), self._indices, self._run.antialiased
-        return self._kernels.project(self.splats.parameters, *view)
+        projected = self._kernels.project(self.splats.parameters, *view)
+        if not surface_loss.is_due(self._run, steps):
+            return projected
+        planes = self._kernels.planes(self.splats.parameters, camera, self._indices)
+        return torch.cat([projected, planes], 1)
 
     def _render_rows(
         self, steps: range, step: int, projected: Tensor, view: View, rows: range
@@ -201,7 +212,9 @@ class SplatStep:
         exposure, behind = self.corrections if self._run.exposure else None, background
         if exposure and view.pixels.shape[2] == 4:  # that background is in no photo
             behind = tuple((background / exposure.gains(view.name)).tolist())
-        raster = kernels.rasterize(projected, camera.width, rendered, behind)
+        projected, planes = surface_loss.split(projected)
+        bins = kernels.bin(projected, camera.width, rendered)
+        raster = kernels.blend(bins, behind)
         lap("rasterize")
         image = raster.image
         if exposure:
@@ -220,15 +233,25 @@ class SplatStep:
         absolute = self._densifier.wants_absgrad and self._densifier.observes(steps)
         d_projected = kernels.rasterize_backward(raster, d_image, absolute)
         lap("rasterize_backward")
+        if planes is not None:
+            assert self.surface_loss
+            term, d_projected = self.surface_loss(bins, planes, view, rows, len(steps), d_projected)
+            loss = loss + term
+            lap("geometry")
         return loss, d_projected
 
     def _project_backward(
         self, steps: range, camera: Camera, projected: Tensor, d_projected: Tensor
     ) -> None:
         parameters, degree = self.splats.parameters, active_degree(self._run, steps.start)
+        d_projected, d_planes = surface_loss.split(d_projected)
         optimizer, view = self._optimizer, (parameters, camera, degree, d_projected)
         antialiased = self._run.antialiased
-        if self._fused:
+        if d_planes is not None:
+            self._kernels.planes_backward(
+                parameters, camera, d_planes, optimizer.gradient, self._indices
+            )
+        if self._is_fused(steps):
             moments, step = (optimizer.first, optimizer.second), optimizer.adam_step(steps)
             self._kernels.project_update(
                 *view, moments, step, self._indices, self._spheres, antialiased
@@ -240,6 +263,7 @@ class SplatStep:
 
     def _tally(self, steps: range, camera: Camera, projected: Tensor, d_projected: Tensor) -> None:
         if wanted := self._densifier.tally_for(steps):
+            projected, d_projected = (surface_loss.split(t)[0] for t in (projected, d_projected))
             view = projected, d_projected, wanted.columns, wanted.factors(camera)
             self._kernels.tally_view(wanted.tally, *view, self._indices)
             self._clock.lap("densify")

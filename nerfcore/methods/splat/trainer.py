@@ -27,6 +27,7 @@ from nerfcore.methods.splat.method import SplatMethod
 from nerfcore.methods.splat.model import Splats
 from nerfcore.methods.splat.start import shared_among_cells, start_of
 from nerfcore.methods.splat.step import SplatStep
+from nerfcore.methods.splat.surface_loss import SurfaceLoss
 from nerfcore.parallel.ranks import Ranks
 from nerfcore.store.records import Record
 from nerfcore.train.budget import largest_megapixels
@@ -59,6 +60,8 @@ class SplatTrainer(Trainer):
         self.step = self._new_step(Splats(parameters.to(kernels.device), start.degree))
         self.step.free_photos = self._views.free
         self.step.keep_to(cache.region)
+        if run.geometry:
+            self.step.surface_loss = SurfaceLoss(cache, run, kernels)
         if cache.coarse:
             self.step.freeze(shared_among_cells(cache, Splats(parameters, start.degree)))
         if run.exposure or run.refine_cameras:

@@ -17,8 +17,8 @@ from scipy.spatial.transform import Rotation
 
 from nerfcore.capture.sfm.bundle import Cameras, Tracks, point_normals, project, triangulated
 from nerfcore.capture.sfm.graph import Indices
-from nerfcore.capture.sfm.joining.spool import Spool
 from nerfcore.geometry.camera import Float64
+from nerfcore.store.spool import Spool
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +53,9 @@ def adjust(
     widest = max(_FIRST_SCALE * float(np.median(cameras.intrinsics[:, 0])), 1)
     points, _ = _triangulated(cameras, chunks, widest)
     for scale in [*np.geomspace(widest, 1, _SHRINKING_STEPS), *[1] * _FURTHER_STEPS]:
-        system = _ReducedSystem(cameras, lenses, clusters, points, scale)
+        system = ReducedSystem(cameras, lenses, clusters, points, scale)
         for damping in _DAMPINGS:
-            trial = _stepped(cameras, system.solve(damping))
+            trial = stepped(cameras, system.solve(damping))
             moved, cost = _triangulated(trial, points, scale)
             log.info(
                 "adjusting at %.1f px: the cost goes from %.6g to %.6g", scale, system.cost, cost
@@ -81,7 +81,7 @@ def _triangulated(
     return Spool(map(each, chunks)), sum(costs)
 
 
-def _stepped(cameras: Cameras, step: Float64) -> Cameras:
+def stepped(cameras: Cameras, step: Float64) -> Cameras:
     intrinsics = cameras.intrinsics.copy()
     intrinsics[:, 0] *= np.exp(step[:, 6].clip(-1, 1))
     intrinsics[:, 3] += step[:, 7]
@@ -91,7 +91,7 @@ def _stepped(cameras: Cameras, step: Float64) -> Cameras:
     )
 
 
-class _ReducedSystem:
+class ReducedSystem:
     """The normal equations of the cameras alone: U - W'W, with W in scratch space.
 
     It is built as if each photo had a lens of its own, and `_tied` gives those their shared values.
@@ -147,8 +147,8 @@ class _ReducedSystem:
         self._coarse_eliminated += coarse.T @ coarse
         return columns, coupling
 
-    def solve(self, damping: float) -> Float64:
-        """The step, (photos, 8)."""
+    def solve(self, damping: float, load: Float64 | None = None) -> Float64:
+        """The step, (photos, 8); or how the cameras would yield to a load on their parameters."""
         tied, coarse, untied = self._tied, self._coarse, self._coarse_untied
         diagonal = tied.T @ self._u.diagonal()
         damped = sparse.diags_array(np.where(diagonal > 0, damping * diagonal, 1))
@@ -168,7 +168,7 @@ class _ReducedSystem:
         )
         step, _ = cg(
             LinearOperator(damped.shape, product, dtype=np.float64),
-            -(tied.T @ self._gradient.ravel()),
+            tied.T @ (-self._gradient.ravel() if load is None else load),
             rtol=_RELATIVE_RESIDUAL,
             maxiter=_ITERATIONS,
             M=LinearOperator(

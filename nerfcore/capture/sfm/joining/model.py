@@ -18,7 +18,6 @@ from nerfcore.capture.sfm.bundle import (
 )
 from nerfcore.capture.sfm.databases import MatchReader
 from nerfcore.capture.sfm.graph import Indices
-from nerfcore.capture.sfm.joining.spool import Spool
 from nerfcore.capture.sfm.joining.tracks import LARGEST_ERROR, MergedTracks
 from nerfcore.capture.sfm.mappers import FEWEST_POINTS_SEEN
 from nerfcore.capture.sfm.runtime import internal_name
@@ -26,6 +25,7 @@ from nerfcore.formats import colmap_streams
 from nerfcore.formats.colmap import pycolmap
 from nerfcore.formats.colmap_streams import Points
 from nerfcore.store.scratch import ScratchArrays
+from nerfcore.store.spool import Spool
 
 _LEAST_PARALLAX = 1.5  # degrees, as in COLMAP's incremental mapper
 _LEAST_FITTING = 1 / 3  # of a photo's observations: with fewer, it is misplaced

@@ -14,6 +14,7 @@ from nerfcore.geometry.view import View
 from nerfcore.kernels import layout
 from nerfcore.kernels.interface import Kernels
 from nerfcore.kernels.timing import Timeline
+from nerfcore.methods.splat import surface_loss
 from nerfcore.methods.splat.budget import state_bytes
 from nerfcore.methods.splat.grendel.cuts import Balancer, Piece, SplatSample, bands_of
 from nerfcore.methods.splat.grendel.shards import Shards
@@ -76,6 +77,12 @@ class GrendelStep(SplatStep):
         rows, listing = self._kernels.project_pieces(
             parameters, cameras, pieces, degree, self._run.antialiased
         )
+        listed: list[tuple[Camera, Tensor]] = []  # for each piece, if planes go along
+        if surface_loss.is_due(self._run, steps):
+            views_of_pieces = (cameras[slot] for slot, _ in pieces)
+            listed = list(zip(views_of_pieces, self._kernels.listed(listing), strict=True))
+            planes = [self._kernels.planes(parameters, *own) for own in listed]
+            rows = torch.cat([rows, torch.cat(planes)], 1)
         lap("project")
         counts = self._share_counts(listing.counts)  # (source, piece)
         owners = np.array([piece.rank for piece in division.pieces])
@@ -93,9 +100,14 @@ class GrendelStep(SplatStep):
         there_and_back = (ranks.size - 1) * len(parameters) + self.shards.total - len(parameters)
         self.tallies["all_gather_bytes"] += len(steps) * there_and_back * _ROW_BYTES
 
+        rows, d_planes = surface_loss.split(rows)
         optimizer, given = self._optimizer, (parameters, listing, rows)
+        if d_planes is not None:
+            parts = d_planes.split_with_sizes(listing.counts)
+            for (camera, indices), own in zip(listed, parts, strict=True):
+                self._kernels.planes_backward(parameters, camera, own, optimizer.gradient, indices)
         tally = self._densifier.tally_for(steps)
-        if self._fused:
+        if self._is_fused(steps):
             moments, step = (optimizer.first, optimizer.second), optimizer.adam_step(steps)
             self._kernels.project_pieces_update(*given, moments, step, tally)
         else:

@@ -1,0 +1,23 @@
+"""The frame.json of a scene that has a place on Earth."""
+
+import numpy as np
+
+from nerfcore.geometry.camera import Float64
+from nerfcore.geometry.earth import Place, from_local
+from nerfcore.store.records import Record
+
+
+def earth_frame(origin: Place, to_local: Float64 | None = None) -> Record:
+    """`to_local` (3, 4) leads from sparse/ to east, north and up, if it is not in those."""
+    whole = np.eye(4) if to_local is None else np.vstack([to_local, [0, 0, 0, 1]])
+    return {
+        "reference": "earth",
+        "from_sparse": (from_local(origin) @ whole).tolist(),
+        "origin": dict(zip(("latitude", "longitude", "altitude"), origin, strict=True)),
+        "up": (whole[2, :3] / np.linalg.norm(whole[2, :3])).tolist(),
+    }
+
+
+def to_input(frame: Record) -> Record:
+    """What a new frame keeps of an imported scene's: the way back to the input's coordinates."""
+    return {"to_input": frame.get("to_input", frame["from_sparse"])}

@@ -1,0 +1,1 @@
+"""What a survey delivers: a mesh, rasters and a point cloud, each made in tiles."""
