@@ -19,7 +19,7 @@ from nerfcore.products.survey.map_frame import MapFrame
 from nerfcore.products.survey.stage import make_product
 from nerfcore.store.results import METRICS, TRAINING
 
-SIZES = {"seneca": 400, "brighton": 500, "room": 320}
+SIZES = {"seneca": 400, "brighton": 500, "room": 640}
 _EVERY = 8  # of the room's frames
 
 

@@ -23,7 +23,7 @@ from support.surveys import MatchedSurvey
 
 SURVEY = MatchedSurvey(2, 20, noise=0.7)
 SITE = "+proj=tmerc +lat_0=40 +lon_0=10 +ellps=WGS84"
-POINTS = np.array([(n % 2 * 1.6 - 0.3, 0.5 + 2.25 * n, 0.2 * np.sin(n)) for n in range(9)])
+POINTS = np.array([(n % 2 * 1.2 - 0.1, 0.5 + 2.25 * n, 0.2 * np.sin(n)) for n in range(9)])
 
 
 @pytest.fixture(scope="module")
@@ -35,12 +35,15 @@ def mapped(tmp_path_factory):
 
 
 def rows_of(points=POINTS):
-    """Each point has the marks of its three nearest photos."""
+    """Each point has the marks of the three photos that show it best."""
     lens = pycolmap.Camera(model="SIMPLE_RADIAL", width=640, height=480, params=SURVEY.LENS)
     cameras, rows = SURVEY.cameras, []
     for number, point in enumerate(points):
-        for photo in np.linalg.norm(cameras.centers - point, axis=1).argsort()[:3]:
-            pixel = lens.img_from_cam(cameras.rotations[photo] @ (point - cameras.centers[photo]))
+        pixels = lens.img_from_cam(np.matvec(cameras.rotations, point - cameras.centers))
+        off_centre = abs(pixels / SURVEY.LENS[1:3] - 1).max(axis=1)
+        off_centre[np.linalg.norm(cameras.centers - point, axis=1) > 5] = np.inf
+        for photo in off_centre.argsort()[:3]:
+            pixel = pixels[photo]
             rows.append([*20 * point, *pixel - 0.5, f"{photo:05}.JPG", f"P{number}"])
     return rows
 
@@ -121,9 +124,11 @@ def test_blunders_are_named_and_change_nothing(mapped, tmp_path, caplog):
 
 def test_points_in_feet_with_some_heights_missing(mapped, tmp_path):
     rows = [[*np.divide(row[:3], 0.3048), *row[3:]] for row in rows_of()]
-    for row in rows[6:12]:
+    for row in rows[12:15]:
         row[2] = "NaN"
-    assert rms(camera_errors(placed(mapped, tmp_path, rows, crs=f"{SITE} +units=ft")[0])) < 0.5
+    scene, record = placed(mapped, tmp_path, rows, crs=f"{SITE} +units=ft")
+    assert rms(camera_errors(scene)) < 0.5
+    assert record["points"][4]["east_north_up_m"][2] == 0
 
 
 @pytest.mark.parametrize(

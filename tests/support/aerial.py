@@ -24,7 +24,7 @@ def raster(path):
     with rasterio.open(path) as file:
         rows, columns = np.indices(file.shape) + 0.5
         to_ours = Transformer.from_crs(file.crs.to_wkt(), CRS, always_xy=True)
-        x, y = to_ours.transform(*(file.transform * (columns, rows)))
+        x, y = to_ours.transform(*(file.transform @ (columns, rows)))
         return file.read().transpose(1, 2, 0), file.dataset_mask() > 0, x, y
 
 

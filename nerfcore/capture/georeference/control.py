@@ -27,7 +27,6 @@ from nerfcore.capture.posed import POSES
 from nerfcore.config.crs import height_unit
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
-from nerfcore.formats.colmap import pycolmap
 from nerfcore.formats.colmap_streams import ModelFiles
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.earth import Place, from_local, local_coordinates, places_of
@@ -41,6 +40,7 @@ log = logging.getLogger(__name__)
 _STEPS = 3  # of the adjustment
 _LEAST_BLUNDER = 10  # in pixels on the ground
 _LARGEST_ERROR = 0.25  # as a share of the points' spread
+_STEEPEST_UPWARDS = 0.6  # the sine at which the photos may usually look up at the points
 _FAR_FROM_GPS = 200  # metres
 _SHOWN = 10  # rejected marks, in the log
 
@@ -181,7 +181,7 @@ def place_by_control(scene: SceneFolder, listed: GcpList) -> None:
             control.reject(control.points[number], own.mark, why)
     control.report_rejected()
     control.require_spread(used)
-    _check(control, model, frame, fit.matrix, rms(np.linalg.norm(fit.errors[used], axis=1)), used)
+    _check(control, frame, fit.matrix, rms(np.linalg.norm(fit.errors[used], axis=1)), used)
 
     record = _record(control, fit.errors, left_out, used) | {"adjusted": is_adjusted}
     if adjustment:
@@ -203,29 +203,25 @@ def _linearised(control: _Control, adjustment: Adjustment | None) -> ControlNetw
 
 def _check(
     control: _Control,
-    model: pycolmap.Reconstruction,
     frame: Record,
     matrix: Float64,
     error: float,
     used: Mask,
 ) -> None:
     path, surveyed = control.listed.path, control.network.surveyed[used]
-    images = [model.image(o.image.image_id) for own in control.found for o in own.observations]
-    centers = transformed(matrix, np.array([image.projection_center() for image in images]))
-    is_inverted = (
-        matrix[2, :3] @ frame["up"] < 0 and np.median(centers[:, 2]) < surveyed[:, 2].min()
-    )
-    if is_inverted:
-        raise InputError(
-            path,
-            "its points fit only with the cameras under the ground, so X and Y are swapped",
-            "Put the easting or longitude first",
-        )
     if error > _LARGEST_ERROR * rms(np.linalg.norm(surveyed - surveyed.mean(axis=0), axis=1)):
         raise InputError(
             path,
             f"its coordinates do not fit its marks, by {error:.1f} m",
             f"Check the coordinates, their order, and the size of the marked photos{OR_NONE}",
+        )
+    rays = np.array([each.ray() for own in control.found for each in own.observations])
+    # A mirrored list fits flat ground well, once the model is turned over.
+    if np.median(rays @ matrix[2, :3]) > _STEEPEST_UPWARDS * np.linalg.norm(matrix[2, :3]):
+        raise InputError(
+            path,
+            "its points fit only with the cameras under the ground, so X and Y are swapped",
+            "Put the easting or longitude first",
         )
     if frame["reference"] == "earth":
         to_local = np.linalg.inv(from_local(control.origin)) @ frame["from_sparse"]
