@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 from runs import prepare, real_capture, score, train, train_segments
 
-import nerfcore
-from nerfcore.config.folders import RunFolder, SceneFolder
+from nerfcore.config.folders import RunFolder
 from nerfcore.store.results import METRICS, TRAINING
 
 SPLATS = {"steps": 1500, "max_gaussians": 40_000}, {"steps": 6000, "max_gaussians": 160_000}
@@ -20,24 +19,13 @@ CASES = {  # the keys of both; a segment's budget, and four times that
 }
 
 
-def depth_error(scene: SceneFolder, folder: Path) -> float:
-    """The median, as a share of the depth of the scene's points in the held-out views."""
-    model, errors = nerfcore.load(folder, scene=scene.root), []
-    for camera in map(model.cameras.get, model.held_out):
-        pixels, seen = camera.project(points := model.cache.points)
-        x, y = pixels[seen].astype(int).T
-        true = (points[seen] - camera.center) @ camera.forward
-        errors.append(abs(model.render(camera, depth=True).depth[y, x] / true - 1))
-    return float(np.median(np.concatenate(errors)))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)}")
     cases = parser.parse_args().cases or CASES
     with tempfile.TemporaryDirectory() as name:
         scene = prepare(real_capture("seneca"), Path(name), max_size=400)
-        print("| Case | Model | PSNR | At borders | Depth error | Seconds |")
+        print("| Case | Model | PSNR | At borders | Seconds |")
         for case in cases:
             keys, own, summed = CASES[case]
             keys, fused, one = (
@@ -51,7 +39,6 @@ def main() -> None:
                 border = METRICS.read(run.metrics).get("border", {"psnr": np.nan})["psnr"]
                 print(
                     f"| {case} | {folder.name} | {psnr:.2f} | {border:.2f} "
-                    f"| {depth_error(scene, folder):.0%} "
                     f"| {TRAINING.read(run.training)['seconds']:.0f} |",
                     flush=True,
                 )

@@ -20,6 +20,7 @@ from nerfcore.products.survey.stage import make_product
 from nerfcore.store.results import METRICS, TRAINING
 
 SIZES = {"seneca": 400, "brighton": 500, "room": 640}
+_SEGMENT = {"strategy": "segments", "steps": 1500, "max_gaussians": 40_000}
 _EVERY = 8  # of the room's frames
 
 
@@ -39,9 +40,7 @@ def compare(name: str, scene: SceneFolder, folder: Path, segments: int, truth: P
         keys = {"preset": "quick", "geometry": geometry}
         if not run.metrics.exists():
             if segments > 1:
-                train_segments(
-                    scene, run.root, keys | {"strategy": "segments", "segments": segments}
-                )
+                train_segments(scene, run.root, keys | _SEGMENT | {"segments": segments})
             else:
                 train(scene, run.root, keys)
             score(scene, run.root)

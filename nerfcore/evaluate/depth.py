@@ -12,6 +12,7 @@ from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.depth_maps import Projected
 from nerfcore.methods.renderer import Renderer
 from nerfcore.store.records import Record
+from nerfcore.train.process import return_freed_memory
 
 _MOST_PIXELS = 1 << 19  # of a view that are rendered
 _POINTS_A_SQUARE = 10  # in which the nearer ones are taken to hide the others
@@ -27,6 +28,7 @@ def depth_record(scene: SceneFolder, cache: Cache, renderer: Renderer) -> Record
         camera = cache.cameras[view]
         points = points if has_tracks else _unhidden_points(cache.points, camera)
         errors.append(_errors(renderer, camera, points))
+        return_freed_memory()
     if not len(pooled := np.concatenate(errors)):
         return None
     return {

@@ -34,6 +34,24 @@ class Project(torch.autograd.Function):
         return None, None, None, *gradients
 
 
+class Planes(torch.autograd.Function):
+    """Parameters, of which only the shapes are read, to the splats' planes."""
+
+    @staticmethod
+    def forward(ctx: Any, splats: Tensor, camera: Camera) -> Tensor:
+        ctx.camera = camera
+        ctx.save_for_backward(splats)
+        return kernels_for(splats).planes(splats, camera)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_planes: Tensor) -> tuple[Tensor | None, ...]:
+        (splats,) = ctx.saved_tensors
+        d_splats = torch.zeros_like(splats)
+        kernels_for(splats).planes_backward(splats, ctx.camera, d_planes.contiguous(), d_splats)
+        return d_splats, None
+
+
 class BlendRgb(torch.autograd.Function):
     """Projected splats, which `bins` was made from, to the image of their own colours."""
 

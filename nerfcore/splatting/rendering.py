@@ -12,10 +12,11 @@ from nerfcore.kernels import layout
 from nerfcore.kernels.backends import kernels_for
 from nerfcore.kernels.interface import Bins
 from nerfcore.splatting import arguments
-from nerfcore.splatting.functions import BlendFeatures, BlendRgb, Project
+from nerfcore.splatting.functions import BlendFeatures, BlendRgb, Planes, Project
 from nerfcore.splatting.normals import facing_normals
 
 _LEAST_NORMAL = 1e-6  # a shorter sum of normals has no direction
+_TINY = 1e-20
 
 
 def rasterize(
@@ -108,6 +109,25 @@ class Rendering:
         with self._as_when_made("depth"):
             alpha, total = self._alpha_and_depth.unbind(2)
             return total / alpha.clamp(min=1e-10)
+
+    @cached_property
+    def median_depth(self) -> Tensor:
+        """(height, width): the z at which a ray peaks in the last Gaussian that it meets with over
+        half of its light left; 0 if none. Only that Gaussian's mean and shape get a gradient.
+        """
+        with self._as_when_made("median_depth", *self._geometry):
+            (means, quats, scales), camera = self._geometry, self._camera
+            splats = means.new_zeros(len(means), layout.LINE)
+            splats[:, layout.MEAN], splats[:, layout.ROTATION] = means, quats
+            splats[:, layout.LOG_SCALE] = scales.abs().clamp(min=_TINY).log()
+            planes = Planes.apply(splats, camera)
+            chosen = kernels_for(means).median_planes(self._bins, planes.detach())[1]
+            a, b, c = torch.cat([planes, means.new_zeros(1, 3)])[chosen].unbind(2)  # -1 is none
+            x, y = (
+                torch.arange(n, device=means.device) + 0.5 for n in (camera.width, camera.height)
+            )
+            inverse = a * x + b * y[:, None] + c
+            return (inverse > _TINY) / torch.where(inverse > _TINY, inverse, 1)
 
     @cached_property
     def normal(self) -> Tensor:

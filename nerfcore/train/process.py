@@ -57,6 +57,12 @@ def explained_gpu_memory() -> Iterator[None]:
         ) from error
 
 
+def return_freed_memory() -> None:
+    """Small things that stay leave gaps in glibc's heap, which would grow with every view."""
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from returning each step's arrays to the system, only to fault them in again."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):

@@ -76,6 +76,8 @@ IN_A_LINE = [[5e5 + 30 * n, 4e6 + 40 * n + n % 2 / 5, n, 1, 1, p] for n in range
         (listing("EPSG:4326"), r"line 2: \(500000, 4.00009e\+06\) is nowhere in WGS 84"),
         (listing() + "500000 4000000 10 20 a.jpg", "line 8: .* is no mark"),
         (listing().replace("500080.0", "500,080", 1), "line 4: `500,080` has a comma"),
+        (listing().replace("500080.0 4000000.0", "500 080.0 4 000 000.0", 1), "line 4: .* no mark"),
+        (listing().replace("500080.0", "#REF!", 1), "line 4: .* is no mark"),
         (listing().replace("500080.0", "500081.0", 1), "line 5: `B` has other coordinates than in"),
         (listing(rows=ROWS[:5]), "too few control points: 2 are marked in two photos"),
         (listing().replace(" C\n", " CHK-1\n"), "too few control points: 2"),

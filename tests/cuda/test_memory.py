@@ -66,14 +66,14 @@ def test_a_view_that_does_not_fit_is_rendered_in_strips(scene, tmp_path, monkeyp
     losses = []
     whole = trained(scene, tmp_path / "whole", 2, lambda p: losses.append(p.loss), **keys)
     kernels = type(backends.load_kernels("cpu", 2))
-    rasterize = kernels.rasterize
+    bin_splats = kernels.bin
 
-    def of_few_rows(self, screen, width, rows, background):
+    def of_few_rows(self, projected, width, rows):
         if len(rows) > 36:
             raise torch.OutOfMemoryError
-        return rasterize(self, screen, width, rows, background)
+        return bin_splats(self, projected, width, rows)
 
-    monkeypatch.setattr(kernels, "rasterize", of_few_rows)
+    monkeypatch.setattr(kernels, "bin", of_few_rows)
     strips = trained(scene, tmp_path / "strips", 2, lambda p: losses.append(p.loss), **keys)
     assert "memory ran out, so views are rendered in 2 strips" in caplog.text
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)

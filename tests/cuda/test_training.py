@@ -190,7 +190,7 @@ def test_doctor_shows_the_machine_and_checks_its_kernels(monkeypatch):
     output = run([*NERFCORE, "doctor", "--device=cpu"])
     assert f"CPU            {instruction_sets()[-1]}" in output
     assert "back end       cpu" in output
-    assert output.count("  ok\n") == 18
+    assert output.count("  ok\n") == 20
     monkeypatch.setenv(backends.EMULATOR_VARIABLE, "1")
     output = run([*NERFCORE, "doctor", "--device=cuda"])
     assert "back end       cuda-emulator" in output

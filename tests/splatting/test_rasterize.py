@@ -17,7 +17,7 @@ from support.compare import assert_close_by_column
 from support.devices import launcher
 from support.fake_device import FakeDevice, FakeDeviceEmulator
 from support.splats import tilted_camera
-from support.splatting import oracle
+from support.splatting import oracle, rotations
 
 CAMERA = tilted_camera(45, 35)
 IMAGES = "color", "alpha", "depth", "normal"
@@ -272,3 +272,17 @@ def test_the_guides_example_learns():
     names = {}
     exec(re.findall(r"```python\n(.*?)```", guide, re.S)[0], names)
     assert names["loss"] < 0.02
+
+
+def test_the_median_depth_is_a_tilted_discs_through_haze(device):
+    camera, tilt = tilted_camera(), torch.tensor([1.0, 0.2, -0.1, 0])
+    means = torch.tensor([[0.0, 0, 0], (camera.center / 2).tolist()], requires_grad=True)
+    scales = torch.tensor([[0.8, 0.8, 1e-4], [3, 3, 3]])
+    given = means, tilt.repeat(2, 1), scales, torch.tensor([0.9, 0.3]), torch.ones(2, 3)
+    depth = rasterize(*(part.to(device) for part in given), camera).median_depth[18:30, 24:36].cpu()
+    normal = rotations(tilt.double()[None])[0, :, 2]
+    slopes = torch.tensor(camera.pixel_rays() @ camera.rotation)[18:30, 24:36] @ normal
+    assert torch.allclose(depth.double(), -torch.tensor(camera.center) @ normal / slopes, rtol=2e-3)
+    depth.sum().backward()
+    assert torch.allclose(means.grad[0].double(), normal * (1 / slopes).sum(), rtol=0.02)
+    assert not means.grad[1].any()

@@ -6,9 +6,12 @@ import json
 import numpy as np
 import pytest
 
+import nerfcore
 from nerfcore.config import products
 from nerfcore.config.folders import StudyFolder
+from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.products.survey.stage import make_product
 from nerfcore.study.config import parse_study
 from nerfcore.study.plan import Plan
 from nerfcore.study.stages import Stages
@@ -105,3 +108,12 @@ def test_a_flight_becomes_its_products(tmp_path):
     with (study.scene("s").builtin_capture / "gcp_list.txt").open("a") as file:
         file.write("# checked\n")
     assert due(tmp_path, scene, **run)["map"] == "gcp_list.txt changed"
+
+
+@pytest.mark.slow
+def test_a_field_gives_a_mesh(tmp_path):
+    scene = imported(aerial.posed_capture(tmp_path / "capture", 120), tmp_path / "scene")
+    folder = trained(scene, tmp_path / "run", model="hashgrid", steps=400, target_samples=16384)
+    model = nerfcore.load(folder.root, scene=scene.root)
+    make_product("mesh", model, SceneSettings(), tmp_path / "mesh.ply")
+    assert aerial.mesh_f_score(tmp_path / "mesh.ply", scene.frame, threshold=1.5) > 0.8

@@ -26,6 +26,8 @@ _THINNEST = 0.02  # the points' spread across their line, over that along it
 _CHECK_PREFIX = "chk"
 
 _CRS = re.compile(r"\+?(proj|init)=|\+\w+=|(epsg|esri)\b|wgs[ _-]?84\W*utm|[a-z]{4,}\[", re.I)
+_COMMENT = re.compile(r"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")  # and not a spreadsheet's error
+_MORE_NUMBERS = re.compile(r"(\d+[\s,;|]+){2}|[\d\s,;|]*\.\d+[\s,;|]")
 _EXTENSIONS = "|".join(map(re.escape, IMAGES))
 _PHOTO = re.compile(rf"(.+?(?:{_EXTENSIONS}))(?:[\s,;|]+|$)|([^\s,;|]+)[\s,;|]*", re.I)
 
@@ -78,9 +80,10 @@ def read_gcp_list(path: Path) -> GcpList:
     require_libraries("control_points", path, OR_NONE)
     crs, lines = None, []
     for number, whole in enumerate(read_text(path, otherwise="cp1252").splitlines(), 1):
-        where, text = f"{path}, line {number}", re.sub(r"(^|\s)#.*", "", whole)
+        where, text = f"{path}, line {number}", _COMMENT.sub("", whole)
         bare = " ".join(text.replace('"', " ").split()).strip(" ,;|")
-        if mark := next(filter(None, (pattern.fullmatch(bare) for pattern in _MARKS)), None):
+        mark = next(filter(None, (pattern.fullmatch(bare) for pattern in _MARKS)), None)
+        if mark and not _MORE_NUMBERS.match(mark[6]):
             lines.append((number, mark.groups()))
         elif _CRS.match(bare):
             name = text if "[" in bare else re.sub(r"[,;|\s]+(?=\+\w+(=|\b\D))", " ", bare)

@@ -24,6 +24,8 @@ SUPPLIED = Format("supplied", 1, "train")
 def take_renders(source: Path, cache: Cache, folder: RunFolder) -> None:
     """Check them and keep a copy, so that the run stands without the user's folder."""
     photos = [cache.names[view] for view in cache.held_out]
+    if not photos:
+        raise InputError(source, "its scene holds no photo out", "Remove the scene's `holdout: 0`")
     files, entries = match_renders(source, photos), {}
     with atomic_path(folder.supplied_renders) as copies:
         for view, file, name in zip(cache.held_out, files, render_names(photos), strict=True):

@@ -10,6 +10,7 @@ from nerfcore.cache.reader import Cache
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.methods.renderer import Renderer
 from nerfcore.store.scratch import ScratchArrays
+from nerfcore.train.process import return_freed_memory
 
 PIXEL = np.dtype([("depth", "<f4"), ("color", "u1", 4)])  # a depth of 0 is none. RGB is padded
 
@@ -34,6 +35,7 @@ class DepthMaps:
             pixels["depth"], pixels["color"][..., :3] = np.where(is_seen, depth, 0), photo[..., :3]
             self._pixels.append(number, pixels.ravel())
             self.cameras.append(view.camera)
+            return_freed_memory()
         self._sides = np.array([_frustum(camera, self._far) for camera in self.cameras])
 
     def points(self, every: int) -> Iterator[Float64]:

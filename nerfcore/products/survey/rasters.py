@@ -30,6 +30,7 @@ from nerfcore.products.survey.fusion import Surface
 from nerfcore.products.survey.map_frame import MapFrame
 from nerfcore.store.buckets import Buckets
 from nerfcore.store.records import Record
+from nerfcore.train.process import return_freed_memory
 
 _VOXEL = 4  # pixels, of the coarse surface
 _MARGIN = (
@@ -84,6 +85,7 @@ class _Tiles:
                 (rgba, heights), own = self._render(corner, points), np.s_[top:bottom, left:right]
                 column, row = (start - self._low).tolist()
                 yield column, row, rgba[own], heights[own]
+                return_freed_memory()
 
     def _render(
         self, corner: NDArray[np.int64], points: Float64
