@@ -31,7 +31,8 @@ def elevation_error(scene: SceneFolder, folder: RunFolder) -> str:
     with rasterio.open(path) as file:
         heights = np.ma.concatenate(list(file.sample(points[:, :2], masked=True)))
     errors = abs(heights - points[:, 2]).compressed()
-    return f"elevation {np.median(errors):.2f} m from the {len(errors) / len(points):.0%} of points that it covers"
+    covered = len(errors) / len(points)
+    return f"elevation {np.median(errors):.2f} m from the {covered:.0%} of points that it covers"
 
 
 def compare(name: str, scene: SceneFolder, folder: Path, segments: int, truth: Path | None) -> None:

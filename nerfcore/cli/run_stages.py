@@ -25,7 +25,6 @@ from nerfcore.config.folders import RunFolder, SceneFolder, StudyFolder
 from nerfcore.config.publishing import Publishing
 from nerfcore.errors import InputError
 from nerfcore.freshness.runs import RunRecords
-from nerfcore.store.results import METRICS
 
 Output = Annotated[Path, typer.Argument(help="The study's output folder.")]
 Rows = Annotated[
@@ -92,7 +91,7 @@ def evaluate(
 
     with job(run, log, threads) as this:
         evaluate(SceneFolder(scene), RunFolder(run), settings.device, this.threads, networks)
-        if fly_through and METRICS.read(RunFolder(run).metrics)["render_fps"]:
+        if fly_through and RunFolder(run).saved_model() != RunFolder(run).supplied:
             _film(scene, run, settings.device, this.threads)
 
 

@@ -1,6 +1,7 @@
 """Rendering along a path, to images or a film."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -50,6 +51,10 @@ def write_fly_through(model: Model) -> None:
     """As large and smooth as a thirtieth of the training's time pays for."""
     camera = automatic_path(model, 1)[0]
     size, rate = max(camera.width, camera.height), METRICS.read(model.folder.metrics)["render_fps"]
+    if rate is None:  # no photo is held out, so no render has been timed
+        _, start = model.renderer, time.perf_counter()
+        model.render(camera)
+        rate = 1 / (time.perf_counter() - start)
     affordable = rate * np.clip((model.training.get("seconds") or 0) / 30, 0.5, 60)  # whole frames
     fps = int(np.clip(affordable / _PREVIEW_SECONDS, 6, 24))
     scale = min(1, (affordable / (fps * _PREVIEW_SECONDS)) ** 0.5)

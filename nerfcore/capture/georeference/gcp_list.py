@@ -27,7 +27,7 @@ _CHECK_PREFIX = "chk"
 
 _CRS = re.compile(r"\+?(proj|init)=|\+\w+=|(epsg|esri)\b|wgs[ _-]?84\W*utm|[a-z]{4,}\[", re.I)
 _COMMENT = re.compile(r"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")  # and not a spreadsheet's error
-_MORE_NUMBERS = re.compile(r"(\d+[\s,;|]+){2}|[\d\s,;|]*\.\d+[\s,;|]")
+_MORE_NUMBERS = re.compile(r"(-?\d+[\s,;|]+){2}|[-\d\s,;|]*\.\d+[\s,;|]")
 _EXTENSIONS = "|".join(map(re.escape, IMAGES))
 _PHOTO = re.compile(rf"(.+?(?:{_EXTENSIONS}))(?:[\s,;|]+|$)|([^\s,;|]+)[\s,;|]*", re.I)
 
