@@ -1,4 +1,4 @@
-"""The peak memory of each survey product, on a made-up site and on one of ten times its area."""
+"""The peak memory of survey products, on a made-up site and on one of ten times its area."""
 
 import os
 import subprocess
@@ -14,7 +14,7 @@ from runs import NERFCORE
 from nerfcore.cache.writer import ViewData, write_cache
 from nerfcore.capture.georeference.frame import earth_frame
 from nerfcore.config.folders import SceneFolder
-from nerfcore.config.products import FILES, OF_SURFACES
+from nerfcore.config.products import FILES
 from nerfcore.formats.ply import write_ply_parts
 from nerfcore.formats.splat_arrays import SplatArrays, decoded_splats
 from nerfcore.geometry.camera import Camera, Float64
@@ -68,7 +68,7 @@ if __name__ == "__main__":
         sites = {area: Path(scratch) / str(area) for area in (1, 10)}
         for area, folder in sites.items():  # apart, as a child starts with its parent's peak
             subprocess.run([sys.executable, __file__, str(folder), str(area)], check=True)
-        for name in OF_SURFACES:
+        for name in ("mesh", "orthophoto"):  # `points` and `elevation` are made as these are
             (small, quick), (large, slow) = (
                 measured(
                     [*NERFCORE, name, f"{f}/model.ply", f"--scene={f}", f"--out={f}/{FILES[name]}"]

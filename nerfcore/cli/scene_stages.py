@@ -8,22 +8,23 @@ from typing import Annotated
 import typer
 
 from nerfcore.capture.discovery.survey import survey_capture
-from nerfcore.capture.georeference.finding import control_file, require_place
-from nerfcore.capture.georeference.gcp_list import read_gcp_list
+from nerfcore.capture.georeference.finding import require_place
+from nerfcore.capture.georeference.posing import placed_by_control
 from nerfcore.cli.job import job
 from nerfcore.cli.options import Assignments, Capture, Log, SceneDir, Threads, parse_assignments
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.parts import Part
 from nerfcore.config.scene import Scene, SceneSettings
-from nerfcore.freshness.scenes import CONTROL_DIGEST, SceneRecords, capture_digests
+from nerfcore.freshness.scenes import SceneRecords, capture_digests
 from nerfcore.store.atomic import atomic_path
-from nerfcore.store.records import Record, file_digest
+from nerfcore.store.records import Record
 from nerfcore.store.results import FRAME
 from nerfcore.study.remote import RemoteScene
 
 OnePart = Annotated[
     str | None, typer.Option("--part", metavar="K-of-N", help="Do only this share of the work.")
 ]
+OnEarth = Annotated[bool, typer.Option("--on-earth", help="A product needs the scene's place.")]
 Gather = Annotated[int | None, typer.Option(min=1, metavar="N", help="Join the N finished parts.")]
 
 
@@ -64,19 +65,16 @@ def _posing(
     keys: Assignments,
     threads: int | None,
     log: Path | None,
+    on_earth: bool,
     ignored: str | None = None,
 ) -> Iterator[tuple[SceneFolder, SceneSettings, int]]:
     """A stage that leaves the scene's poses, which its control points then place."""
     noted: Record = {}
-    with _stage(name, scene, keys, threads, log, ignored=ignored, noted=noted) as given:
-        # Read first, so that a fault in it costs no mapping.
-        file = control_file(capture, given[1].control_points)
-        noted[CONTROL_DIGEST], listed = file and file_digest(file), file and read_gcp_list(file)
+    with (
+        _stage(name, scene, keys, threads, log, ignored=ignored, noted=noted) as given,
+        placed_by_control(capture, given[0], given[1].control_points, on_earth, noted),
+    ):
         yield given
-        if listed:
-            from nerfcore.capture.georeference.control import place_by_control
-
-            place_by_control(given[0], listed)
 
 
 def _part(text: str | None) -> Part | None:
@@ -193,6 +191,7 @@ def map_(
     keys: Assignments = None,
     part: OnePart = None,
     gather: Gather = None,
+    on_earth: OnEarth = False,
     threads: Threads = None,
     log: Log = None,
 ) -> None:
@@ -204,7 +203,7 @@ def map_(
         with _stage("map", scene, keys, threads, log, own) as given:
             map_part(capture, *given, own)
         return
-    with _posing("map", capture, scene, keys, threads, log) as given:
+    with _posing("map", capture, scene, keys, threads, log, on_earth) as given:
         if gather:
             join_parts(capture, *given, gather)
         else:
@@ -216,6 +215,7 @@ def import_(
     scene: SceneDir,
     keys: Assignments = None,
     matches: Annotated[bool, typer.Option(help="Whether to use them.")] = True,
+    on_earth: OnEarth = False,
     threads: Threads = None,
     log: Log = None,
 ) -> None:
@@ -223,7 +223,11 @@ def import_(
     from nerfcore.capture.importing.stage import import_poses
 
     ignored = None if matches else "matches"
-    with _posing("import", capture, scene, keys, threads, log, ignored) as (folder, own, allotted):
+    with _posing("import", capture, scene, keys, threads, log, on_earth, ignored) as (
+        folder,
+        own,
+        allotted,
+    ):
         is_matched = matches and "matches" in SceneRecords(folder).before("import")
         import_poses(capture, folder, allotted, is_matched, own.gps)
 
@@ -234,9 +238,7 @@ def cache(
     keys: Assignments = None,
     part: OnePart = None,
     gather: Gather = None,
-    on_earth: Annotated[
-        bool, typer.Option("--on-earth", help="Fail if the scene has no place on Earth.")
-    ] = False,
+    on_earth: OnEarth = False,
     threads: Threads = None,
     log: Log = None,
 ) -> None:

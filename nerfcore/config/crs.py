@@ -19,8 +19,8 @@ def utm_zone(zone: int, is_north: bool) -> str:
 
 
 def parse_crs(text: str, where: Path | str) -> "CRS":
-    from pyproj import CRS
-    from pyproj.exceptions import CRSError
+    from pyproj import CRS, Transformer
+    from pyproj.exceptions import CRSError, ProjError
 
     name = text.strip()
     if utm := _UTM.fullmatch(name):
@@ -39,7 +39,24 @@ def parse_crs(text: str, where: Path | str) -> "CRS":
         raise InputError(where, f"`{text}` is no coordinate system", f"Write {FORMS}") from None
     if not (crs.is_projected or crs.is_geographic):
         raise InputError(where, f"`{text}` is neither a map nor degrees", f"Write {FORMS}")
+    try:
+        Transformer.from_crs("EPSG:4326", horizontal(crs))
+    except ProjError:
+        cause = f"PROJ cannot convert to `{text}`"
+        raise InputError(
+            where, cause, "Install any grid that it names, or leave that out"
+        ) from None
     return crs
+
+
+def crs_text(crs: "CRS") -> str:
+    """Its code if it is one's equal, or else its definition."""
+    code = crs.to_authority(min_confidence=70)
+    return ":".join(code) if code and crs.equals(":".join(code), True) else crs.to_string()
+
+
+def crs_name(crs: "CRS") -> str:
+    return crs_text(crs) if crs.name == "unknown" else crs.name
 
 
 def products_crs(text: str, where: Path | str) -> "CRS":

@@ -1,6 +1,5 @@
 """Cloud-optimised GeoTIFFs, written a tile at a time."""
 
-import errno
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
+from nerfcore.errors import InputError
 from nerfcore.store.atomic import atomic_path
 
 TILE = 512
@@ -48,7 +48,10 @@ def write_geotiff(
     layout = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "sparse_ok": True}
     # A COG can only be copied from a finished raster.
     plain = path.with_name(f".{path.name}.tiles")
-    with atomic_path(path) as partial, rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES):
+    with (
+        atomic_path(path) as partial,
+        rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_PAM_ENABLED="NO"),
+    ):
         try:
             with rasterio.open(
                 plain, "w", "GTiff", bigtiff="YES", **kind, **place, **layout
@@ -61,8 +64,11 @@ def write_geotiff(
                     file.write(bands, window=Window(column, row, *bands.shape[:0:-1]))
             options = {"compress": "DEFLATE", "predictor": "YES", "resampling": "AVERAGE"}
             rasterio.shutil.copy(plain, partial, driver="COG", bigtiff="IF_SAFER", **options)
-        except (CPLE_BaseError, RasterioError) as error:  # GDAL passes no errno on
-            raise OSError(errno.ENOSPC, str(error)) from error
+            with rasterio.open(partial) as file:
+                if not file.crs:
+                    raise InputError(path, "GeoTIFF cannot hold its `crs`", "Name another")
+        except (CPLE_BaseError, RasterioError) as error:
+            raise InputError(path, f"cannot be written ({error})", "Check the disk") from error
         finally:
             plain.unlink(missing_ok=True)
 

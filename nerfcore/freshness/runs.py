@@ -122,12 +122,14 @@ class RunRecords:
             return "the scene's protocol has changed"
         return None
 
-    def why_evaluate(self, networks: Sequence[str]) -> str | None:
+    def why_evaluate(self, networks: Sequence[str], shows_depth: bool = False) -> str | None:
         """`networks` are LPIPS's that are asked for, and whose weights are at hand."""
         if (reason := self.why_other_scores()) or self.metrics is None:
             return reason
         if untried := set(networks) - set(self.metrics.get("lpips_tried", ())):
             return f"it was scored without LPIPS's `{min(untried)}`"
+        if shows_depth and "depth" not in self.metrics:
+            return "it was scored without `depth_error`"
         if "outputs" in self.metrics:
             return why_damaged(self._folder.root, self.metrics["outputs"])
         folders = self._folder.renders, self._folder.truth

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from nerfcore.capture.discovery.survey import Survey
+from nerfcore.capture.georeference.finding import CONTROL_DIGEST, CONTROL_UNUSED
 from nerfcore.config.folders import SceneFolder
 from nerfcore.config.scene import STAGE_KEYS, Scene
 from nerfcore.freshness import first_release
@@ -26,7 +27,6 @@ from nerfcore.store.digests import Digests, file_digests, tree_digests
 from nerfcore.store.records import Record, digest
 from nerfcore.store.results import CACHE
 
-CONTROL_DIGEST = "control_points_sha256"  # in the record of the poses; None for no file
 _POSING = "map", "import"  # a scene's poses come from one of these
 _KEYS = STAGE_KEYS | {"pairs": STAGE_KEYS["matches"], "dataset": []}
 
@@ -122,7 +122,9 @@ class SceneRecords:
                 return None
             return why_no_record(self._scene.record(name))
         if settings is not None:
-            then = _resolved(name, {}) | record["settings"]
+            # Release 0.1.0 imported poses without GPS, whatever the key said.
+            unread = {"gps": settings.get("gps", True)} if name == "import" else {}
+            then = _resolved(name, {}) | unread | record["settings"]
             if reason := why_other_settings(then, _resolved(name, settings)):
                 return reason
         if name == "dataset" and record["inputs"] != self.inputs(name):
@@ -159,6 +161,8 @@ class SceneRecords:
         if CONTROL_DIGEST not in record:
             is_wanted = needs_place and (file or self.read("import"))
             return "its control points and GPS were not used" if is_wanted else None
+        if needs_place and record.get(CONTROL_UNUSED):
+            return "its control points were not used"
         now = {file.name: file_digests(file.parent, [file.name])[file.name]} if file else {}
         name, then = file.name if file else "the control points' file", record[CONTROL_DIGEST]
         return why_other_files({name: then} if then else {}, now)

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator
 
 from nerfcore.config.base import as_mapping, unknown
 from nerfcore.config.editions import NEWEST_EDITION, study_edition
-from nerfcore.config.folders import StudyFolder
+from nerfcore.config.folders import RunFolder, StudyFolder
 from nerfcore.config.products import require_libraries
 from nerfcore.config.publishing import Publishing
 from nerfcore.config.scene import Scene
@@ -109,8 +109,17 @@ def parse_study(given: object, source: str) -> Study:
     downloads = as_argument(top.downloads) if top.downloads else output / "downloads"
     study = Study(output, scenes, runs, publishing, downloads, edition, top.plugins)
     for scene, name in study.pairs():
+        _check_pair(scenes[scene], runs[name], f"{source}, runs.{name} on scenes.{scene}")
         runs[name].outside_files(StudyFolder(output).scene(scene))  # which refuses what is missing
     return study
+
+
+def _check_pair(scene: Scene, run: Method, where: str) -> None:
+    anywhere = RunFolder(Path())
+    if scene.holdout == 0 and run.model_file(anywhere) == anywhere.supplied:
+        raise InputError(where, "no photo is held out for its renders", "Remove `holdout: 0`")
+    if "mesh" in run.products and (scene.builtin == "moving" or scene.protocol == "dnerf"):
+        raise InputError(where, "a scene that moves has no mesh", "Remove it from `products`")
 
 
 def _with_seeds(given: object, where: str) -> dict[Any, Any]:

@@ -1,7 +1,7 @@
 """Refusing while planning what would otherwise fail after poses or training."""
 
 from nerfcore.capture.georeference.finding import may_have_gps, require_place, unplaced
-from nerfcore.capture.georeference.gcp_list import read_gcp_list
+from nerfcore.capture.georeference.gcp_list import read_gcp_list, require_photos
 from nerfcore.config.crs import products_crs, require_same_heights
 from nerfcore.config.products import require_libraries
 from nerfcore.freshness.reasons import read_record
@@ -14,7 +14,10 @@ def check_georeference(plan: Plan, scene: str, will_pose: bool) -> None:
     settings, survey, capture = plan.study.scenes[scene], plan.surveys[scene], plan.capture(scene)
     where, needs_place = f"scenes.{scene}", plan.needs_place(scene)
     file = plan.control_file(scene)
-    listed = read_gcp_list(file) if file and (will_pose or settings.crs) else None
+    is_wanted = needs_place or settings.control_points != "auto"
+    listed = read_gcp_list(file) if file and ((will_pose and is_wanted) or settings.crs) else None
+    if listed and survey and not survey.videos:
+        require_photos(listed, survey.photos)
     if settings.crs:
         require_libraries("crs", where)
         crs = products_crs(settings.crs, where)

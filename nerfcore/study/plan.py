@@ -211,7 +211,7 @@ class Plan:
     def scene_flags(self, stage: str, scene: str) -> str:
         own = [_flags(self.study.scenes[scene].changed(STAGE_KEYS[stage]))]
         own += ["--no-matches"] * (stage == "import" and not self.needs_points(scene))
-        own += ["--on-earth"] * (stage == "cache" and self.needs_place(scene))
+        own += ["--on-earth"] * (stage in ("map", "import", "cache") and self.needs_place(scene))
         return " ".join(filter(None, own))
 
     def product_flags(self, product: str, scene: str, run: str) -> str:

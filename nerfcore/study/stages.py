@@ -68,6 +68,9 @@ class Stages:
         self._records = cache(lambda scene: SceneRecords(self._folder.scene(scene)))
         self._manifest = cache(lambda scene: self._records(scene).manifest)
         self._networks = list(filter(has_weights, plan.study.publishing.lpips))
+        self._shows_depth = "depth_error" in plan.study.publishing.columns or any(
+            getattr(run, "geometry", False) for run in plan.study.runs.values()
+        )
 
     def get(self, name: str, *subject: str) -> Stage:
         if (key := (name, *subject)) not in self._stages:
@@ -197,7 +200,12 @@ class Stages:
                 [folder.metrics, folder.renders, folder.truth],
                 [self._model(scene, run)],
             )
-            stage = self._stage(key, outputs, needs, lambda: records().why_evaluate(self._networks))
+            stage = self._stage(
+                key,
+                outputs,
+                needs,
+                lambda: records().why_evaluate(self._networks, self._shows_depth),
+            )
         elif name == "fly-through":
             needs = [self.get("evaluate", scene, run)]
             stage = self._stage(

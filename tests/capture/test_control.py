@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from pyproj import Transformer
 
+from nerfcore.capture.georeference.blunders import without_blunders
 from nerfcore.capture.georeference.control import place_by_control
+from nerfcore.capture.georeference.fit import ControlNetwork
 from nerfcore.capture.georeference.gcp_list import GcpList, Mark, read_gcp_list
 from nerfcore.capture.georeference.marks import MarkedPhotos
 from nerfcore.capture.media.photos import Photo
@@ -129,6 +131,51 @@ def test_points_in_feet_with_some_heights_missing(mapped, tmp_path):
     scene, record = placed(mapped, tmp_path, rows, crs=f"{SITE} +units=ft")
     assert rms(camera_errors(scene)) < 0.5
     assert record["points"][4]["east_north_up_m"][2] == 0
+
+
+def test_three_heights_fix_the_tilt(mapped, tmp_path):
+    rows = [row if row[6] in "P0 P3 P8" else [*row[:2], "NaN", *row[3:]] for row in rows_of()]
+    scene, record = placed(mapped, tmp_path, rows, is_imported=True)
+    assert not record["rejected"]
+    assert max(point["error_m"] for point in record["points"]) < 2
+    assert abs(camera_errors(scene)[:, :2]).max() < 20  # the strip is bent, and stays so
+
+
+def test_without_heights_the_points_are_levelled_with_a_warning(mapped, tmp_path, caplog):
+    record = placed(mapped, tmp_path, [[*row[:2], "NaN", *row[3:]] for row in rows_of()])[1]
+    assert "do not fix the model's tilt" in caplog.text
+    assert record["error_m"] < 2
+    assert not record["adjusted"]
+
+
+def test_a_mistyped_digit_is_a_blunder_and_no_line(mapped, tmp_path):
+    rows = [[row[0] + 1e5 * (row[6] == "P2"), *row[1:]] for row in rows_of()]
+    record = placed(mapped, tmp_path, rows, is_imported=True)[1]
+    assert {mark["name"] for mark in record["rejected"]} == {"P2"}
+
+
+SQUARE = [(0, 0, 0), (100, 0, 1), (100, 100, 0), (0, 100, 2)]
+
+
+@pytest.mark.parametrize(
+    ("places", "slip", "blunders", "is_unsure"),
+    [
+        (SQUARE, (0, 0, 2), [], True),  # any corner could be the wrong one
+        ([*SQUARE, (50, 50, 0)], (0, 0, 2), [], True),  # or the opposite one
+        ([*SQUARE, (50, 50, 0)], (2, 0, 0), [0], False),
+        ([*SQUARE, (20, 40, 0), (80, 55, 1)], (0, 0, 2), [0], False),
+        ([(0, 0, 0), (30, 0, 0), (60, 0, 0), (30, 50, 0)], (0, 0, 0), [], False),
+        ([(0, 0, 0), (30, 0, 0), (60, 0, 0), (90, 0, 0), (30, 50, 0)], (0, 0, 0), [], False),
+    ],
+)
+def test_no_good_point_is_blamed_among_few(places, slip, blunders, is_unsure):
+    random, known = np.random.default_rng(0), np.ones((len(places), 3), bool)
+    for _ in range(10):
+        surveyed = places + random.normal(0, 0.02, known.shape)
+        surveyed[0] += slip
+        network = ControlNetwork(np.array(places, float), surveyed, known, known)
+        used, unsure = without_blunders(network, known[:, 0], least=0.3)
+        assert (np.flatnonzero(~used).tolist(), unsure[0]) == (blunders, is_unsure)
 
 
 @pytest.mark.parametrize(

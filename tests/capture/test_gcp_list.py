@@ -53,6 +53,23 @@ def test_a_list_is_read_however_it_was_saved(tmp_path, text, encoding):
         assert marks == [("DJI 01.JPG", (10.5, 0)), ("dji_02.jpeg", (10.5, 20))]
 
 
+@pytest.mark.parametrize(
+    ("tail", "photo", "name"),
+    [
+        ("a.jpg GCP #{}", "a.jpg", "GCP #0"),
+        ("a.jpg\tGCP {}\tnail", "a.jpg", "GCP 0"),
+        ("a.jpg 0.02 0.05", "a.jpg", "point 1"),
+        ("a.jpg P{} 0.02 0.05", "a.jpg", "P0"),
+        ("Flight #2/2023 05 01 a.jpg #P{}", "Flight #2/2023 05 01 a.jpg", "P0"),
+    ],
+)
+def test_what_follows_the_numbers(tmp_path, tail, photo, name):
+    tails = [tail.format(n // 2).replace("a.jpg", f"{'ab'[n % 2]}.jpg") for n in range(6)]
+    rows = [[*row[:5], own] for row, own in zip(ROWS, tails, strict=True)]
+    point = read(tmp_path, listing("32617", rows=rows)).points[0]
+    assert (point.marks[0].photo, point.name) == (photo, name)
+
+
 def test_names_and_heights_may_be_missing(tmp_path):
     rows = [[*row[:2], "NaN", *row[3:6]] for row in ROWS]
     listed = read(tmp_path, listing("WGS84 UTM 17S", rows=rows))

@@ -100,7 +100,10 @@ def test_the_elevation_is_true_and_gdal_places_it(site, tmp_path):
 
 def test_another_crs_in_feet_from_a_model_that_stays_on_disk(site, tmp_path, monkeypatch):
     monkeypatch.setattr(renderer, "LARGE_BYTES", 0)
-    keys = {"crs": "+proj=utm +zone=32 +datum=WGS84 +units=ft", "raster_resolution": 0.3048}
+    keys = {
+        "crs": "+proj=utm +zone=32 +datum=WGS84 +units=ft +vunits=ft",
+        "raster_resolution": 0.3048,
+    }
     path = made(site, "elevation", tmp_path / "e.tif", **keys)
     with rasterio.open(path) as file:
         assert (file.res, file.units) == (pytest.approx((1, 1)), ("foot",))

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import nerfcore
+from nerfcore.capture.georeference.posing import placed_by_control
 from nerfcore.config import products
-from nerfcore.config.folders import StudyFolder
+from nerfcore.config.folders import SceneFolder, StudyFolder
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
+from nerfcore.freshness.scenes import SceneRecords
 from nerfcore.products.survey.stage import make_product
 from nerfcore.study.config import parse_study
 from nerfcore.study.plan import Plan
@@ -39,17 +41,40 @@ def test_what_cannot_be_made_is_refused_while_planning(tmp_path, monkeypatch):
         (scene, {"model": "hashgrid", "products": "orthophoto"}, "is made from splats"),
         (scene | {"crs": "UTM"}, {}, "scenes.s: `UTM` is no coordinate system"),
         (scene | {"control_points": "mine.txt"}, {}, "mine.txt: no such file"),
+        (
+            scene | {"crs": "+proj=utm +zone=33 +ellps=bessel +nadgrids=no.gsb"},
+            {},
+            "PROJ cannot convert",
+        ),
+        ({"builtin": "moving"}, {"model": "dynamic", "products": "mesh"}, "moves has no mesh"),
         (scene | {"holdout": 1}, {}, "leaves no photo to train on"),
     ]:
         with pytest.raises(InputError, match=message):
             due(tmp_path, keys, **run)
     (tmp_path / "vase/gcp_list.txt").write_text("EPSG:32633\n")
     with pytest.raises(InputError, match="too few control points"):
-        due(tmp_path, scene)
-    assert "import" in due(tmp_path, scene | {"control_points": "none"})
+        due(tmp_path, scene, products="points")
+    assert "import" in due(tmp_path, scene)
+    marks = [f"{x} {y} 0 1 1 {photo}.jpg" for x, y in ((0, 0), (0, 9), (9, 0)) for photo in "ab"]
+    (tmp_path / "vase/gcp_list.txt").write_text("\n".join(["EPSG:32633", *marks]))
+    with pytest.raises(InputError, match=r"line 2: the capture has no photo `a\.jpg`"):
+        due(tmp_path, scene | {"control_points": "gcp_list.txt"})
     monkeypatch.setattr(products, "find_spec", lambda name: name != "trimesh")
     with pytest.raises(InputError, match=r"`mesh` needs trimesh.*pip install '.\[survey\]'"):
         due(tmp_path, scene, products="mesh")
+
+
+def test_a_list_that_nobody_asked_for_only_earns_a_warning(tmp_path, caplog):
+    (tmp_path / "gcp_list.txt").write_text("EPSG:32633\n")
+    scene, noted = SceneFolder(tmp_path / "scene"), {}
+    with placed_by_control(tmp_path, scene, "auto", False, noted):
+        assert "control points are not used" in caplog.text
+    records = SceneRecords(scene)
+    records.write("map", {}, {}, noted)
+    assert records.why_other_control(tmp_path / "gcp_list.txt", needs_place=False) is None
+    assert "were not used" in records.why_other_control(tmp_path / "gcp_list.txt", needs_place=True)
+    with pytest.raises(InputError), placed_by_control(tmp_path, scene, "auto", True, {}):
+        pass
 
 
 @pytest.mark.parametrize(("every", "count", "split"), [(0, 0, "none"), (3, 6, "every 3rd by name")])

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nerfcore.capture.georeference.adjustment import Adjustment
+from nerfcore.capture.georeference.blunders import without_blunders
 from nerfcore.capture.georeference.fit import ControlNetwork, Mask, rms
 from nerfcore.capture.georeference.frame import earth_frame, to_input
 from nerfcore.capture.georeference.gcp_list import (
@@ -14,6 +15,7 @@ from nerfcore.capture.georeference.gcp_list import (
     ControlPoint,
     GcpList,
     Mark,
+    in_a_line,
     require_spread,
 )
 from nerfcore.capture.georeference.marks import (
@@ -24,14 +26,13 @@ from nerfcore.capture.georeference.marks import (
 )
 from nerfcore.capture.ingest import Inventory
 from nerfcore.capture.posed import POSES
-from nerfcore.config.crs import height_unit
+from nerfcore.config.crs import crs_text, height_unit
 from nerfcore.config.folders import SceneFolder
 from nerfcore.errors import InputError
 from nerfcore.formats.colmap_streams import ModelFiles
 from nerfcore.geometry.camera import Float64
 from nerfcore.geometry.earth import Place, from_local, local_coordinates, places_of
-from nerfcore.geometry.level import levelling
-from nerfcore.geometry.similarity import transformed, upright_similarity
+from nerfcore.geometry.similarity import similarity, transformed
 from nerfcore.store.records import Record
 from nerfcore.store.results import CONTROL, FRAME
 
@@ -69,7 +70,7 @@ class _Control:
         self.is_control = np.array([not point.is_check for point in self.points], bool)
         if self.is_control.sum() < FEWEST_POINTS:
             self.report_rejected()
-            require_spread(listed.path, dict.fromkeys(self._names(self.is_control), 0), "usable")
+            require_spread(listed.path, dict.fromkeys(self.names(self.is_control), 0), "usable")
         self.network, self.origin = self._network(degrees, frame)
         self._choose()
 
@@ -89,15 +90,13 @@ class _Control:
 
     def require_spread(self, used: Mask) -> None:
         places = (self.network.surveyed[used, :2] @ [1, 1j]).tolist()
-        require_spread(
-            self.listed.path, dict(zip(self._names(used), places, strict=True)), "usable"
-        )
+        require_spread(self.listed.path, dict(zip(self.names(used), places, strict=True)), "usable")
 
     @property
     def positions(self) -> Float64:
         return np.array([own.position for own in self.found])
 
-    def _names(self, chosen: Mask) -> list[str]:
+    def names(self, chosen: Mask) -> list[str]:
         return [self.points[number].name for number in np.flatnonzero(chosen)]
 
     def _observations(self, point: ControlPoint, photos: MarkedPhotos) -> list[Observation]:
@@ -112,31 +111,57 @@ class _Control:
     def _network(
         self, degrees: list[tuple[float, float]], frame: Record
     ) -> tuple[ControlNetwork, Place]:
-        """Heights that the file lacks are guessed from the model as it is levelled."""
+        """Heights that the file lacks are guessed from the model."""
         unit, positions = height_unit(self.listed.crs), self.positions
         heights = unit * np.array([point.height for point in self.points], float)
         is_known = np.isfinite(heights)
-        level = positions @ levelling(np.array(frame["up"])).T
-        on_ground = local_coordinates([(*own, 0) for own in degrees])[0]
-        guesses = transformed(upright_similarity(level, on_ground), level)[:, 2]
-        if is_known.any():
-            guesses += np.median((heights - guesses)[is_known])
-        elif frame["reference"] == "earth":
-            guesses = places_of(transformed(np.array(frame["from_sparse"]), positions))[:, 2]
-        self.has_heights = bool(is_known.any())
+        on_ground = local_coordinates([(*own, 0) for own in degrees])[0][:, :2]
+        fixing = is_known & self.is_control
+        is_level = fixing.sum() >= FEWEST_POINTS and not in_a_line(on_ground[fixing] @ [1, 1j])
+        self.has_heights, self.may_bend = bool(fixing.any()), bool(heights[fixing].any())
+        if is_level:
+            given = np.column_stack([on_ground, heights])[fixing]
+            guesses = transformed(similarity(positions[fixing], given), positions)[:, 2]
+        else:
+            guesses = self._levelled_heights(on_ground, frame)
+        if fixing.any() and not is_level:  # tilted along the line of the known ones, if any
+            offsets, misses = (
+                on_ground - on_ground[fixing].mean(axis=0),
+                (heights - guesses)[fixing],
+            )
+            guesses += misses.mean() + offsets @ np.linalg.lstsq(offsets[fixing], misses, 0.1)[0]
+        if is_level and not self.may_bend:
+            log.warning(
+                "%s: every height is 0, so the points are taken to be level. Write NaN for one "
+                "that is not known",
+                self.listed.path,
+            )
         heights = np.where(is_known, heights, guesses).tolist()
         places = [(*own, height) for own, height in zip(degrees, heights, strict=True)]
         surveyed, origin = local_coordinates(places)
         known = np.ones_like(surveyed, bool)
-        # With fewer, the guesses have to hold the model level.
-        known[:, 2] = is_known | ((is_known & self.is_control).sum() <= FEWEST_POINTS)
-        return ControlNetwork(positions, surveyed, known), origin
+        known[:, 2] = is_known
+        # Three heights would leave too few, with one of them left out.
+        fitted = known | (not is_level or fixing.sum() == FEWEST_POINTS)
+        return ControlNetwork(positions, surveyed, known, fitted), origin
+
+    def _levelled_heights(self, on_ground: Float64, frame: Record) -> Float64:
+        is_on_earth, positions = frame["reference"] == "earth", self.positions
+        log.warning(
+            "%s: its heights do not fix the model's tilt, so %s",
+            self.listed.path,
+            "the GPS does" if is_on_earth else "the points are taken to be level",
+        )
+        if is_on_earth:
+            return places_of(transformed(np.array(frame["from_sparse"]), positions))[:, 2]
+        flat = np.column_stack([on_ground, np.zeros(len(on_ground))])
+        return transformed(similarity(positions, flat), positions)[:, 2]
 
     def _choose(self) -> None:
         """Where two sets of marks agree equally well, the surveyed place decides."""
         is_plain = self.is_control & [len(choices) == 1 for choices in self._choices]
         if is_plain.sum() >= FEWEST_POINTS:
-            matrix = self.network.fit(self.network.without_blunders(is_plain, 0)).matrix
+            matrix = self.network.fit(without_blunders(self.network, is_plain, 0)[0]).matrix
             for number, (choices, place) in enumerate(
                 zip(self._choices, self.network.surveyed, strict=True)
             ):
@@ -160,9 +185,14 @@ def place_by_control(scene: SceneFolder, listed: GcpList) -> None:
     control.require_spread(control.is_control)
 
     network = _linearised(control, adjustment)
-    scale = np.linalg.norm(network.fit(control.is_control).matrix[0, :3])
-    least = _LEAST_BLUNDER * scale * np.median([own.pixel_size for own in control.found])
-    used = network.without_blunders(control.is_control, float(least))
+    least = _LEAST_BLUNDER * float(np.median([own.pixel_size for own in control.found]))
+    used, unsure = without_blunders(network, control.is_control, least)
+    if unsure.any():
+        log.warning(
+            "%s: one of %s has wrong coordinates, and it takes more points to tell which. All are "
+            "used, so check them",
+            *(listed.path, ", ".join(control.names(unsure))),
+        )
     is_adjusted = bool(network.fit(used).forces.any())
     left_out = network.left_out_errors(used)
     for step in range(_STEPS * is_adjusted):
@@ -184,6 +214,7 @@ def place_by_control(scene: SceneFolder, listed: GcpList) -> None:
     _check(control, frame, fit.matrix, rms(np.linalg.norm(fit.errors[used], axis=1)), used)
 
     record = _record(control, fit.errors, left_out, used) | {"adjusted": is_adjusted}
+    record["suspects"] = control.names(unsure)
     if adjustment:
         adjustment.write(fit.matrix)
     placed = earth_frame(control.origin, None if adjustment else fit.matrix)
@@ -195,7 +226,7 @@ def place_by_control(scene: SceneFolder, listed: GcpList) -> None:
 
 
 def _linearised(control: _Control, adjustment: Adjustment | None) -> ControlNetwork:
-    if not adjustment:
+    if not (adjustment and control.may_bend):
         return control.network
     positions, bending = adjustment.linearise(control.found)
     return replace(control.network, found=positions, bending=bending)
@@ -247,12 +278,13 @@ def _record(control: _Control, errors: Float64, left_out: Float64, used: Mask) -
         }
         for number, point in enumerate(control.points)
     ]
-    independent = left_out[(used | ~control.is_control) & np.isfinite(left_out)]
+    independent = left_out[used & np.isfinite(left_out)]
     return {
         "file": control.listed.path.name,
-        "crs": control.listed.crs.to_string(),
+        "crs": crs_text(control.listed.crs),
         "error_m": rms(lengths[used]),
         "left_out_error_m": rms(independent) if len(independent) else None,
+        "check_error_m": None if control.is_control.all() else rms(lengths[~control.is_control]),
         "points": sorted(points, key=lambda point: str(point["name"])),
         "rejected": control.rejected,
     }

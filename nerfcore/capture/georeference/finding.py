@@ -9,6 +9,8 @@ from nerfcore.capture.media.exif import gps_fix
 from nerfcore.errors import InputError
 from nerfcore.store.records import Record
 
+# In the record of the poses: the file's digest, or None for no file; and whether it was of no use.
+CONTROL_DIGEST, CONTROL_UNUSED = "control_points_sha256", "control_points_unused"
 FEWEST_FIXES = 3
 CURE = (
     f"Add a {USUAL_NAME} to the capture, or use the photos with their GPS tags; or ask for `mesh` "

@@ -6,7 +6,6 @@ the ratio of the two is the one of greatest restricted likelihood.
 """
 
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +20,6 @@ Mask = NDArray[np.bool_]
 
 _RATIOS = np.geomspace(0.1, 1e6, 29)  # of the model's largest variance to the survey's
 _LEAST_EVIDENCE = 2  # for bending, as a difference of log likelihoods
-_MOST_TRIPLES = 500
-_SUSPECT = 3  # times the usual error of a robust fit
-_BLUNDER = 4  # times the others' leave-one-out error
-_BLUNDER_AMONG_FOUR = 30  # times the others' error, which three points all but fit away
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +43,11 @@ class ControlNetwork:
     found: Float64  # (points, 3), in the model
     surveyed: Float64  # in metres east, north and up
     is_known: Mask  # (points, 3). Another coordinate is only a guess
+    is_fitted: Mask  # the known ones, and any guesses that have to hold the model level
     bending: Bending | None = None
 
     def fit(self, used: Mask) -> Fit:
-        rows = (self.is_known & used[:, None]).ravel()
+        rows = (self.is_fitted & used[:, None]).ravel()
         matrix = self._similarity(used, rows)
         placed = transformed(matrix, self.found)
         design, misses = similarity_jacobian(placed), (self.surveyed - placed).ravel()
@@ -76,38 +72,9 @@ class ControlNetwork:
             errors[point] = np.linalg.norm(self.fit(others).errors[point]) if is_enough else np.nan
         return np.asarray(errors)
 
-    def without_blunders(self, used: Mask, least: float) -> Mask:
-        """No error of less than `least` metres is one."""
-        if used.sum() <= FEWEST_POINTS:
-            return used
-        trusted = self._trusted(used)
-        while True:
-            errors = np.linalg.norm(self.fit(trusted).errors, axis=1)
-            if trusted.sum() > FEWEST_POINTS:
-                limit = _BLUNDER * rms(self.left_out_errors(trusted)[trusted])
-            else:
-                limit = _BLUNDER_AMONG_FOUR * rms(errors[trusted])
-            if not (cleared := used & ~trusted & (errors <= max(limit, least))).any():
-                return trusted
-            trusted = trusted | cleared
-
-    def _trusted(self, used: Mask) -> Mask:
-        """By least trimmed squares, which up to half of the points cannot move."""
-        numbers = np.flatnonzero(used)
-        count, triples = min((len(numbers) + 4) // 2, len(numbers) - 1), _triples(numbers)
-        best, best_cost = used, np.inf
-        for triple in triples:
-            matrix = similarity(self.found[triple], self.surveyed[triple])
-            misses = (transformed(matrix, self.found) - self.surveyed) * self.is_known
-            nearest = numbers[np.argsort(np.square(misses[numbers]).sum(axis=1))[:count]]
-            if (cost := np.square(misses[nearest]).sum()) < best_cost:
-                best, best_cost = np.isin(np.arange(len(used)), nearest), cost
-        errors = np.linalg.norm(self.fit(best).errors, axis=1)
-        return np.asarray(used & (errors <= _SUSPECT * rms(errors[best])) | best)
-
     def _similarity(self, used: Mask, rows: Mask) -> Float64:
         matrix = similarity(self.found[used], self.surveyed[used])
-        for _ in range(0 if self.is_known[used].all() else 5):
+        for _ in range(0 if self.is_fitted[used].all() else 5):
             placed = transformed(matrix, self.found)
             misses, middle = (self.surveyed - placed).ravel(), placed.mean(axis=0)
             step = np.linalg.lstsq(similarity_jacobian(placed)[rows], misses[rows])[0]
@@ -121,19 +88,12 @@ def rms(values: Float64) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def similarity_jacobian(points: Float64) -> Float64:
-    """(3 * points, 7): by a shift, and by a rotation and a scale about their mean."""
-    offsets = points - points.mean(axis=0)
+def similarity_jacobian(points: Float64, middle: Float64 | None = None) -> Float64:
+    """(3 * points, 7): by a shift, and by a rotation and a scale about `middle`, or their mean."""
+    offsets = points - (points.mean(axis=0) if middle is None else middle)
     shifts = np.broadcast_to(np.eye(3), (len(points), 3, 3))
-    turns = np.cross(np.eye(3), offsets[:, None]).mT
-    return np.concatenate([shifts, turns, offsets[:, :, None]], axis=2).reshape(-1, 7)
-
-
-def _triples(numbers: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-    if len(numbers) ** 3 / 6 <= _MOST_TRIPLES:
-        return list(map(np.array, combinations(numbers, 3)))
-    random = np.random.default_rng(0)
-    return [random.choice(numbers, 3, replace=False) for _ in range(_MOST_TRIPLES)]
+    rotations = np.cross(np.eye(3), offsets[:, None]).mT
+    return np.concatenate([shifts, rotations, offsets[:, :, None]], axis=2).reshape(-1, 7)
 
 
 def _likeliest_forces(

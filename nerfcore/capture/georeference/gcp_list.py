@@ -6,11 +6,13 @@ A study reads it while planning, so it needs no numpy.
 import cmath
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from statistics import median
 from typing import TYPE_CHECKING
 
-from nerfcore.capture.discovery.files import IMAGES
+from nerfcore.capture.discovery.files import IMAGES, plain_path, suffix
 from nerfcore.config.crs import FORMS, horizontal, parse_crs
 from nerfcore.config.products import require_libraries
 from nerfcore.config.text import read_text
@@ -23,11 +25,15 @@ USUAL_NAME = "gcp_list.txt"
 OR_NONE = ", or set `control_points: none` on the scene"
 FEWEST_POINTS, MOST_POINTS = 3, 200
 _THINNEST = 0.02  # the points' spread across their line, over that along it
+_STRAY = 20  # times the usual distance from the middle
 _CHECK_PREFIX = "chk"
 
-_CRS = re.compile(r"\+?(proj|init)=|\+\w+=|(epsg|esri)\b|wgs[ _-]?84\W*utm|[a-z]{4,}\[", re.I)
-_COMMENT = re.compile(r"(^|\s)#(?!N/A|[A-Z/0]+[!?]).*")  # and not a spreadsheet's error
-_MORE_NUMBERS = re.compile(r"(-?\d+[\s,;|]+){2}|[-\d\s,;|]*\.\d+[\s,;|]")
+_CRS = re.compile(
+    r"\+?(proj|init)=|\+\w+=|(epsg|esri|urn)\b|wgs[ _-]?84\W*utm|[a-z]{4,}\[|\d{5}$", re.I
+)
+_COMMENT = re.compile(r"^\s*#(?!N/A|[A-Z/0]+[!?]).*|\s#\s.*")  # and not a spreadsheet's error
+_THOUSANDS = re.compile(r"-?\d{1,3}[ ,]\d{3}\b")
+_AFTER_NAME = re.compile(r"\s*[,;|]|(?:^|\s)[-+]?\d*\.\d+(?:\s|$)")  # further columns
 _EXTENSIONS = "|".join(map(re.escape, IMAGES))
 _PHOTO = re.compile(rf"(.+?(?:{_EXTENSIONS}))(?:[\s,;|]+|$)|([^\s,;|]+)[\s,;|]*", re.I)
 
@@ -38,7 +44,7 @@ def _mark_pattern(decimal: str, separator: str) -> re.Pattern[str]:
     return re.compile(separator.join([*(f"({own})" for own in numbers), "(.+)"]), re.I)
 
 
-_MARKS = _mark_pattern("[.,]", r"(?:\s*[;|]\s*|\s+)"), _mark_pattern(r"\.", r"\s*,\s*")
+_MARKS = _mark_pattern("[.,]", r"(?:\s*[;|]\s*|\s+)"), _mark_pattern(r"\.", r"\s*,[\s;]*")
 
 
 @dataclass(frozen=True)
@@ -81,11 +87,11 @@ def read_gcp_list(path: Path) -> GcpList:
     crs, lines = None, []
     for number, whole in enumerate(read_text(path, otherwise="cp1252").splitlines(), 1):
         where, text = f"{path}, line {number}", _COMMENT.sub("", whole)
-        bare = " ".join(text.replace('"', " ").split()).strip(" ,;|")
+        bare = " ".join(re.sub(r"\s*\t\s*", ";", text.replace('"', " ")).split()).strip(" ,;|")
         mark = next(filter(None, (pattern.fullmatch(bare) for pattern in _MARKS)), None)
-        if mark and not _MORE_NUMBERS.match(mark[6]):
+        if mark and not (_THOUSANDS.match(bare) and re.match(r"-?[\d.]+[\s,;|]", mark[6])):
             lines.append((number, mark.groups()))
-        elif _CRS.match(bare):
+        elif _CRS.match(bare) and not (lines and bare.isdecimal()):
             name = text if "[" in bare else re.sub(r"[,;|\s]+(?=\+\w+(=|\b\D))", " ", bare)
             if (own := parse_crs(name, where)) != (crs or own):
                 raise InputError(where, "names a second coordinate system", "Use one for all")
@@ -115,7 +121,7 @@ def _points(path: Path, lines: list[tuple[int, tuple[str, ...]]]) -> list[Contro
         x, y, z, column, row = (float(own.replace(",", ".")) for own in numbers)
         if not (photo := _PHOTO.match(rest)) or any(map(math.isinf, (x, y, z, column, row))):
             raise InputError(where, "is no mark", "Write it as `X Y Z column row photo name`")
-        name = re.split(r"\s*[,;|]|\s(?=[-+]?[\d.]+\s+\S)", rest[photo.end() :])[0]
+        name = _AFTER_NAME.split(rest[photo.end() :])[0].lstrip("#")
         place = x, y, None if math.isnan(z) else z
         point = points.setdefault(place, ControlPoint(name or f"point {len(points) + 1}", *place))
         if name and (other := named.setdefault(name.casefold(), point)) is not point:
@@ -156,14 +162,47 @@ def require_spread(path: Path, places: dict[str, complex], which: str) -> None:
             f"too few control points: {len(places)} are {which}, and {FEWEST_POINTS} are needed",
             f"Mark 5 or more points, each in 3 photos{OR_NONE}",
         )
-    middle = sum(places.values()) / len(places)
-    offsets = [place - middle for place in places.values()]
-    heading = cmath.rect(1, cmath.phase(sum(own**2 for own in offsets)) / 2)
-    along = math.hypot(*((own / heading).real for own in offsets))
-    if math.hypot(*((own / heading).imag for own in offsets)) <= _THINNEST * along:
+    if in_a_line(places.values()):
         raise InputError(
             path,
             f"the {len(places)} control points that are {which} lie in a line, about which the "
-            "model could turn",
+            "model could rotate",
             f"Add points to either side of it{OR_NONE}",
         )
+
+
+def in_a_line(given: Iterable[complex]) -> bool:
+    """A place far from all others does not count, as it is probably mistyped."""
+    places = list(given)
+    middle = complex(median(own.real for own in places), median(own.imag for own in places))
+    furthest = _STRAY * median(abs(own - middle) for own in places)
+    near = [own for own in places if abs(own - middle) <= furthest]
+    places = near if len(near) >= FEWEST_POINTS else places
+    offsets = [own - sum(places) / len(places) for own in places]
+    heading = cmath.rect(1, cmath.phase(sum(own**2 for own in offsets)) / 2)
+    along = math.hypot(*((own / heading).real for own in offsets))
+    return math.hypot(*((own / heading).imag for own in offsets)) <= _THINNEST * along
+
+
+def require_photos(listed: GcpList, photos: Iterable[str]) -> None:
+    """That enough points are marked in photos of these names."""
+    stems = {photo_parts(name)[0] for name in photos}
+    usable = [
+        point
+        for point in listed.points
+        if sum(photo_parts(mark.photo)[0] in stems for mark in point.marks) > 1
+    ]
+    if len(usable) < FEWEST_POINTS:
+        marks = (mark for point in listed.points for mark in point.marks)
+        mark = next(own for own in marks if photo_parts(own.photo)[0] not in stems)
+        raise InputError(
+            f"{listed.path}, line {mark.line}",
+            f"the capture has no photo `{mark.photo}`, and so too few control points",
+            f"Name the photos as they are named there{OR_NONE}",
+        )
+
+
+def photo_parts(name: str) -> tuple[str, ...]:
+    """Of a photo's path, from its stem up, in lower case."""
+    path = PurePosixPath(plain_path(name).casefold())
+    return path.stem if suffix(name) in IMAGES else path.name, *path.parts[-2::-1]

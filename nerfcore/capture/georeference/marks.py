@@ -3,12 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import combinations, islice
-from pathlib import PurePosixPath
 
 import numpy as np
 
-from nerfcore.capture.discovery.files import IMAGES, plain_path, suffix
-from nerfcore.capture.georeference.gcp_list import GcpList, Mark
+from nerfcore.capture.discovery.files import suffix
+from nerfcore.capture.georeference.gcp_list import GcpList, Mark, photo_parts
 from nerfcore.capture.media.photos import Photo
 from nerfcore.errors import InputError
 from nerfcore.formats.colmap import posed_images, pycolmap
@@ -119,14 +118,16 @@ class MarkedPhotos:
         self._images = {image.name: image for image in posed_images(model)}
         self._by_stem: dict[str, list[Photo]] = defaultdict(list)
         for photo in photos:
-            self._by_stem[_parts(photo.name)[0]].append(photo)
+            self._by_stem[photo_parts(photo.name)[0]].append(photo)
 
     def observation(self, mark: Mark) -> Observation | str:
         """Or why the mark is of no use."""
-        where, wanted = f"{self._path}, line {mark.line}", _parts(mark.photo)
+        where, wanted = f"{self._path}, line {mark.line}", photo_parts(mark.photo)
         found = self._by_stem[wanted[0]]
         for depth in range(2, len(wanted) + 1):
-            found = [own for own in found if _parts(own.name)[:depth] == wanted[:depth]] or found
+            found = [
+                own for own in found if photo_parts(own.name)[:depth] == wanted[:depth]
+            ] or found
         found = [own for own in found if suffix(own.name) == suffix(mark.photo)] or found
         if len(found) > 1:
             cause = f"`{mark.photo}` could be {found[0].name} or {found[1].name}"
@@ -141,9 +142,3 @@ class MarkedPhotos:
         swap, *flips = _UPRIGHT[photo.orientation if photo.name in self._upright else 1]
         shares = abs(np.array(flips) - (shares[::-1] if swap else shares))
         return Observation(mark, image, shares * (image.camera.width, image.camera.height))
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    """From the file's stem up."""
-    path = PurePosixPath(plain_path(name).casefold())
-    return path.stem if suffix(name) in IMAGES else path.name, *path.parts[-2::-1]

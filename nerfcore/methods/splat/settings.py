@@ -65,7 +65,7 @@ class SplatRun(Run):
     morton_order: bool = Field(
         False, description="Sort the start in space, so that a step reads less memory"
     )
-    geometry: bool = Field(False, description="Train for true surfaces as well as for pictures")
+    geometry: bool = Field(False, description="Train for true surfaces as well as for renders")
     geometry_weight: float = Field(
         0.03, gt=0, description="Of that loss. More gives cleaner surfaces and a lower PSNR"
     )

@@ -93,4 +93,4 @@ class SurfaceLoss:
             return np.array([0, np.inf, 0])[:, None, None] * np.ones((_GRID, _GRID))
         rises = nearest.rays @ camera.rotation @ self._up / np.linalg.norm(nearest.rays, axis=2)
         bounds = nearest.log_range(camera, _STEEPEST, may_be_sky=rises > _LOWEST_SKY)
-        return np.exp(np.stack([*bounds, np.median(nearest.log_depths, axis=2)]), dtype=np.float64)
+        return np.asarray(np.exp([*bounds, np.median(nearest.log_depths, axis=2)]))

@@ -1,7 +1,7 @@
 """One surface from all views' depths: a truncated signed distance field, a tile at a time.
 
-A voxel takes the mean over its views, so those that see through a floater outvote it. What fewer
-than two photos show is left out, and so are small islands.
+A voxel takes the mean over its views, so those that see through a floater outvote it. What too few
+photos show is left out, and so are small islands.
 """
 
 import logging
@@ -17,6 +17,7 @@ from skimage.measure import marching_cubes
 
 from nerfcore.errors import InputError
 from nerfcore.geometry.camera import Float64
+from nerfcore.geometry.coverage import measure_coverage
 from nerfcore.geometry.level import levelling
 from nerfcore.geometry.similarity import transformed
 from nerfcore.products.model import Model
@@ -31,7 +32,7 @@ Indices = NDArray[np.int64]
 BLOCK, TILE_BLOCKS = 4, 24  # voxels a side of a block; and blocks of a tile
 FINEST = 2  # pixels a voxel
 _TRUNCATION = 4  # voxels
-_FEWEST_VIEWS = 2
+_AMPLE_OVERLAP = 4  # photos that usually show a place, from which three are asked for
 _FEWEST_FACES = 1000  # of an island
 _MOST_PIXELS = {True: 1 << 21, False: 1 << 18}  # of a depth map, by whether it is of splats
 _LEAST_DISTANCE = 0.01  # which keeps each vertex off the voxels, and so on one edge
@@ -76,11 +77,18 @@ class Seams:
 
 
 class Surface:
-    def __init__(self, model: Model, pixels: float = FINEST) -> None:
-        """A voxel is so many of the photos' pixels wide."""
+    def __init__(self, model: Model, pixels: float = FINEST, is_wide: bool = False) -> None:
+        """A voxel is so many of the photos' pixels wide.
+
+        What only two photos show is rough. It is kept if `is_wide`, or if there is little else.
+        """
         cache = model.require_cache()
         if cache.has_times:
             raise InputError(model.path, "is of a scene that moves", "Name a still scene's model")
+        cameras = [cache.cameras[view] for view in cache.training]
+        shown = measure_coverage(cameras, cache.points, cache.bounds, False, cache.region)
+        is_ample = shown.pixels >= _AMPLE_OVERLAP * shown.distinct_pixels
+        self._fewest_views = 3 if is_ample and not is_wide else 2
         largest = max(camera.width * camera.height for camera in cache.cameras)
         least_stride = int(np.ceil((largest / _MOST_PIXELS[bool(model.splat_file)]) ** 0.5))
         stride = max(least_stride, int(pixels / FINEST))
@@ -137,6 +145,17 @@ class Surface:
             sums[seen, 3] += weights
         return np.asarray(np.rint(sums[:, :3] / sums[:, 3:].clip(min=1e-300)), np.uint8)
 
+    def is_seen(self, points: Float64) -> NDArray[np.bool_]:
+        """Which points of the model lie in two photos, and are not hidden in all."""
+        voxels = transformed(np.linalg.inv(self._to_model).astype(float), points)
+        across = np.ascontiguousarray(voxels.T, np.float32)
+        inside, shown = np.zeros((2, len(points)))
+        for view in self._views_near(voxels):
+            seen, pixels, depths, _ = self._maps.look_up(view, across, self._to_model)
+            inside[seen] += 1
+            shown[seen] += depths - pixels["depth"] < _TRUNCATION * self.voxel
+        return np.asarray((inside >= 2) & (shown >= 1))
+
     def _views_near(self, voxels: Float64) -> list[int]:
         low, high = voxels.min(axis=0), voxels.max(axis=0)
         radius = self.voxel * float(np.linalg.norm(high - low) / 2 + BLOCK)
@@ -169,10 +188,10 @@ class Surface:
         corner = voxels.min(axis=0)
         volume = np.ones(np.maximum(voxels.max(axis=0) - corner + 1, 2), np.float32)
         counts, places = np.zeros(volume.shape, np.uint8), tuple((voxels - corner).T)
-        volume[places], counts[places] = distances, views[is_known].clip(max=_FEWEST_VIEWS)
+        volume[places], counts[places] = distances, views[is_known].clip(max=self._fewest_views)
         # Not all corners need several views: of a wall, most see only what lies before it.
         is_whole = _of_cubes(np.minimum, counts) > 0
-        is_whole &= _of_cubes(np.maximum, counts) == _FEWEST_VIEWS
+        is_whole &= _of_cubes(np.maximum, counts) == self._fewest_views
         vertices, faces, *_ = marching_cubes(volume, 0)
         cubes = (
             vertices[faces].mean(axis=1).astype(np.intp).clip(max=np.subtract(is_whole.shape, 1))

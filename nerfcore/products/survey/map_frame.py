@@ -7,6 +7,7 @@ from pyproj import CRS, Transformer
 
 from nerfcore.capture.georeference.finding import require_place
 from nerfcore.config.crs import (
+    crs_name,
     height_unit,
     horizontal,
     products_crs,
@@ -42,12 +43,14 @@ class MapFrame:
             zone = int((origin["longitude"] + 180) // 6 % 60) + 1
             self.crs = CRS(utm_zone(zone, origin["latitude"] >= 0))
         datum, heights = given and vertical(given), frame.get("heights", "gps")
-        self.datum = datum.name if datum and heights == "control points" else _HEIGHTS[heights]
+        self.datum = crs_name(datum) if datum and heights == "control points" else _HEIGHTS[heights]
         self.height_unit, self._height_metres = (
             self.crs.axis_info[-1].unit_name,
             height_unit(self.crs),
         )
         self.unit_metres = height_unit(horizontal(self.crs))
+        if not ((own := vertical(self.crs)) and own.to_epsg()):  # GeoTIFF could not hold it
+            self.crs = horizontal(self.crs)
         self._to_earth = np.array(frame["from_sparse"])
         self.metres = float(np.linalg.norm(self._to_earth[0, :3]))  # in a unit of the model
         self._to_degrees = Transformer.from_crs("EPSG:4978", "EPSG:4979", always_xy=True)

@@ -1,4 +1,4 @@
-"""Small pictures of the products, for the report."""
+"""Small images of the products, for the report."""
 
 from pathlib import Path
 

@@ -55,8 +55,10 @@ class _Tiles:
                 f"`raster_resolution` is {resolution} m, and a photo's pixel {own:.2g} m",
                 f"Use {1.05 * _FINEST * own:.2g} to {0.95 * _COARSEST * own:.2g}, or remove it",
             )
-        surface = Surface(model, _VOXEL * max(1, self.resolution / own))
-        self._pixel, self._voxel = self.resolution / frame.unit_metres, surface.voxel
+        self._surface = surface = Surface(
+            model, _VOXEL * max(1, self.resolution / own), is_wide=True
+        )
+        self._pixel = self.resolution / frame.unit_metres
         self._middle = model.focus[0]
         stretch = np.linalg.norm(frame.linearised(self._middle)[0, :3])
         # Each cell then has a vertex, and the cells of all tiles line up.
@@ -93,7 +95,7 @@ class _Tiles:
         base = float(np.median(points[:, 2]))  # heights are from there, for float32
         camera = self._camera(corner, base)
         cells = ((points[:, :2] - corner + _MARGIN) // self._cell).astype(int)
-        clearance = _CLEARANCE * self._voxel * float(np.linalg.norm(camera.matrix[2, :3]))
+        clearance = _CLEARANCE * self._surface.voxel * float(np.linalg.norm(camera.matrix[2, :3]))
         side = -(-(TILE + 2 * _MARGIN) // self._cell)
         is_covered, lowest, highest = _height_ranges(cells, points[:, 2] - base, side)
         lowest, highest = lowest - clearance, highest + clearance
@@ -110,8 +112,13 @@ class _Tiles:
             for own in (is_covered, lowest, highest)
         )
         is_seen = (is_covered > 0.5) & (opacity > _LEAST_OPACITY)
+        heights = heights.clip(lowest, highest)
+        y, x = np.indices((TILE, TILE))[:, ::2, ::2].reshape(2, -1)
+        places = np.column_stack([x + 0.5, y + 0.5, heights[y, x]]) - camera.matrix[:, 3]
+        in_photos = self._surface.is_seen(places @ np.linalg.inv(camera.matrix[:, :3]).T)
+        is_seen &= in_photos.reshape(TILE // 2, -1).repeat(2, axis=0).repeat(2, axis=1)
         rgba = np.dstack([colors.clip(0, 1), np.ones_like(opacity)]) * is_seen[..., None]
-        heights = np.where(is_seen, heights.clip(lowest, highest) + base, NO_HEIGHT)
+        heights = np.where(is_seen, heights + base, NO_HEIGHT)
         return np.rint(255 * rgba).astype(np.uint8), heights.astype(np.float32)
 
     def _camera(self, corner: NDArray[np.int64], base: float) -> OrthographicCamera:

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from nerfcore.config.crs import crs_name
 from nerfcore.config.products import FILES, require_libraries
 from nerfcore.config.scene import SceneSettings
 from nerfcore.errors import InputError
@@ -45,7 +46,7 @@ def _make_on_earth(
     frame = MapFrame(model.frame, settings.crs, model.scene.root)
     if frame.is_outside:
         log.warning(
-            "%s lies outside the area that %s is meant for", model.scene.root, frame.crs.name
+            "%s lies outside the area that %s is meant for", model.scene.root, crs_name(frame.crs)
         )
     if name == "points":
         from nerfcore.products.survey.points import make_points
@@ -56,5 +57,7 @@ def _make_on_earth(
 
         facts = make_raster(name, model, frame, settings.raster_resolution, out, preview)
     return (
-        facts | {"crs": frame.crs.name} | ({} if name == "orthophoto" else {"datum": frame.datum})
+        facts
+        | {"crs": crs_name(frame.crs)}
+        | ({} if name == "orthophoto" else {"datum": frame.datum})
     )
