@@ -9,12 +9,15 @@ from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
+import nerfcore
 from nerfcore.cache import prefetch
 from nerfcore.errors import KernelError
 from nerfcore.evaluate.stage import evaluate
+from nerfcore.geometry.orthographic import OrthographicCamera
 from nerfcore.kernels import backends, selfcheck
 from nerfcore.kernels.cpu import instruction_sets
 from nerfcore.kernels.cuda.kernels import CudaKernels
@@ -113,6 +116,21 @@ def test_no_tensor_is_tied_to_the_cpu(request, tmp_path, name):
     assert scores[0] == pytest.approx(scores[1], abs=0.01)
 
 
+def test_nor_is_one_for_surfaces(tiny_scene, tmp_path, fake_device):
+    keys = RUNS["classic"] | FIXED | {"device": "cuda", "steps": 10, "geometry": True}
+    folder = trained(tiny_scene, tmp_path / "run", **keys)
+    assert "geometry" in record(folder)["phases"]
+    view = OrthographicCamera(20, 20, np.array([[8.0, 0, 0, 10], [0, -8, 0, 10], [0, 0, 1, 0]]))
+    images = []
+    for device in ("cuda", "cpu"):
+        model = nerfcore.load(folder.root, device, tiny_scene.root)
+        normal = model.render(model.cameras[model.held_out[0]], normals=True).normal
+        above = model.renderer.from_above(view, lambda _, heights: heights < 0.8)
+        images.append([normal, *(image.cpu().numpy() for image in above)])
+    for ours, expected in zip(*images, strict=True):
+        assert np.median(abs(ours - expected)) < 1e-4 < abs(expected).mean()
+
+
 @pytest.mark.parametrize("strategy", ["ddp", "grendel", "segments"])
 @pytest.mark.filterwarnings("ignore:.*meta parameter")
 @pytest.mark.parametrize("name", ["classic", "hashgrid"])
@@ -130,6 +148,7 @@ def test_nor_is_one_when_the_work_is_spread(
     monkeypatch.setattr(torch.distributed, "all_to_all_single", all_to_all)
     name = "mcmc" if (name, strategy) == ("hashgrid", "grendel") else name
     keys = RUNS[name] | FIXED | {"device": "cuda", "steps": 6}
+    keys |= {"steps": 10, "geometry": True} if (name, strategy) == ("classic", "grendel") else {}
     if strategy == "segments":
         folder, _ = segmented(tiny_scene, tmp_path, segments=2, **keys)
     else:

@@ -90,7 +90,7 @@ class SurfaceLoss:
 
     def _prior_grid(self, camera: Camera) -> Float64:
         if not (nearest := NearestPoints.of(self._points, camera, _GRID)):
-            return np.array([0, np.inf, 0])[:, None, None] * np.ones((_GRID, _GRID))
+            return np.tile(np.array([0, np.inf, 0])[:, None, None], (1, _GRID, _GRID))
         rises = nearest.rays @ camera.rotation @ self._up / np.linalg.norm(nearest.rays, axis=2)
         bounds = nearest.log_range(camera, _STEEPEST, may_be_sky=rises > _LOWEST_SKY)
         return np.asarray(np.exp([*bounds, np.median(nearest.log_depths, axis=2)]))
