@@ -6,8 +6,6 @@ import numpy as np
 
 from nerfcore.cache.reader import Cache
 from nerfcore.config.folders import SceneFolder
-from nerfcore.formats.colmap import posed_images
-from nerfcore.formats.colmap_streams import ModelFiles
 from nerfcore.geometry.camera import Camera, Float64
 from nerfcore.geometry.depth_maps import Projected
 from nerfcore.methods.renderer import Renderer
@@ -58,6 +56,10 @@ def _observed_points(scene: SceneFolder, names: Sequence[str]) -> list[Float64]:
 
 
 def _observations(scene: SceneFolder, names: Sequence[str]) -> Iterator[tuple[str, Float64]]:
+    # Here, since the check of a GPU scores a bare cache, where pycolmap may be missing.
+    from nerfcore.formats.colmap import posed_images
+    from nerfcore.formats.colmap_streams import ModelFiles
+
     files, wanted = ModelFiles(scene.sparse), set(names)
     by_id = {i.image_id: i.name for i in posed_images(files.poses()) if i.name in wanted}
     for batch in files.points():

@@ -116,7 +116,7 @@ class _Tiles:
         y, x = np.indices((TILE, TILE))[:, ::2, ::2].reshape(2, -1)
         places = np.column_stack([x + 0.5, y + 0.5, heights[y, x]]) - camera.matrix[:, 3]
         in_photos = self._surface.is_seen(places @ np.linalg.inv(camera.matrix[:, :3]).T)
-        is_seen &= in_photos.reshape(TILE // 2, -1).repeat(2, axis=0).repeat(2, axis=1)
+        is_seen &= _closed(in_photos.reshape(TILE // 2, -1)).repeat(2, axis=0).repeat(2, axis=1)
         rgba = np.dstack([colors.clip(0, 1), np.ones_like(opacity)]) * is_seen[..., None]
         heights = np.where(is_seen, heights + base, NO_HEIGHT)
         return np.rint(255 * rgba).astype(np.uint8), heights.astype(np.float32)
@@ -132,6 +132,10 @@ class _Tiles:
         return OrthographicCamera(TILE, TILE, matrix)
 
 
+def _closed(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.asarray(ndimage.minimum_filter(ndimage.maximum_filter(mask, _HOLE), _HOLE))
+
+
 def _height_ranges(
     cells: NDArray[np.int64], heights: Float64, side: int
 ) -> tuple[NDArray[np.bool_], Float64, Float64]:
@@ -143,7 +147,7 @@ def _height_ranges(
     is_empty = np.isinf(lowest)
     nearest = tuple(ndimage.distance_transform_edt(is_empty, return_indices=True)[1])
     return (
-        ~ndimage.maximum_filter(ndimage.minimum_filter(is_empty, _HOLE), _HOLE),
+        _closed(~is_empty),
         ndimage.minimum_filter(lowest[nearest], 3),
         ndimage.maximum_filter(highest[nearest], 3),
     )
