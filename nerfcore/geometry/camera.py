@@ -78,6 +78,14 @@ class Camera:
         return np.asarray(np.linalg.inv(lens))
 
     @property
+    def side_normals(self) -> Float64:
+        """(4, 3), in the camera's axes: the unit normals of the frustum's sides, inwards."""
+        right, down = self.width - self.cx, self.height - self.cy
+        across = [(self.fx, 0, self.cx), (-self.fx, 0, right)]
+        sides = np.array([*across, (0, self.fy, self.cy), (0, -self.fy, down)])
+        return np.asarray(sides / np.linalg.norm(sides, axis=1, keepdims=True))
+
+    @property
     def center(self) -> Float64:
         return -self.rotation.T @ self.translation
 

@@ -20,17 +20,7 @@ class PointIndex:
 
     def near_view(self, camera: Camera) -> NDArray[np.int64]:
         """The indices of all points in view, and of some beside it."""
-        width, height = camera.width - camera.cx, camera.height - camera.cy
-        inward = np.array(
-            [
-                (camera.fx, 0, camera.cx),
-                (-camera.fx, 0, width),
-                (0, camera.fy, camera.cy),
-                (0, -camera.fy, height),
-                (0, 0, 1),
-            ]
-        )
-        inward = inward / np.linalg.norm(inward, axis=1, keepdims=True)
+        inward = np.vstack([camera.side_normals, (0, 0, 1)])
         distances = inward @ camera.rotation @ self._centers.T
         distances += (inward @ camera.translation)[:, None]
         blocks = np.flatnonzero(distances.min(axis=0) >= -self._radii)

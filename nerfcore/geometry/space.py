@@ -72,15 +72,7 @@ def seen_by_any(
     unseen = np.arange(len(centers))
     for camera in cameras:
         eye = (camera.center - space.center) / space.radius
-        sides = np.array(
-            [
-                [camera.fx, 0, camera.cx],
-                [-camera.fx, 0, camera.width - camera.cx],
-                [0, camera.fy, camera.cy],
-                [0, -camera.fy, camera.height - camera.cy],
-            ]
-        )
-        inward = sides / np.linalg.norm(sides, axis=1, keepdims=True) @ camera.rotation
+        inward = camera.side_normals @ camera.rotation
         outside = ((centers[unseen] - eye) @ inward.T).min(axis=1) < -radii[unseen]
         unseen = unseen[outside]
     seen = np.ones(len(centers), bool)

@@ -84,10 +84,9 @@ def axes_matrix(model: Model, axes: str, is_precise: bool = False) -> Float64:
     matrix, frame = np.eye(4), model.frame
     is_on_earth = frame.get("reference") == "earth"
     if axes == "world" and is_on_earth and not is_precise:
-        from nerfcore.geometry.earth import from_local
+        from nerfcore.capture.georeference.frame import to_east_north_up  # it loads pycolmap
 
-        origin = (frame["origin"][key] for key in ("latitude", "longitude", "altitude"))
-        return np.asarray(np.linalg.inv(from_local(tuple(origin))) @ frame["from_sparse"])
+        return to_east_north_up(frame)
     if axes == "world" or (axes == "input" and not is_on_earth):
         return np.array(frame.get("from_sparse", matrix))
     if axes == "input":

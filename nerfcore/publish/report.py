@@ -17,6 +17,7 @@ from PIL import Image
 
 import nerfcore
 from nerfcore.cache.format import INDEX_NAME
+from nerfcore.capture.georeference.frame import to_east_north_up
 from nerfcore.config.folders import COARSE, RunFolder, SceneFolder, StudyFolder
 from nerfcore.config.products import FILES
 from nerfcore.freshness.products import PRODUCT, why_product
@@ -24,7 +25,6 @@ from nerfcore.freshness.published import Chains
 from nerfcore.freshness.reasons import read_record
 from nerfcore.freshness.runs import RunRecords
 from nerfcore.freshness.scenes import SceneRecords
-from nerfcore.geometry.earth import from_local
 from nerfcore.geometry.level import levelling, up_direction
 from nerfcore.publish import plots
 from nerfcore.publish.grids import result_grids, summary_grids
@@ -131,8 +131,7 @@ def _plot_map(scene: SceneFolder, frame: Record, path: Path) -> bool:
         points, colors = index["points"][()][::every], index["colors"][()][::every]
     axes = levelling(np.array(frame["up"]) if "up" in frame else up_direction(rotations))
     if is_on_earth := frame.get("reference") == "earth":
-        origin = (frame["origin"][key] for key in ("latitude", "longitude", "altitude"))
-        axes = from_local(tuple(origin))[:3, :3].T @ np.array(frame["from_sparse"])[:3, :3]
+        axes = to_east_north_up(frame)[:3, :3]
     points = points @ axes.T
     if len(points):
         low, high = np.quantile(points, [0.02, 0.98], axis=0)

@@ -194,16 +194,14 @@ def place_by_control(scene: SceneFolder, listed: GcpList) -> None:
             *(listed.path, ", ".join(control.names(unsure))),
         )
     is_adjusted = bool(network.fit(used).forces.any())
-    left_out = network.left_out_errors(used)
     for step in range(_STEPS * is_adjusted):
         assert adjustment
         adjustment.step((_linearised(control, adjustment) if step else network).fit(used).forces)
         control.found = [own.in_model(model) for own in control.found]
     rigid = replace(control.network, found=control.positions)
     fit = rigid.fit(used)
+    left_out = (network if is_adjusted else rigid).left_out_errors(used)
     left_out = np.where(used, left_out, np.linalg.norm(fit.errors, axis=1))
-    if not is_adjusted:
-        left_out = rigid.left_out_errors(used)
 
     for number in np.flatnonzero(control.is_control & ~used):
         for own in control.found[number].observations:

@@ -96,9 +96,6 @@ def _distinct_views(cache: Cache) -> list[int]:
 
 def _frustum(camera: Camera, far: float) -> Float64:
     """(6, 4): planes whose unit normals point inwards."""
-    right, down = camera.width - camera.cx, camera.height - camera.cy
-    sides = [(camera.fx, 0, camera.cx), (-camera.fx, 0, right), (0, camera.fy, camera.cy)]
-    inward = np.array([*sides, (0, -camera.fy, down), (0, 0, 1), (0, 0, -1)])
-    inward = inward / np.linalg.norm(inward, axis=1, keepdims=True)
+    inward = np.vstack([camera.side_normals, (0, 0, 1), (0, 0, -1)])
     offsets = inward @ camera.translation + [0, 0, 0, 0, 0, 2 * far]
     return np.column_stack([inward @ camera.rotation, offsets])

@@ -33,9 +33,7 @@ from nerfcore.store.records import Record
 from nerfcore.train.process import return_freed_memory
 
 _VOXEL = 4  # pixels, of the coarse surface
-_MARGIN = (
-    128  # pixels beyond a tile, in which the splats that reach into it usually have their mean
-)
+_MARGIN = 128  # pixels beyond a tile, within which its splats usually have their means
 _HOLE = 5  # cells a side, of the largest gap in the coverage that is closed
 _CLEARANCE = 4  # voxels beyond the surfaces nearby, past which nothing is taken to be
 _LEAST_OPACITY = 0.02  # low, as splats are trained on black, and a shadow may be all but clear
